@@ -1,0 +1,31 @@
+version: "2"
+run:
+  build-tags: [peers, bench]
+  allow-parallel-runners: true
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - errorlint
+    - gocritic
+    - misspell
+    - modernize
+    - nolintlint
+    - revive
+    - unconvert
+    - usestdlibvars
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/sealhost/sealhost]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,158 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/rpc/internal/pb"
+)
+
+// maxMultiplexed keeps large messages off the shared stream, where they would
+// hold up the calls behind them.
+const maxMultiplexed = 64 << 10
+
+// CanSign implements [interceptor.Interceptor].
+func (c *Client) CanSign(ctx context.Context, req *interceptor.Request) (bool, error) {
+	resp, err := c.canSign(ctx, &pb.CanSignRequest{Request: requestToWire(req)})
+	if err := c.check(ctx, resp.GetError(), err); err != nil {
+		return false, err
+	}
+	return resp.GetYes(), nil
+}
+
+func (c *Client) canSign(ctx context.Context, req *pb.CanSignRequest) (*pb.CanSignResponse, error) {
+	if c.mux == nil {
+		return c.signer.CanSign(ctx, req)
+	}
+	resp, err := c.mux.call(ctx, &pb.MultiplexRequest{Call: &pb.MultiplexRequest_CanSign{CanSign: req}})
+	if err == nil && resp.GetCanSign() == nil {
+		err = status.Error(codes.Internal, "the plugin answered CanSign as if it were another call")
+	}
+	return resp.GetCanSign(), err
+}
+
+// Sign implements [interceptor.Interceptor].
+func (c *Client) Sign(ctx context.Context, req *interceptor.SignRequest) (*interceptor.Signature, error) {
+	if _, err := interceptor.Ed25519.Input(interceptor.Payload{Message: req.Message}); err != nil {
+		return nil, err // too large for the wire under any algorithm
+	}
+	resp, err := c.sign(ctx, &pb.SignRequest{
+		Request: requestToWire(&req.Request), Algorithm: text(req.Algorithm), KeyId: text(req.KeyID),
+		Message: req.Message, Digest: req.Digest,
+	})
+	if err := c.check(ctx, resp.GetError(), err); err != nil {
+		return nil, err
+	}
+	if len(resp.GetSignature()) == 0 {
+		return nil, interceptor.Errorf(interceptor.Unavailable, "the plugin answered with neither a signature nor an error")
+	}
+	return &interceptor.Signature{
+		Bytes: resp.GetSignature(), Algorithm: algorithmFromWire(resp.GetAlgorithm()), Proof: resp.GetProof(),
+	}, nil
+}
+
+func (c *Client) sign(ctx context.Context, req *pb.SignRequest) (*pb.SignResponse, error) {
+	if c.mux == nil || len(req.GetMessage())+len(req.GetDigest()) > maxMultiplexed {
+		return c.signer.Sign(ctx, req)
+	}
+	resp, err := c.mux.call(ctx, &pb.MultiplexRequest{Call: &pb.MultiplexRequest_Sign{Sign: req}})
+	return resp.GetSign(), err
+}
+
+// CanVerify implements [interceptor.Interceptor].
+func (c *Client) CanVerify(ctx context.Context, req *interceptor.Request) (bool, error) {
+	resp, err := c.signer.CanVerify(ctx, &pb.CanVerifyRequest{Request: requestToWire(req)})
+	if err := c.check(ctx, resp.GetError(), err); err != nil {
+		return false, err
+	}
+	return resp.GetYes(), nil
+}
+
+// Verify implements [interceptor.Interceptor].
+func (c *Client) Verify(ctx context.Context, req *interceptor.VerifyRequest) (bool, error) {
+	resp, err := c.signer.Verify(ctx, &pb.VerifyRequest{
+		Request: requestToWire(&req.Request), Algorithm: text(req.Algorithm), KeyId: text(req.KeyID),
+		Message: req.Message, Digest: req.Digest, Signature: req.Signature,
+	})
+	if err := c.check(ctx, resp.GetError(), err); err != nil {
+		return false, err
+	}
+	return resp.GetValid(), nil
+}
+
+// PublicKey implements [interceptor.PublicKeyer]. It returns
+// [interceptor.ErrNotImplemented] if the plugin lacks the call.
+func (c *Client) PublicKey(ctx context.Context, req *interceptor.KeyRequest) (*interceptor.PublicKey, error) {
+	resp, err := c.signer.PublicKey(ctx, &pb.PublicKeyRequest{Identity: text(req.Identity)})
+	if err := c.check(ctx, resp.GetError(), err); err != nil {
+		return nil, err
+	}
+	return keyFromWire(resp.GetKey())
+}
+
+// GenerateKey implements [interceptor.KeyGenerator]. It returns
+// [interceptor.ErrNotImplemented] if the plugin lacks the call.
+func (c *Client) GenerateKey(ctx context.Context, req *interceptor.GenerateRequest) (*interceptor.PublicKey, error) {
+	resp, err := c.signer.GenerateKey(ctx, &pb.GenerateKeyRequest{
+		Identity: text(req.Identity), Algorithm: text(req.Algorithm), Rotate: req.Rotate,
+	})
+	if err := c.check(ctx, resp.GetError(), err); err != nil {
+		return nil, err
+	}
+	return keyFromWire(resp.GetKey())
+}
+
+// Ping returns an error unless the plugin's gRPC server answers. A plugin with
+// no health service passes, because its refusal is an answer.
+func (c *Client) Ping(ctx context.Context) error {
+	_, err := grpc_health_v1.NewHealthClient(c.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
+	if code := status.Code(err); code == codes.Unimplemented || code == codes.NotFound {
+		return nil
+	}
+	return c.check(ctx, nil, err)
+}
+
+// check turns the two ways in which a call can fail into one error.
+func (c *Client) check(ctx context.Context, answered *pb.Error, transport error) error {
+	if transport == nil && answered == nil {
+		return nil
+	}
+	s := status.Convert(transport)
+	if ctx.Err() != nil {
+		return fmt.Errorf("no answer from the plugin: %w", ctx.Err())
+	} else if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return fmt.Errorf("no answer from the plugin: %w", context.DeadlineExceeded)
+	}
+	if transport == nil {
+		return errorFromWire(answered)
+	}
+	if kind, ok := statusKinds[s.Code()]; ok {
+		return interceptor.Errorf(kind, "%s", oneLine(s.Message()))
+	}
+	if s.Code() == codes.Unimplemented {
+		return interceptor.ErrNotImplemented
+	}
+	if c.disconnected(s) {
+		return interceptor.Errorf(interceptor.Unavailable, "the plugin ended in the middle of a call (%s)", c.process.obituary()).
+			WithHint("try again: the host restarts it; --log-level debug shows what it printed")
+	}
+	return interceptor.Errorf(interceptor.Unavailable, "%s", oneLine(s.Message()))
+}
+
+// disconnected tells a lost connection from an UNAVAILABLE that the plugin
+// sent. gRPC fails the calls a moment before it changes the state.
+func (c *Client) disconnected(s *status.Status) bool {
+	if s.Code() != codes.Unavailable && s.Code() != codes.Canceled {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
+	return c.conn.WaitForStateChange(ctx, connectivity.Ready)
+}

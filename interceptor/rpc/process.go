@@ -1,0 +1,244 @@
+package rpc
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const envHint = "a plugin sees only the variables that its env setting lists"
+
+// A process is the go-plugin runner. It exists because the stock runner hands
+// the plugin the host's standard input and kills only the direct child.
+type process struct {
+	cmd            *exec.Cmd
+	lifeline       io.Closer // the plugin's standard input
+	stdout, stderr *os.File
+	stdoutHead     excerpt
+	stderrTail     excerpt
+	exited         chan struct{}
+
+	mu      sync.Mutex
+	running bool
+}
+
+func newProcess(command, env []string) *process {
+	cmd := &exec.Cmd{Path: command[0], Args: command, Env: append([]string{}, env...), SysProcAttr: processAttributes()}
+	return &process{cmd: cmd, exited: make(chan struct{}), stderrTail: excerpt{tail: true}}
+}
+
+func (p *process) Start(context.Context) error {
+	var ends [3][2]*os.File // read and write end of stdin, stdout and stderr
+	for i := range ends {
+		r, w, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		ends[i] = [2]*os.File{r, w}
+	}
+	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = ends[0][0], ends[1][1], ends[2][1]
+	p.lifeline, p.stdout, p.stderr = ends[0][1], ends[1][0], ends[2][0]
+	defer ends[0][0].Close()
+	defer ends[1][1].Close()
+	defer ends[2][1].Close()
+
+	started := make(chan error)
+	go p.run(started)
+	return <-started
+}
+
+func (p *process) run(started chan<- error) {
+	// Linux sends the parent-death signal when the starting thread ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer close(p.exited)
+	p.mu.Lock()
+	err := p.cmd.Start()
+	p.running = err == nil
+	p.mu.Unlock()
+	started <- err
+	if err != nil {
+		return
+	}
+	_ = p.cmd.Wait()
+	p.kill() // whatever it left in its group
+	p.mu.Lock()
+	p.running = false
+	p.mu.Unlock()
+	// A child that left the group may hold the pipes open for ever.
+	deadline := time.Now().Add(time.Second)
+	_, _ = p.stdout.SetReadDeadline(deadline), p.stderr.SetReadDeadline(deadline)
+}
+
+func (p *process) kill() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.running {
+		killGroup(p.cmd.Process)
+	}
+}
+
+func (p *process) release() {
+	if p.lifeline != nil {
+		<-p.exited
+		_ = errors.Join(p.lifeline.Close(), p.stdout.Close(), p.stderr.Close())
+	}
+}
+
+func (p *process) Wait(context.Context) error {
+	<-p.exited
+	return nil
+}
+
+func (p *process) Kill(context.Context) error {
+	p.kill()
+	return nil
+}
+
+func (p *process) ID() string {
+	if p.cmd.Process == nil {
+		return ""
+	}
+	return strconv.Itoa(p.cmd.Process.Pid)
+}
+
+func (p *process) Name() string                    { return p.cmd.Path }
+func (p *process) Diagnose(context.Context) string { return "" }
+func (p *process) Stderr() io.ReadCloser           { return p.stderr }
+
+func (p *process) Stdout() io.ReadCloser {
+	return io.NopCloser(io.TeeReader(p.stdout, &p.stdoutHead))
+}
+
+func (p *process) PluginToHost(network, address string) (string, string, error) {
+	if network != "unix" && runtime.GOOS != "windows" {
+		return "", "", errors.New("a plugin must listen on a Unix socket, where no other user can reach it")
+	}
+	return network, address, nil
+}
+
+func (p *process) HostToPlugin(network, address string) (string, string, error) {
+	return network, address, nil
+}
+
+// obituary says how the process ended.
+func (p *process) obituary() string {
+	select {
+	case <-p.exited:
+		return p.cmd.ProcessState.String()
+	case <-time.After(200 * time.Millisecond):
+		return "it dropped the connection"
+	}
+}
+
+// explain rewrites go-plugin's error for a start that failed.
+func (p *process) explain(ctx context.Context, cause error) error {
+	if p.cmd.Process == nil {
+		return interceptor.Errorf(interceptor.Unavailable, "cannot start the plugin: %w", cause).
+			WithHint("check that the file is a program for this machine, and executable")
+	}
+	line, _, _ := strings.Cut(p.stdoutHead.String(), "\n")
+	deadline, limited := ctx.Deadline()
+	switch {
+	case strings.Count(line, "|") >= 3:
+		reason, _, _ := strings.Cut(cause.Error(), "\n")
+		return interceptor.Errorf(interceptor.Unavailable, "the plugin's handshake %q is unusable: %s", oneLine(line), oneLine(reason)).
+			WithHint("it must print 1|1|unix|SOCKET|grpc once it listens")
+	case p.stdoutHead.String() != "":
+		return interceptor.Errorf(interceptor.Unavailable, "the plugin printed %q in place of the handshake", oneLine(line)).
+			WithHint("the first line on its standard output belongs to the handshake; print to standard error instead")
+	case ctx.Err() != nil || (limited && time.Now().After(deadline)):
+		return interceptor.Errorf(interceptor.Unavailable, "the plugin did not finish starting in time").
+			WithHint("it must print and flush its handshake; %s", envHint)
+	}
+	how := p.obituary()
+	time.Sleep(20 * time.Millisecond) // go-plugin is still reading its last words
+	if words := strings.TrimSpace(p.stderrTail.String()); words != "" {
+		how += ": " + oneLine(words)
+	}
+	return interceptor.Errorf(interceptor.Unavailable, "the plugin ended at start-up (%s)", how).WithHint(envHint)
+}
+
+// An excerpt keeps the start or the end of what is written to it.
+type excerpt struct {
+	tail bool
+	mu   sync.Mutex
+	text []byte
+}
+
+func (e *excerpt) Write(b []byte) (int, error) {
+	const size = 512
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.text = append(e.text, b...)
+	if extra := len(e.text) - size; extra > 0 && e.tail {
+		e.text = bytes.Clone(e.text[extra:])
+	} else if extra > 0 {
+		e.text = e.text[:size]
+	}
+	return len(b), nil
+}
+
+func (e *excerpt) String() string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return string(e.text)
+}
+
+// checkProgram makes sure that path exists, and has the pinned digest if any.
+func checkProgram(path, pin string) error {
+	if !filepath.IsAbs(path) {
+		return interceptor.Errorf(interceptor.Invalid, "the plugin's path %q is not absolute", path).
+			WithHint("plugins are never looked up on PATH or in the working folder")
+	}
+	if _, err := os.Stat(path); err != nil {
+		return interceptor.Errorf(interceptor.Invalid, "cannot find the plugin: %w", err).
+			WithHint("install it there; bundled plugins belong beside the sealhost program")
+	}
+	if pin == "" {
+		return nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	h := sha256.New()
+	if _, err := io.Copy(h, f); err != nil {
+		return err
+	}
+	if got := hex.EncodeToString(h.Sum(nil)); !strings.EqualFold(got, pin) {
+		return interceptor.Errorf(interceptor.Invalid, "%s has the SHA-256 %s, not the pinned %s", path, got, pin).
+			WithHint("if you replaced the program on purpose, update sha256 in the configuration")
+	}
+	return nil
+}
+
+// socketParent returns a folder that can hold a Unix socket. A runner's
+// TMPDIR may be missing, read-only, or longer than a socket's address allows.
+func socketParent() (string, error) {
+	const longest = 56 // of 104 bytes, less go-plugin's folder and file names
+	if runtime.GOOS == "windows" {
+		return os.TempDir(), nil
+	}
+	for _, dir := range []string{os.TempDir(), os.Getenv("XDG_RUNTIME_DIR"), "/tmp", "/var/tmp", "/dev/shm"} {
+		if filepath.IsAbs(dir) && len(dir) <= longest && !strings.ContainsAny(dir, "|\n") && writable(dir) {
+			return dir, nil
+		}
+	}
+	return "", interceptor.Errorf(interceptor.Unavailable, "there is no folder for a plugin's socket").
+		WithHint("set TMPDIR to a writable folder whose path has at most %d bytes", longest)
+}

@@ -1,0 +1,169 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/rpc/internal/pb"
+)
+
+// stuckAfter is how long a call may outlast its deadline.
+const stuckAfter = 2 * time.Second
+
+var errUnimplemented = status.Error(codes.Unimplemented, "not implemented")
+
+// watch ends the process if stop is not called soon after ctx's deadline. A
+// call that hangs in a vendor's C library cannot be got rid of otherwise.
+func watch(ctx context.Context) (stop func() bool) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return func() bool { return true }
+	}
+	return time.AfterFunc(time.Until(deadline)+stuckAfter, func() {
+		hclog.Default().Error("a call is stuck past its deadline; exiting so that the host starts a new process")
+		os.Exit(3)
+	}).Stop
+}
+
+func configure(ctx context.Context, impl interceptor.Configurer, req *pb.ConfigureRequest) error {
+	defer watch(ctx)()
+	if impl == nil {
+		return nil
+	}
+	return impl.Configure(ctx, &interceptor.ConfigureRequest{
+		Name: req.GetName(), Config: req.GetConfigJson(), StateDir: req.GetStateDir(),
+	})
+}
+
+type interceptorServer struct {
+	pb.UnimplementedInterceptorServiceServer
+	impl interceptor.Interceptor
+}
+
+func (s *interceptorServer) Configure(ctx context.Context, req *pb.ConfigureRequest) (*pb.ConfigureResponse, error) {
+	impl, _ := s.impl.(interceptor.Configurer)
+	return &pb.ConfigureResponse{Error: errorToWire(configure(ctx, impl, req)), Multiplex: true}, nil
+}
+
+func (s *interceptorServer) CanSign(ctx context.Context, req *pb.CanSignRequest) (*pb.CanSignResponse, error) {
+	defer watch(ctx)()
+	yes, err := s.impl.CanSign(ctx, new(requestFromWire(req.GetRequest())))
+	return &pb.CanSignResponse{Error: errorToWire(err), Yes: yes}, nil
+}
+
+func (s *interceptorServer) CanVerify(ctx context.Context, req *pb.CanVerifyRequest) (*pb.CanVerifyResponse, error) {
+	defer watch(ctx)()
+	yes, err := s.impl.CanVerify(ctx, new(requestFromWire(req.GetRequest())))
+	return &pb.CanVerifyResponse{Error: errorToWire(err), Yes: yes}, nil
+}
+
+func (s *interceptorServer) Sign(ctx context.Context, req *pb.SignRequest) (*pb.SignResponse, error) {
+	defer watch(ctx)()
+	sig, err := s.impl.Sign(ctx, &interceptor.SignRequest{
+		Request:   requestFromWire(req.GetRequest()),
+		Payload:   interceptor.Payload{Message: req.GetMessage(), Digest: req.GetDigest()},
+		Algorithm: interceptor.Algorithm(req.GetAlgorithm()),
+		KeyID:     req.GetKeyId(),
+	})
+	if err != nil || sig == nil {
+		return &pb.SignResponse{Error: errorToWire(err)}, nil
+	}
+	return &pb.SignResponse{Signature: sig.Bytes, Algorithm: text(sig.Algorithm), Proof: proofToWire(sig.Proof)}, nil
+}
+
+func (s *interceptorServer) Verify(ctx context.Context, req *pb.VerifyRequest) (*pb.VerifyResponse, error) {
+	defer watch(ctx)()
+	valid, err := s.impl.Verify(ctx, &interceptor.VerifyRequest{
+		Request:   requestFromWire(req.GetRequest()),
+		Payload:   interceptor.Payload{Message: req.GetMessage(), Digest: req.GetDigest()},
+		Algorithm: interceptor.Algorithm(req.GetAlgorithm()),
+		KeyID:     req.GetKeyId(),
+		Signature: req.GetSignature(),
+	})
+	return &pb.VerifyResponse{Error: errorToWire(err), Valid: valid}, nil
+}
+
+func (s *interceptorServer) PublicKey(ctx context.Context, req *pb.PublicKeyRequest) (*pb.PublicKeyResponse, error) {
+	defer watch(ctx)()
+	impl, ok := s.impl.(interceptor.PublicKeyer)
+	if !ok {
+		return nil, errUnimplemented
+	}
+	key, err := impl.PublicKey(ctx, &interceptor.KeyRequest{Identity: req.GetIdentity()})
+	if errors.Is(err, interceptor.ErrNotImplemented) {
+		return nil, errUnimplemented
+	}
+	return &pb.PublicKeyResponse{Error: errorToWire(err), Key: keyToWire(key)}, nil
+}
+
+func (s *interceptorServer) GenerateKey(ctx context.Context, req *pb.GenerateKeyRequest) (*pb.GenerateKeyResponse, error) {
+	defer watch(ctx)()
+	impl, ok := s.impl.(interceptor.KeyGenerator)
+	if !ok {
+		return nil, errUnimplemented
+	}
+	key, err := impl.GenerateKey(ctx, &interceptor.GenerateRequest{
+		Identity: req.GetIdentity(), Algorithm: interceptor.Algorithm(req.GetAlgorithm()), Rotate: req.GetRotate(),
+	})
+	if errors.Is(err, interceptor.ErrNotImplemented) {
+		return nil, errUnimplemented
+	}
+	return &pb.GenerateKeyResponse{Error: errorToWire(err), Key: keyToWire(key)}, nil
+}
+
+// Multiplex gives every call a goroutine to itself, so that a slow one delays
+// no other. The goroutines are reused, because growing a new stack for each
+// signature costs a tenth as much as the signature.
+func (s *interceptorServer) Multiplex(stream pb.InterceptorService_MultiplexServer) error {
+	var sending sync.Mutex
+	idle := make(chan *pb.MultiplexRequest)
+	defer close(idle)
+	work := func(req *pb.MultiplexRequest) {
+		for more := true; more; req, more = <-idle {
+			answer := s.answer(stream.Context(), req)
+			sending.Lock()
+			_ = stream.Send(answer) // a broken stream fails Recv too
+			sending.Unlock()
+		}
+	}
+	for {
+		req, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		select {
+		case idle <- req:
+		default:
+			go work(req)
+		}
+	}
+}
+
+func (s *interceptorServer) answer(ctx context.Context, req *pb.MultiplexRequest) *pb.MultiplexResponse {
+	if timeout := req.GetTimeoutNanos(); timeout != 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(timeout))
+		defer cancel()
+	}
+	resp := &pb.MultiplexResponse{Id: req.GetId()}
+	switch call := req.GetCall().(type) {
+	case *pb.MultiplexRequest_CanSign:
+		answer, _ := s.CanSign(ctx, call.CanSign)
+		resp.Answer = &pb.MultiplexResponse_CanSign{CanSign: answer}
+	case *pb.MultiplexRequest_Sign:
+		answer, _ := s.Sign(ctx, call.Sign)
+		resp.Answer = &pb.MultiplexResponse_Sign{Sign: answer}
+	}
+	return resp
+}

@@ -1,0 +1,97 @@
+// Package testkit holds what the tests of several packages share. It lives
+// under testdata so that it is no part of the module's API.
+package testkit
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Root returns the folder of the module.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// Missing ends a test that lacks a tool: with a failure in CI, else a skip.
+func Missing(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatalf("%s is missing, and CI must run every test", what)
+	}
+	t.Skipf("%s is missing", what)
+}
+
+// Tool returns the path of a program on PATH, or calls [Missing].
+func Tool(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(t, name)
+	}
+	return path
+}
+
+// Python returns a python3 that can import the modules, or calls [Missing].
+func Python(t testing.TB, modules ...string) string {
+	t.Helper()
+	script := ""
+	for _, module := range modules {
+		script += "import " + module + "\n"
+	}
+	for _, name := range []string{"/usr/bin/python3", "python3"} {
+		if path, err := exec.LookPath(name); err == nil && exec.Command(path, "-c", script).Run() == nil {
+			return path
+		}
+	}
+	Missing(t, fmt.Sprintf("python3 with %v", modules))
+	return ""
+}
+
+// Shared returns the path of public test files that are kept beside the
+// checkout and not in it. It skips the test if they are absent.
+func Shared(t testing.TB, name string) string {
+	t.Helper()
+	path := filepath.Join(Root(), "..", "shared", "testdata", name)
+	if _, err := os.Stat(path); err != nil {
+		t.Skipf("the public test files %q are not beside the checkout", name)
+	}
+	return path
+}
+
+// Build compiles main packages, given from the module's root, into dir.
+func Build(dir string, packages ...string) error {
+	cmd := exec.Command("go", append([]string{"build", "-o", dir + string(filepath.Separator)}, packages...)...)
+	cmd.Dir = Root()
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("go build: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// Must returns v, and panics if err is not nil. It is for a test's set-up.
+func Must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// OK fails the test at once if err is not nil.
+func OK(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// WriteFile writes a private file and the folders above it.
+func WriteFile(t testing.TB, path, content string) {
+	t.Helper()
+	OK(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	OK(t, os.WriteFile(path, []byte(content), 0o600))
+}
