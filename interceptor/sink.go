@@ -13,7 +13,8 @@ type Sink interface {
 	// the same name are an error of kind [Invalid].
 	Put(ctx context.Context, req *PutRequest) error
 	// List returns a page of every version of every object under a prefix,
-	// those hidden by a later version or by a deletion included.
+	// those hidden by a later version or by a deletion included. The versions
+	// of one name come newest first.
 	List(ctx context.Context, req *ListRequest) (*Listing, error)
 	// Get returns the bytes of one version.
 	Get(ctx context.Context, req *GetRequest) ([]byte, error)

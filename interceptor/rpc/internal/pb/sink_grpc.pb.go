@@ -39,7 +39,8 @@ type SinkServiceClient interface {
 	// Answers once the object is durable. The same bytes again are a success;
 	// other bytes under the same name are ERROR_KIND_INVALID.
 	Put(ctx context.Context, in *PutRequest, opts ...grpc.CallOption) (*PutResponse, error)
-	// Lists every version of every object, deletions included.
+	// Lists every version of every object, deletions included. The versions of
+	// one name come newest first.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
 }
@@ -103,7 +104,8 @@ type SinkServiceServer interface {
 	// Answers once the object is durable. The same bytes again are a success;
 	// other bytes under the same name are ERROR_KIND_INVALID.
 	Put(context.Context, *PutRequest) (*PutResponse, error)
-	// Lists every version of every object, deletions included.
+	// Lists every version of every object, deletions included. The versions of
+	// one name come newest first.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	Get(context.Context, *GetRequest) (*GetResponse, error)
 	mustEmbedUnimplementedSinkServiceServer()
