@@ -1,0 +1,239 @@
+// Package registry holds the pinned public keys, and so decides who is trusted
+// for what. It holds no secret, and is meant to be committed or handed out.
+//
+// Each identity has a folder with keyring.json:
+//
+//	{"version": 1, "keys": [{"key_id": HEX, "public_key": BASE64, "algorithm": "ED25519",
+//	  "usage": ["blob"], "status": "active", "valid_from": TIME, "valid_until": TIME}]}
+//
+// public_key is the DER of a SubjectPublicKeyInfo and key_id its SHA-256; an
+// identity with an opaque algorithm has neither. At most one key is active. A
+// retired key verifies what is dated before its valid_until. A revoked key
+// verifies nothing, under any identity.
+//
+// public_key.pem repeats the active key. Alone, it is the one active key, with
+// its type's default algorithm and every usage. If the two disagree, the
+// identity cannot be used.
+package registry
+
+import (
+	"crypto"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const version = 1
+
+// A Status says what a key may still do.
+type Status string
+
+// The statuses.
+const (
+	Active  Status = "active"
+	Retired Status = "retired"
+	Revoked Status = "revoked"
+)
+
+// A Key is one pinned key.
+type Key struct {
+	ID         string                `json:"key_id,omitzero"`
+	SPKI       []byte                `json:"public_key,omitempty"`
+	Algorithm  interceptor.Algorithm `json:"algorithm"`
+	Usage      []interceptor.Purpose `json:"usage"`
+	Status     Status                `json:"status"`
+	ValidFrom  time.Time             `json:"valid_from,omitzero"`
+	ValidUntil time.Time             `json:"valid_until,omitzero"`
+
+	public crypto.PublicKey
+}
+
+// NewKey returns an active key, valid from now. An empty algorithm means the
+// key's default, no usage means all, and no SPKI means an opaque algorithm.
+func NewKey(spki []byte, algorithm interceptor.Algorithm, usage []interceptor.Purpose) (*Key, error) {
+	k := &Key{SPKI: spki, Algorithm: algorithm, Usage: slices.Clone(usage), Status: Active, ValidFrom: now()}
+	if len(usage) == 0 {
+		k.Usage = interceptor.Purposes()
+	}
+	return k, k.complete()
+}
+
+// now has the precision of the times in certificates and receipts.
+func now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
+
+// complete checks a key as a file or a caller gave it, and derives the rest.
+func (k *Key) complete() error {
+	k.Status = Status(strings.ToLower(string(k.Status)))
+	if k.Status != Active && k.Status != Retired && k.Status != Revoked {
+		return interceptor.Errorf(interceptor.Invalid, "status %q is not active, retired or revoked", k.Status)
+	}
+	if k.Status == Retired && k.ValidUntil.IsZero() {
+		return interceptor.Errorf(interceptor.Invalid, "a retired key needs valid_until")
+	}
+	if k.Usage == nil {
+		k.Usage = interceptor.Purposes()
+	}
+	for i, usage := range k.Usage {
+		if k.Usage[i] = interceptor.Purpose(strings.ToLower(string(usage))); !slices.Contains(interceptor.Purposes(), k.Usage[i]) {
+			return interceptor.Errorf(interceptor.Invalid, "unknown usage %q", usage).
+				WithHint("use blob, certificate, receipt or checkpoint")
+		}
+	}
+	known, unknown := interceptor.ParseAlgorithm(string(k.Algorithm))
+	if len(k.SPKI) == 0 {
+		if unknown == nil || k.Algorithm == "" || k.ID != "" {
+			return interceptor.Errorf(interceptor.Invalid, "the public key is missing")
+		}
+		return nil
+	}
+	var err error
+	if k.public, err = interceptor.ParsePublicKey(k.SPKI); err != nil {
+		return err
+	}
+	// The ID must not depend on how the key was encoded, or a revoked key could
+	// come back under another.
+	canonical, err := interceptor.NewPublicKey(k.public)
+	if err != nil {
+		return err
+	}
+	id := interceptor.KeyID(canonical.SPKI)
+	if k.ID != "" && !strings.EqualFold(k.ID, id) {
+		return interceptor.Errorf(interceptor.Invalid, "key_id %q is not the SHA-256 of its public key", k.ID)
+	}
+	if k.Algorithm == "" {
+		known, unknown = canonical.Algorithm, nil
+	}
+	if unknown != nil {
+		return unknown
+	}
+	k.ID, k.SPKI, k.Algorithm = id, canonical.SPKI, known
+	return known.Check(k.public)
+}
+
+// Opaque reports whether only the identity's interceptor can verify for k.
+func (k *Key) Opaque() bool { return k.public == nil }
+
+// Public returns the parsed key, or nil if it is opaque.
+func (k *Key) Public() crypto.PublicKey { return k.public }
+
+// Allows reports whether purpose is among the key's usages.
+func (k *Key) Allows(purpose interceptor.Purpose) bool { return slices.Contains(k.Usage, purpose) }
+
+// PEM returns the key as openssl reads it, or nil if it is opaque.
+func (k *Key) PEM() []byte {
+	if k.Opaque() {
+		return nil
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: k.SPKI})
+}
+
+// ParsePEM returns the SPKI of the one public key in a PEM text.
+func ParsePEM(text []byte) ([]byte, error) {
+	text, err := usertext.Decode(text)
+	if err != nil {
+		return nil, err
+	}
+	var keys [][]byte
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if strings.HasSuffix(block.Type, "PRIVATE KEY") {
+			return nil, interceptor.Errorf(interceptor.Invalid, "it holds a private key").
+				WithHint("write the public half with: openssl pkey -pubout -in FILE")
+		}
+		if block.Type == "PUBLIC KEY" {
+			keys = append(keys, block.Bytes)
+		}
+	}
+	if len(keys) != 1 {
+		return nil, interceptor.Errorf(interceptor.Invalid, "found %d public keys in PEM form, want one", len(keys)).
+			WithHint("it needs one BEGIN PUBLIC KEY block, as from: openssl pkey -pubout")
+	}
+	return keys[0], nil
+}
+
+// A Keyring is every key that an identity has had, oldest first. One that a
+// [Registry] returned is shared, and must not be changed.
+type Keyring struct {
+	Identity string `json:"identity"`
+	Keys     []*Key `json:"keys"`
+}
+
+// Active returns the key that signs now, or nil.
+func (r *Keyring) Active() *Key {
+	for _, k := range r.Keys {
+		if k.Status == Active {
+			return k
+		}
+	}
+	return nil
+}
+
+// Find returns the key with the given ID, or nil.
+func (r *Keyring) Find(id string) *Key {
+	for _, k := range r.Keys {
+		if !k.Opaque() && strings.EqualFold(k.ID, id) {
+			return k
+		}
+	}
+	return nil
+}
+
+// Adopt makes k the active key, and retires the one before it.
+func (r *Keyring) Adopt(k *Key) {
+	if old := r.Active(); old != nil {
+		old.Status, old.ValidUntil = Retired, k.ValidFrom
+	}
+	r.Keys = append(r.Keys, k)
+}
+
+// Revoke withdraws all trust in k, which is one of the ring's keys.
+func (k *Key) Revoke() {
+	k.Status = Revoked
+	if k.ValidUntil.IsZero() {
+		k.ValidUntil = now()
+	}
+}
+
+type keyringFile struct {
+	Version int    `json:"version"`
+	Keys    []*Key `json:"keys"`
+}
+
+func parseKeyring(data []byte) ([]*Key, error) {
+	text, err := usertext.Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	// A misspelt "usage" must not come to mean every usage.
+	var file keyringFile
+	err = json.Unmarshal(text, &file, json.RejectUnknownMembers(true))
+	switch {
+	case file.Version > version:
+		return nil, fmt.Errorf("it has version %d, which needs a newer sealhost", file.Version)
+	case err != nil:
+		return nil, err
+	case file.Version != version || len(file.Keys) == 0 || slices.Contains(file.Keys, nil):
+		return nil, errors.New("it needs version 1 and a list of keys")
+	}
+	seen, active := map[string]bool{}, 0
+	for i, k := range file.Keys {
+		if err := k.complete(); err != nil {
+			return nil, fmt.Errorf("key %d: %w", i+1, err)
+		}
+		if k.Status == Active {
+			active++
+		}
+		if active > 1 || (seen[k.ID] && !k.Opaque()) {
+			return nil, fmt.Errorf("key %d is a second active key, or is listed twice", i+1)
+		}
+		seen[k.ID] = true
+	}
+	return file.Keys, nil
+}
