@@ -1,0 +1,155 @@
+// Package audit reads, writes and checks the audit chain, audit_chain.jsonl.
+//
+// # Lines
+//
+// Each line is a JSON object in the form of RFC 8785, ended by "\n". Every
+// entry has seq (its line number, from 0), prev (the hex SHA-256 of the line
+// before, without its newline; zeros on line 0), time and event. Line 0 is the
+// genesis, with the format's version and an origin unique to the chain. No
+// payload and no secret is ever in an entry.
+//
+// No byte is ever changed or cut. After a torn write, the next writer ends the
+// fragment with a newline and appends a recovered entry, whose bad_lines and
+// bad_sha256 count and hash the run of lines before it that are no entries,
+// newlines included. Such lines are valid nowhere else. An entry that lacks only
+// its newline is an entry.
+//
+// # Checkpoints
+//
+// The lines, without newlines, are the leaves of an RFC 6962 tree. A
+// [Checkpoint] is a C2SP tlog-checkpoint: a signed note with the origin, a size
+// and the root at that size. A [Proof] ties an entry or an older checkpoint to
+// it.
+//
+// A chain by itself shows an edit in its middle. A cut tail or a full rewrite
+// shows only against a [Witness] that was kept elsewhere.
+package audit
+
+import (
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/sealhost/sealhost/host/internal/journal"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// The events.
+const (
+	EventGenesis   = journal.Genesis
+	EventRecovered = journal.Recovered
+	EventSign      = "sign"
+	// EventKey is a change to the registry.
+	EventKey = "key"
+	// EventAccess is a request that the server refused before any signing.
+	EventAccess = "access"
+)
+
+// An Outcome says how a signing sequence ended.
+type Outcome string
+
+// The outcomes.
+const (
+	OK      Outcome = "ok"
+	Refused Outcome = "refused"
+	Failed  Outcome = "failed"
+)
+
+// A Head identifies a chain up to some line, and so everything before it.
+type Head struct {
+	Origin string `json:"origin"`
+	// Size is the number of lines.
+	Size int64 `json:"size"`
+	// Hash is the hex SHA-256 of the last line.
+	Hash string `json:"hash"`
+}
+
+func headOf(h journal.Head) Head { return Head{h.Origin, h.Size, h.Hash.String()} }
+
+// An Entry is one line of the chain. Which members it has depends on its event.
+type Entry struct {
+	Seq   int64     `json:"seq"`
+	Prev  string    `json:"prev"`
+	Time  time.Time `json:"time"`
+	Event string    `json:"event"`
+
+	Version int    `json:"version,omitzero"`
+	Origin  string `json:"origin,omitzero"`
+	// Previous is the head of the restored chain that this one continues.
+	Previous *Head `json:"previous,omitzero"`
+
+	BadLines  int64  `json:"bad_lines,omitzero"`
+	BadSHA256 string `json:"bad_sha256,omitzero"`
+
+	Outcome     Outcome             `json:"outcome,omitzero"`
+	Identity    string              `json:"identity,omitzero"`
+	Interceptor string              `json:"interceptor,omitzero"`
+	Purpose     interceptor.Purpose `json:"purpose,omitzero"`
+	Subject     string              `json:"subject,omitzero"`
+	Caller      string              `json:"caller,omitzero"`
+	RequestID   string              `json:"request_id,omitzero"`
+	// PayloadSHA256 is the hash of the bytes sent to the plugin, which are a
+	// "message" or a "digest" as PayloadKind says.
+	PayloadSHA256 string                `json:"payload_sha256,omitzero"`
+	PayloadKind   string                `json:"payload_kind,omitzero"`
+	Proof         interceptor.Proof     `json:"proof,omitzero"`
+	Algorithm     interceptor.Algorithm `json:"algorithm,omitzero"`
+	KeyID         string                `json:"key_id,omitzero"`
+	// Opaque marks a signature that only its own plugin has checked.
+	Opaque    bool   `json:"opaque,omitzero"`
+	Signature string `json:"signature,omitzero"`
+	Error     string `json:"error,omitzero"`
+
+	// Action is what was done to a key (generate, pin, import, rotate or
+	// revoke), or what a refused caller tried.
+	Action        string                `json:"action,omitzero"`
+	PreviousKeyID string                `json:"previous_key_id,omitzero"`
+	Usage         []interceptor.Purpose `json:"usage,omitzero"`
+}
+
+// ParseEntry reads one line, without its newline.
+func ParseEntry(line []byte) (*Entry, error) {
+	var e Entry
+	if err := json.Unmarshal(line, &e); err != nil {
+		return nil, interceptor.Errorf(interceptor.Invalid, "not an audit entry: %w", err)
+	}
+	if e.Event == "" || e.Prev == "" {
+		return nil, interceptor.Errorf(interceptor.Invalid, "not an audit entry: it has no event or no prev")
+	}
+	return &e, nil
+}
+
+// signLine is the form of a sign entry, whose members are written even when
+// they are empty. They are in the order of RFC 8785.
+type signLine struct {
+	Algorithm     interceptor.Algorithm `json:"algorithm,omitzero"`
+	Caller        string                `json:"caller"`
+	Error         string                `json:"error,omitzero"`
+	Event         string                `json:"event"`
+	Identity      string                `json:"identity"`
+	Interceptor   string                `json:"interceptor"`
+	KeyID         string                `json:"key_id,omitzero"`
+	Opaque        bool                  `json:"opaque,omitzero"`
+	Outcome       Outcome               `json:"outcome"`
+	PayloadKind   string                `json:"payload_kind"`
+	PayloadSHA256 string                `json:"payload_sha256"`
+	Prev          string                `json:"prev"`
+	Proof         interceptor.Proof     `json:"proof"`
+	Purpose       interceptor.Purpose   `json:"purpose"`
+	RequestID     string                `json:"request_id,omitzero"`
+	Seq           int64                 `json:"seq"`
+	Signature     string                `json:"signature,omitzero"`
+	Subject       string                `json:"subject"`
+	Time          time.Time             `json:"time"`
+}
+
+func (e Entry) encode(at journal.Envelope) ([]byte, error) {
+	e.Seq, e.Prev, e.Time = at.Seq, at.Prev.String(), at.Time
+	if e.Event != EventSign {
+		return journal.Marshal(&e)
+	}
+	return journal.Marshal(&signLine{
+		e.Algorithm, e.Caller, e.Error, e.Event, e.Identity, e.Interceptor, e.KeyID, e.Opaque, e.Outcome,
+		e.PayloadKind, e.PayloadSHA256, e.Prev, e.Proof, e.Purpose, e.RequestID, e.Seq, e.Signature, e.Subject, e.Time,
+	})
+}
