@@ -1,0 +1,205 @@
+package certificate
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/sealhost/sealhost/host/internal/disk"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// quietTime is how long a trace must have been left alone to count as finished.
+const quietTime = 250 * time.Millisecond
+
+// A lockedRun is a run that nobody else is certifying or countersigning. The
+// lock is on the trace, since a file of its own would become evidence.
+type lockedRun struct {
+	id     string
+	root   *os.Root
+	copies *os.Root // nil until prepare
+	trace  *os.File
+	info   fs.FileInfo // of the trace, once locked
+	since  time.Time
+}
+
+// lock waits for a run, and opens its trace with the given flags.
+func (s Store) lock(ctx context.Context, runID string, flag int) (_ *lockedRun, err error) {
+	run := &lockedRun{id: runID}
+	if run.root, err = openFolder(s.Runs, runID); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			run.close()
+		}
+	}()
+	if run.trace, _, err = disk.OpenRegular(run.root.OpenFile, traceName, flag); err != nil {
+		return nil, fmt.Errorf("run %s: %w", runID, judge(run.root, traceName, err, NotFound, TraceMismatch))
+	}
+	for {
+		locked, err := tryLock(run.trace)
+		if locked {
+			break
+		}
+		if err == nil {
+			err = sleep(ctx, 10*time.Millisecond)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("waiting for the lock on run %s: %w", runID, err)
+		}
+	}
+	if err := run.sweep(); err != nil {
+		return nil, err
+	}
+	run.since = time.Now()
+	if run.info, err = run.trace.Stat(); err != nil {
+		return nil, err
+	}
+	return run, nil
+}
+
+// sweep removes the files that a crash left staged in the run.
+func (r *lockedRun) sweep() error {
+	dir, err := r.root.Open(".")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	for _, name := range names {
+		if disk.IsTemp(name) {
+			err = errors.Join(err, r.root.Remove(name))
+		}
+	}
+	return err
+}
+
+func (r *lockedRun) close() {
+	if r.trace != nil {
+		r.trace.Close()
+	}
+	if r.copies != nil {
+		r.copies.Close()
+	}
+	r.root.Close()
+}
+
+// prepare finds, before anything is signed, what would stop commit for certain.
+func (r *lockedRun) prepare(reports string) (err error) {
+	if err := disk.MkdirAll(filepath.Join(reports, copiesDir), 0o755); err != nil {
+		return err
+	}
+	if r.copies, err = openFolder(reports, copiesDir); err != nil {
+		return err
+	}
+	for root, name := range map[*os.Root]string{r.root: manifestName, r.copies: r.id + copySuffix} {
+		if info, err := root.Lstat(name); err == nil && info.IsDir() {
+			return denied("%s is a folder", filepath.Join(root.Name(), name)).WithHint("move it away")
+		}
+	}
+	return nil
+}
+
+// settle gives a writer that was at work a moment ago the time to show itself.
+func (r *lockedRun) settle(ctx context.Context) error {
+	quiet := max(time.Since(r.info.ModTime()), time.Since(r.since))
+	return sleep(ctx, quietTime-quiet)
+}
+
+// checkStill refuses a trace that has changed since it was locked.
+func (r *lockedRun) checkStill() error {
+	now, err := r.root.Stat(traceName)
+	if err != nil && !absent(err) {
+		return err
+	}
+	if err != nil || !unchanged(r.info, now) {
+		return r.growing()
+	}
+	return nil
+}
+
+func (r *lockedRun) growing() error {
+	return denied("the trace of run %s is still being written", r.id).WithHint("certify the run once it has ended")
+}
+
+// commit appends tail, if any, to the trace, and puts the certificate in place.
+func (r *lockedRun) commit(tail, certificate []byte) error {
+	manifest, err := disk.Stage(r.root, manifestName, certificate, 0o644)
+	if err != nil {
+		return err
+	}
+	defer manifest.Discard()
+	duplicate, err := disk.Stage(r.copies, r.id+copySuffix, certificate, 0o644)
+	if err != nil {
+		return err
+	}
+	defer duplicate.Discard()
+	// A crash up to here leaves the run as it was, but for staged files.
+	if err := r.append(tail); err != nil {
+		return err
+	}
+	// A crash here leaves a seal without its certificate, which fails the gate.
+	// The seal is true, so the next attempt accepts it and adds its own.
+	if err := manifest.Commit(); err != nil {
+		// The rename may have happened, and only its flush have failed.
+		if now, _ := disk.ReadRegular(r.root.OpenFile, manifestName, MaxSize); !bytes.Equal(now, certificate) {
+			err = errors.Join(err, r.takeBack(len(tail)))
+		}
+		return err
+	}
+	// A crash here leaves an old copy, which verifying warns of.
+	if err := duplicate.Commit(); err != nil {
+		return interceptor.Errorf(interceptor.Unavailable, "run %s has its certificate, but not the copy: %w", r.id, err).
+			WithHint("mend the cause and run the command again")
+	}
+	return nil
+}
+
+func (r *lockedRun) append(tail []byte) error {
+	if err := r.checkStill(); err != nil || len(tail) == 0 {
+		return err
+	}
+	n, err := r.trace.Write(tail)
+	if err == nil {
+		err = r.trace.Sync()
+	}
+	if err != nil {
+		return errors.Join(err, r.takeBack(n))
+	}
+	now, err := r.trace.Stat()
+	if err == nil && now.Size() != r.info.Size()+int64(n) {
+		return r.growing()
+	}
+	return err
+}
+
+// takeBack removes the n bytes that were appended, unless another's follow.
+func (r *lockedRun) takeBack(n int) error {
+	if n == 0 {
+		return nil
+	}
+	// Windows cannot truncate through a handle that appends.
+	f, now, err := disk.OpenRegular(r.root.OpenFile, traceName, os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if !os.SameFile(r.info, now) || now.Size() != r.info.Size()+int64(n) {
+		return nil
+	}
+	return errors.Join(f.Truncate(r.info.Size()), f.Sync())
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err()
+}

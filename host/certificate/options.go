@@ -1,0 +1,154 @@
+package certificate
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sealhost/sealhost/host/internal/pyjson"
+)
+
+// maxTTL is a thousand years, which keeps the day of expiry a printable date.
+const maxTTL = 365_000
+
+// CertifyOptions say what to certify, and as whom.
+type CertifyOptions struct {
+	RunID string
+	// Identities sign in this order. The default is system_id.
+	Identities []string
+	// PQC adds an ML-DSA signature by <id>@pqc for each identity.
+	PQC bool
+	// Prehash has Ed25519 keys sign a hash, for back ends with a size limit.
+	Prehash bool
+
+	// Metrics give the status and the score, and exclude the next two.
+	Metrics *Metrics
+	// Status is pass, warning, fail or error. By default it follows from Score.
+	Status string
+	// Score is from 0 to 1. The default is 1, or 0 under fail and error.
+	Score *float64
+	// PolicyRef is NIST-AI-100-1 by default.
+	PolicyRef string
+	// TTL is the greatest age in whole days at which the certificate is valid.
+	// Zero is one day of life, not [DefaultTTL].
+	TTL int
+
+	// Fingerprint is default_v1 by default.
+	Fingerprint string
+	// GitHash is the commit under test, as 7 to 64 hex digits.
+	GitHash string
+	// Metadata cannot set sealhost, seal_hash, timestamp or git_hash.
+	Metadata       map[string]string
+	HarnessVersion string
+
+	// AuditHead, if set, is called just before signing.
+	AuditHead func(ctx context.Context) (AuditHead, error)
+	// Progress, if set, is told of the bytes hashed, one call at a time.
+	Progress func(done, total int64)
+}
+
+// draft checks the options, and returns what they decide of the manifest.
+func (o *CertifyOptions) draft() (*manifest, *extension, error) {
+	if err := cmp.Or(checkRunID(o.RunID), checkGitHash(o.GitHash), o.checkText()); err != nil {
+		return nil, nil, err
+	}
+	if o.TTL < 0 || o.TTL > maxTTL {
+		return nil, nil, invalid("the TTL is %d, not from 0 to %d days", o.TTL, maxTTL)
+	}
+	status, score, err := o.result()
+	if err != nil {
+		return nil, nil, err
+	}
+	m := &manifest{
+		Version:        formatVersion,
+		HarnessVersion: quote(cmp.Or(o.HarnessVersion, "sealhost")),
+		RunID:          o.RunID,
+		TraceFile:      traceName,
+		HashAlgorithm:  hashAlgorithm,
+		TTL:            new(float64(o.TTL)),
+		Metadata:       map[string]jsontext.Value{},
+		Fingerprint:    quote(cmp.Or(o.Fingerprint, "default_v1")),
+	}
+	for key, value := range o.Metadata {
+		m.Metadata[key] = quote(value)
+	}
+	if o.GitHash != "" {
+		m.Metadata["git_hash"] = quote(strings.ToLower(o.GitHash))
+	}
+	m.Compliance, err = dumps(struct {
+		Status    string       `json:"status"`
+		Score     pyjson.Float `json:"score"`
+		PolicyRef string       `json:"policy_ref"`
+	}{status, pyjson.Float(score), cmp.Or(o.PolicyRef, "NIST-AI-100-1")})
+
+	ext := &extension{Version: extensionVersion}
+	if err == nil && o.Metrics != nil {
+		scores := map[string]pyjson.Float{}
+		for _, d := range o.Metrics.dimensions() {
+			scores[d.name] = pyjson.Float(*d.score)
+		}
+		ext.WSM, err = dumps(scores)
+	}
+	return m, ext, err
+}
+
+func (o *CertifyOptions) checkText() error {
+	texts := []string{o.PolicyRef, o.Fingerprint, o.HarnessVersion}
+	for _, key := range sortedKeys(o.Metadata) {
+		switch key {
+		case "":
+			return invalid("a metadata key is empty").WithHint("write --metadata KEY=VALUE")
+		case "git_hash":
+			return invalid("the metadata key git_hash is reserved").WithHint("use --git-hash")
+		case "sealhost", "seal_hash", "timestamp":
+			return invalid("the metadata key %s is reserved", key).WithHint("choose another key")
+		}
+		texts = append(texts, key, o.Metadata[key])
+	}
+	for _, text := range texts {
+		if !utf8.ValidString(text) {
+			return invalid("the text %s is not UTF-8", show(text))
+		}
+	}
+	return nil
+}
+
+func (o *CertifyOptions) result() (status string, score float64, err error) {
+	status = strings.ToLower(o.Status)
+	switch {
+	case o.Metrics != nil && (status != "" || o.Score != nil):
+		return "", 0, invalid("the metrics decide the status and the score").
+			WithHint("give --metrics, or --status and --score")
+	case status != "" && !slices.Contains([]string{"pass", "warning", "fail", "error"}, status):
+		return "", 0, invalid("unknown status %q", show(o.Status)).WithHint("use pass, warning, fail or error")
+	case o.Metrics != nil:
+		score, err = o.Metrics.Score(), o.Metrics.check()
+	case o.Score != nil:
+		if score = *o.Score; !isScore(score) {
+			err = invalid("the score is %v, not a number from 0 to 1", score)
+		}
+	case status == "" || compliant(status):
+		score = 1
+	}
+	if score >= passMark {
+		return cmp.Or(status, "pass"), score, err
+	}
+	return cmp.Or(status, "fail"), score, err
+}
+
+func compliant(status string) bool {
+	return strings.EqualFold(status, "pass") || strings.EqualFold(status, "warning")
+}
+
+// checkGitHash refuses an abbreviation so short that other commits match it.
+func checkGitHash(hash string) error {
+	if hash != "" && (len(hash) < 7 || len(hash) > 64 || strings.Trim(hash, "0123456789abcdefABCDEF") != "") {
+		return invalid("the commit %q is not 7 to 64 hex digits", show(hash)).
+			WithHint("use the output of git rev-parse HEAD")
+	}
+	return nil
+}

@@ -1,0 +1,204 @@
+package certificate
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/sealhost/sealhost/host/internal/disk"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const (
+	traceName    = "run.jsonl"
+	manifestName = "run_manifest.json"
+	copiesDir    = "certificates"
+	copySuffix   = "_vc.json"
+
+	// maxName keeps the name of the copy within what file systems allow.
+	maxName = 255 - len(copySuffix)
+)
+
+// A Store is the folders of a workspace. It holds no state, and any number of
+// goroutines and processes can work on the same folders.
+type Store struct {
+	// Runs has a folder for each run.
+	Runs string
+	// Reports has the copies, as certificates/<id>_vc.json.
+	Reports string
+}
+
+// Read returns a run's certificate as it is stored: the one in the run, or else
+// its copy. If there is neither, the error is of kind NotFound.
+func (s Store) Read(runID string) ([]byte, error) {
+	if err := checkRunID(runID); err != nil {
+		return nil, err
+	}
+	data, _, err := s.read(runID)
+	return data, classify(err)
+}
+
+// List returns, in order, the IDs after the given one of at most limit runs that
+// have a certificate. If there are more, next is where to go on from.
+func (s Store) List(after string, limit int) (ids []string, next string, err error) {
+	if limit < 1 {
+		return nil, "", invalid("the limit is %d, and must be at least 1", limit)
+	}
+	copied := map[string]bool{}
+	for _, place := range []struct{ dir, suffix string }{{s.Runs, ""}, {filepath.Join(s.Reports, copiesDir), copySuffix}} {
+		entries, err := os.ReadDir(place.dir)
+		if err != nil && !absent(err) {
+			return nil, "", err
+		}
+		for _, e := range entries {
+			id, ok := strings.CutSuffix(e.Name(), place.suffix)
+			if !ok || id <= after || !plainName(id) {
+				continue
+			}
+			if place.suffix == "" && e.IsDir() {
+				copied[id] = false
+			} else if place.suffix != "" && e.Type().IsRegular() {
+				copied[id] = true
+			}
+		}
+	}
+	ids = []string{}
+	for _, id := range sortedKeys(copied) {
+		if !copied[id] {
+			if info, err := os.Lstat(s.manifestPath(id)); err != nil || !info.Mode().IsRegular() {
+				continue
+			}
+		}
+		if len(ids) == limit {
+			return ids, ids[limit-1], nil
+		}
+		ids = append(ids, id)
+	}
+	return ids, "", nil
+}
+
+func (s Store) manifestPath(runID string) string { return filepath.Join(s.Runs, runID, manifestName) }
+
+func (s Store) copyPath(runID string) string {
+	return filepath.Join(s.Reports, copiesDir, runID+copySuffix)
+}
+
+// read returns the certificate that counts, and its path. Only a manifest that
+// is absent, not one that is unreadable, gives way to the copy.
+func (s Store) read(runID string) ([]byte, string, error) {
+	data, err := readIn(s.Runs, runID, manifestName)
+	if reasonOf(err) != NotFound {
+		return data, s.manifestPath(runID), err
+	}
+	if data, err = s.readCopy(runID); reasonOf(err) == NotFound {
+		return nil, "", failf(NotFound, "run %s has no certificate at %s", runID, s.manifestPath(runID))
+	}
+	return data, s.copyPath(runID), err
+}
+
+func (s Store) readCopy(runID string) ([]byte, error) {
+	return readIn(s.Reports, copiesDir, runID+copySuffix)
+}
+
+func readIn(parent, dir, name string) ([]byte, error) {
+	root, err := openFolder(parent, dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	data, err := disk.ReadRegular(root.OpenFile, name, MaxSize)
+	if errors.Is(err, disk.ErrTooLarge) {
+		return nil, failf(Malformed, "%s is larger than the limit of 64 MiB", name)
+	}
+	return data, judge(root, name, err, NotFound, Malformed)
+}
+
+// openFolder opens the jail that is directly inside parent. Parent is a setting
+// and may be a link; the folder in it is under test and may not.
+func openFolder(parent, name string) (*os.Root, error) {
+	path := filepath.Join(parent, name)
+	info, err := os.Lstat(path)
+	switch {
+	case absent(err):
+		return nil, failf(NotFound, "there is no folder %s", path)
+	case err != nil:
+		return nil, err
+	case info.Mode()&fs.ModeSymlink != 0:
+		return nil, failf(PathEscape, "%s is a symbolic link, not a folder", path)
+	case !info.IsDir():
+		return nil, failf(NotFound, "%s is not a folder", path)
+	}
+	outer, err := os.OpenRoot(parent)
+	if err != nil {
+		return nil, err
+	}
+	defer outer.Close()
+	return outer.OpenRoot(name)
+}
+
+// judge turns an error from opening a file in root into a Failure, where it is
+// a verdict on the file and not trouble with the machine.
+func judge(root *os.Root, name string, err error, ifAbsent, ifIrregular Reason) error {
+	switch {
+	case err == nil:
+		return nil
+	case escapes(root, err):
+		return failf(PathEscape, "%s is behind a symbolic link that is absolute or leaves its folder", show(name))
+	case absent(err):
+		return failf(ifAbsent, "%s is missing", show(name))
+	case errors.Is(err, disk.ErrNotRegular), errors.Is(err, syscall.EISDIR):
+		return failf(ifIrregular, "%s is not a regular file", show(name))
+	}
+	// A socket cannot even be opened.
+	if info, statErr := root.Stat(name); statErr == nil && !info.Mode().IsRegular() {
+		return failf(ifIrregular, "%s is not a regular file", show(name))
+	}
+	return err
+}
+
+// escapes reports whether err is root's refusal to leave its folder. Package os
+// does not export that error, so this provokes one to compare with.
+func escapes(root *os.Root, err error) bool {
+	_, refusal := root.Lstat("..")
+	return errors.Is(err, errors.Unwrap(refusal))
+}
+
+// absent reports whether err says that a path leads to no file.
+func absent(err error) bool {
+	return slices.ContainsFunc(
+		[]error{fs.ErrNotExist, syscall.ENOTDIR, syscall.ELOOP, syscall.ENAMETOOLONG},
+		func(cause error) bool { return errors.Is(err, cause) })
+}
+
+// plainName reports whether s is one printable element of a path.
+func plainName(s string) bool {
+	return len(s) <= maxName && s != "." && filepath.IsLocal(s) && utf8.ValidString(s) &&
+		!strings.ContainsAny(s, `/\`) && !strings.ContainsFunc(s, unicode.IsControl)
+}
+
+func checkRunID(runID string) error {
+	if !plainName(runID) {
+		return invalid("the run ID %q is not the name of a folder", show(runID)).
+			WithHint("give --run-id the name of a folder inside the runs folder, not a path")
+	}
+	return nil
+}
+
+// classify gives a kind to a Failure that ends a call.
+func classify(err error) error {
+	switch reasonOf(err) {
+	case "":
+		return err
+	case NotFound:
+		return interceptor.Errorf(interceptor.NotFound, "%w", err).WithHint("check --run-id and --root")
+	case PathEscape:
+		return denied("%w", err).WithHint("put what the link points to in its place, or remove the link")
+	}
+	return denied("%w", err)
+}

@@ -1,0 +1,156 @@
+package certificate
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sealhost/sealhost/host/internal/disk"
+)
+
+// checkFiles compares a run's folder with the certificate in r.
+func (s Store) checkFiles(ctx context.Context, r *Report, runID string, strict bool, progress func(done, total int64)) {
+	c := r.Certificate
+	run, err := openFolder(s.Runs, runID)
+	if err != nil {
+		r.check("trace", "", err)
+		r.skip("evidence", "the run's folder could not be opened")
+		return
+	}
+	defer run.Close()
+
+	names := sortedKeys(c.Evidence)
+	found := survey(ctx, run, names)
+	m := &meter{report: progress, total: found.size}
+	if info, err := run.Stat(traceName); err == nil {
+		m.total += info.Size()
+	}
+	pending := make(chan []digest, 1)
+	go func() { pending <- hashFiles(ctx, run, names, m) }()
+	r.checkTrace(readTrace(ctx, run, c.traceFile, m))
+	r.checkEvidence(names, <-pending)
+	r.checkUnlisted(found, strict)
+}
+
+func readTrace(ctx context.Context, run *os.Root, name string, m *meter) (*trace, error) {
+	switch {
+	case !filepath.IsLocal(name):
+		return nil, failf(PathEscape, "trace_file %s is not a path inside the run", show(name))
+	case name != traceName:
+		// A true hash of another file would leave the run's trace unchecked.
+		return nil, failf(TraceMismatch, "the certificate covers %s, but the run's trace is %s", show(name), traceName)
+	}
+	f, before, err := disk.OpenRegular(run.OpenFile, name, os.O_RDONLY)
+	if err != nil {
+		return nil, judge(run, name, err, NotFound, TraceMismatch)
+	}
+	defer f.Close()
+	t, err := scanTrace(ctx, f, before.Size(), m)
+	if err != nil {
+		return nil, err
+	}
+	after, err := f.Stat()
+	if err == nil && !unchanged(before, after) {
+		err = failf(TraceMismatch, "%s changed while it was being read", name)
+	}
+	return t, err
+}
+
+func (r *Report) checkTrace(t *trace, err error) {
+	c := r.Certificate
+	if err != nil {
+		r.check("trace", "", err)
+		r.skip("seal", "the trace could not be read")
+		return
+	}
+	if !strings.EqualFold(t.hash(), c.TraceHash) {
+		err = failf(TraceMismatch, "%s has changed: its hash is %s, not %s", traceName, abbreviate(t.hash()), abbreviate(c.TraceHash))
+	} else if t.broken != nil {
+		r.warnf("the trace was changed before it was last certified: the seal at byte %d does not match", t.broken.start)
+	}
+	r.check("trace", fmt.Sprintf("%s, %s, SHA3-256 %s", traceName, plural(int(t.size), "byte"), abbreviate(t.hash())), err)
+
+	switch {
+	case c.SealHash == "":
+		r.skip("seal", "the certificate has no seal_hash")
+	case t.last == nil:
+		r.check("seal", "", failf(SealMismatch, "%s has no seal", traceName))
+	case !t.last.intact():
+		r.check("seal", "", failf(SealMismatch, "the seal at byte %d of %s does not match what comes before it", t.last.start, traceName))
+	case !strings.EqualFold(t.last.actual, c.SealHash):
+		r.check("seal", "", failf(SealMismatch, "the last seal in %s is %s, not the certificate's %s",
+			traceName, abbreviate(t.last.actual), abbreviate(c.SealHash)))
+	default:
+		r.check("seal", "matches the "+plural(int(t.last.start), "byte")+" before it")
+	}
+}
+
+func (r *Report) checkEvidence(names []string, digests []digest) {
+	var errs []error
+	for i, d := range digests {
+		file := fileResult{name: names[i], hash: r.Certificate.Evidence[names[i]], status: Passed}
+		if d.err == nil && !strings.EqualFold(d.hash, file.hash) {
+			d.err = failf(EvidenceMismatch, "%s has changed", show(file.name))
+		}
+		if d.err != nil {
+			errs = append(errs, d.err)
+			if file.status, file.reason = Failed, reasonOf(d.err); file.reason == "" {
+				file.status = Unfinished
+			}
+		}
+		r.files = append(r.files, file)
+	}
+	r.check("evidence", plural(len(names), "file")+" as certified", errs...)
+}
+
+// An inventory is what a run's folder holds, set against a ledger.
+type inventory struct {
+	size     int64    // of the listed files
+	unlisted []string // no more than a ledger could hold
+	err      error
+}
+
+func survey(ctx context.Context, run *os.Root, ledger []string) inventory {
+	listed := make(map[string]bool, len(ledger))
+	for _, name := range ledger {
+		listed[path.Clean(name)] = true
+	}
+	var found inventory
+	found.err = walk(ctx, run, ".", func(name string, info fs.FileInfo) error {
+		if listed[name] {
+			found.size += info.Size()
+		} else if len(found.unlisted) < maxEvidence {
+			found.unlisted = append(found.unlisted, name)
+		}
+		return nil
+	})
+	slices.Sort(found.unlisted)
+	return found
+}
+
+func (r *Report) checkUnlisted(found inventory, strict bool) {
+	const named = 5
+	status, errs := Skipped, []error{found.err}
+	if strict {
+		status = Failed
+	}
+	for i, name := range found.unlisted {
+		r.files = append(r.files, fileResult{name: name, status: status, reason: EvidenceUnlisted})
+		if strict {
+			errs = append(errs, failf(EvidenceUnlisted, "%s is not in the certificate", show(name)))
+		} else if i < named {
+			r.warnf("%s is not in the certificate", show(name))
+		}
+	}
+	if more := len(found.unlisted) - named; !strict && more > 0 {
+		r.warnf("the certificate also leaves out %s", plural(more, "other file"))
+	}
+	if strict || found.err != nil {
+		r.check("unlisted", "the run holds nothing else", errs...)
+	}
+}
