@@ -1,0 +1,74 @@
+package pkcs11
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/eclipse-keypont/pkcs11-go/cryptoki"
+
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// ErrNoKey is wrapped by the error for a key that its token does not hold.
+// A missing token is not a missing key.
+var ErrNoKey = errors.New("no key")
+
+var (
+	// errLost marks a failure that a new connection may cure.
+	errLost = errors.New("the token failed")
+	// errAway marks a token that was there before and may be about to return.
+	errAway = errors.New("the token is gone")
+)
+
+const checkDevice = "check the device and its connection; the next call logs in again"
+
+// code returns the token's return value in err, or CKR_OK if there is none.
+func code(err error) cryptoki.Error {
+	rv, _ := errors.AsType[cryptoki.Error](err)
+	return rv
+}
+
+// explain gives a kind to an error of the token or of crypto11. Vendors report
+// a broken connection in many ways, so whatever is not known to be permanent
+// counts as one.
+func explain(err error, format string, args ...any) error {
+	doing := fmt.Sprintf(format, args...)
+	switch code(err) {
+	case cryptoki.CKR_MECHANISM_INVALID, cryptoki.CKR_MECHANISM_PARAM_INVALID, cryptoki.CKR_FUNCTION_NOT_SUPPORTED,
+		cryptoki.CKR_CURVE_NOT_SUPPORTED, cryptoki.CKR_DOMAIN_PARAMS_INVALID, cryptoki.CKR_KEY_SIZE_RANGE,
+		cryptoki.CKR_KEY_TYPE_INCONSISTENT, cryptoki.CKR_KEY_FUNCTION_NOT_PERMITTED,
+		cryptoki.CKR_TEMPLATE_INCONSISTENT, cryptoki.CKR_TEMPLATE_INCOMPLETE,
+		cryptoki.CKR_ATTRIBUTE_TYPE_INVALID, cryptoki.CKR_ATTRIBUTE_VALUE_INVALID:
+		return interceptor.Errorf(interceptor.Unsupported, "the token does not support %s: %w", doing, err).
+			WithHint("choose an algorithm that the token and the key allow; pkcs11-tool --list-mechanisms shows the token's")
+	case cryptoki.CKR_TOKEN_WRITE_PROTECTED, cryptoki.CKR_SESSION_READ_ONLY,
+		cryptoki.CKR_ATTRIBUTE_READ_ONLY, cryptoki.CKR_ACTION_PROHIBITED:
+		return interceptor.Errorf(interceptor.Unsupported, "the token does not allow %s: %w", doing, err).
+			WithHint("manage its keys with the vendor's tool, then run sealhost key pin or key rotate")
+	case cryptoki.CKR_DATA_LEN_RANGE, cryptoki.CKR_DATA_INVALID:
+		return interceptor.Errorf(interceptor.Invalid, "the token refused the message when %s: %w", doing, err).
+			WithHint("for a long message use certify --prehash, or an ECDSA or RSA key")
+	case cryptoki.CKR_FUNCTION_REJECTED:
+		return interceptor.Errorf(interceptor.Denied, "the token rejected %s: %w", doing, err)
+	case cryptoki.CKR_SESSION_COUNT:
+		return interceptor.Errorf(interceptor.Throttled, "the token has no free session for %s: %w", doing, err).
+			WithHint("lower max_sessions, here or in the token's other clients")
+	default:
+		return interceptor.Errorf(interceptor.Unavailable, "%w when %s: %w", errLost, doing, err).WithHint(checkDevice)
+	}
+}
+
+// isStale reports whether err says that an object's handle has died.
+func isStale(err error) bool {
+	rv := code(err)
+	return rv == cryptoki.CKR_OBJECT_HANDLE_INVALID || rv == cryptoki.CKR_KEY_HANDLE_INVALID
+}
+
+// final keeps err from being retried.
+func final(err error) error {
+	if !errors.Is(err, errLost) {
+		return err
+	}
+	return interceptor.Errorf(interceptor.Unavailable, "%s", err.Error()).
+		WithHint("check the device, and list its keys before you try again: the change may have been made")
+}
