@@ -80,7 +80,7 @@ func NewModule(config Config) (*Module, error) {
 	}
 	return &Module{
 		config: config,
-		pins:   pinGuard{dir: config.StateDir, refused: map[credential]error{}},
+		pins:   pinGuard{dir: config.StateDir, notes: map[credential]string{}},
 		gate:   semaphore.NewWeighted(exclusive),
 		conns:  map[login]*conn{},
 	}, nil
@@ -145,7 +145,12 @@ func (m *Module) connection(ctx context.Context, l login) (*conn, error) {
 	if c != nil {
 		return c, nil
 	}
-	c, err := connect(m.config, l, &m.pins)
+	done, err := takeTurn(ctx, m.config.Path)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	c, err = connect(m.config, l, &m.pins)
 	if seen && interceptor.KindOf(err) == interceptor.NotFound {
 		return nil, interceptor.Errorf(interceptor.Unavailable, "%w: %w", errAway, err).WithHint(checkDevice)
 	} else if err != nil {

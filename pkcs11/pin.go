@@ -14,8 +14,8 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-// What a note says of a PIN's source. A login that hangs or crashes gives no
-// verdict, and gets one more try if the token counts no failure.
+// What a note says of a PIN. A login that hangs, crashes or fails in an unknown
+// way gives no verdict, and gets one more try if the token counts no failure.
 const (
 	noteRefused    = "refused"
 	noteUnanswered = "unanswered"
@@ -24,13 +24,13 @@ const (
 
 // A pinGuard keeps automatic logins from using up a token's PIN tries.
 //
-// It remembers refused PINs in memory. For the next process it leaves a note in
-// dir, named after the token, the PIN's source and the time at which that file
-// was written, so that a note holds nothing derived from the PIN and a
-// corrected file has none.
+// It keeps a note of each try until the token accepts the PIN: in memory, by the
+// PIN, and for the next process in dir. There a note is named after the token,
+// the PIN's source and the time at which that file was written, so that it holds
+// nothing derived from the PIN and a corrected file has none.
 type pinGuard struct {
-	dir     string
-	refused map[credential]error
+	dir   string
+	notes map[credential]string
 }
 
 type credential struct{ label, serial, pin string }
@@ -39,49 +39,38 @@ type credential struct{ label, serial, pin string }
 type pinTry struct {
 	credential
 	login
-	note    string // a path, or "" if the guard has no folder
+	path    string // of the note, or "" if the guard has no folder
 	madeDir bool
 }
 
 // begin returns the PIN if it may be tried, having noted that it will be.
 func (g *pinGuard) begin(l login, info cryptoki.TokenInfo) (*pinTry, error) {
-	try := &pinTry{login: l, note: g.notePath(l.pinSource, info)}
+	try := &pinTry{login: l, path: g.notePath(l.pinSource, info)}
 	pin, err := interceptor.ReadSecret(l.pinSource)
 	if err != nil {
 		return nil, fmt.Errorf("the PIN of token %v: %w", l.token, err)
 	}
 	try.credential = credential{info.Label, info.SerialNumber, pin}
+	last, err := g.recall(try)
+	next := noteUnanswered
 	switch {
+	case err != nil:
+		return nil, fmt.Errorf("reading the note of an earlier PIN try: %w", err)
 	case info.Flags&cryptoki.CKF_USER_PIN_LOCKED != 0:
 		return nil, errLocked(l.token)
-	case g.refused[try.credential] != nil:
-		return nil, g.refused[try.credential]
+	case last == noteRefused:
+		return nil, errWrongPIN(l)
 	case info.Flags&cryptoki.CKF_USER_PIN_FINAL_TRY != 0:
 		return nil, interceptor.Errorf(interceptor.Invalid, "token %v is on its final PIN try, which is never made automatically", l.token).
 			WithHint("log in once with the vendor's tool and the right PIN, which resets the count")
-	case try.note == "":
-		return try, nil
-	}
-	last, err := os.ReadFile(try.note)
-	next := noteUnanswered
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-	case err != nil:
-		return nil, fmt.Errorf("reading the note of an earlier PIN try: %w", err)
-	case string(last) == noteRefused:
-		return nil, errWrongPIN(l)
-	case string(last) == noteUnanswered && info.Flags&cryptoki.CKF_USER_PIN_COUNT_LOW == 0:
+	case last == noteUnanswered && info.Flags&cryptoki.CKF_USER_PIN_COUNT_LOW == 0:
 		next = noteAbandoned
-	default:
-		return nil, interceptor.Errorf(interceptor.Unavailable, "a login to token %v never returned, and another could use up the PIN's tries", l.token).
-			WithHint("check the device and the PIN, then write the PIN's file again or restart sealhost")
+	case last != "":
+		return nil, interceptor.Errorf(interceptor.Unavailable, "token %v gave no verdict on its PIN, and another login could use up the tries", l.token).
+			WithHint("check the device and the PIN, then restart sealhost")
 	}
-	_, err = os.Stat(g.dir)
-	try.madeDir = err != nil
-	if err = os.MkdirAll(g.dir, 0o700); err == nil {
-		err = os.WriteFile(try.note, []byte(next), 0o600)
-	}
-	if err != nil {
+	if err := g.note(try, next); err != nil {
+		delete(g.notes, try.credential)
 		return nil, interceptor.Errorf(interceptor.Unavailable, "noting a PIN try: %w", err).
 			WithHint("make the folder writable, or free some space")
 	}
@@ -92,50 +81,67 @@ func (g *pinGuard) begin(l login, info cryptoki.TokenInfo) (*pinTry, error) {
 func (g *pinGuard) end(try *pinTry, err error) error {
 	switch code(err) {
 	case cryptoki.CKR_PIN_INCORRECT, cryptoki.CKR_PIN_INVALID, cryptoki.CKR_PIN_LEN_RANGE:
-		return g.refuse(try, errWrongPIN(try.login))
-	case cryptoki.CKR_OK, cryptoki.CKR_PIN_LOCKED, cryptoki.CKR_PIN_EXPIRED, cryptoki.CKR_USER_PIN_NOT_INITIALIZED,
-		cryptoki.CKR_DEVICE_REMOVED, cryptoki.CKR_TOKEN_NOT_PRESENT, cryptoki.CKR_SESSION_CLOSED,
-		cryptoki.CKR_SESSION_HANDLE_INVALID, cryptoki.CKR_DEVICE_ERROR:
-		g.forget(try)
+		_ = g.note(try, noteRefused) // failing that, begin's note limits the tries
+		return errWrongPIN(try.login)
+	case cryptoki.CKR_OK:
+		if err != nil { // crypto11 objects to a second PIN for a token that is logged in
+			err = interceptor.Errorf(interceptor.Invalid, "logging in to token %v: %w", try.token, err).
+				WithHint("give all keys on one token the same PIN source")
+		}
+	case cryptoki.CKR_PIN_LOCKED:
+		err = errLocked(try.token)
+	case cryptoki.CKR_PIN_EXPIRED, cryptoki.CKR_USER_PIN_NOT_INITIALIZED:
+		err = interceptor.Errorf(interceptor.Invalid, "token %v needs a new PIN: %w", try.token, err).
+			WithHint("set one with the vendor's tool")
+	case cryptoki.CKR_DEVICE_REMOVED, cryptoki.CKR_DEVICE_ERROR, cryptoki.CKR_TOKEN_NOT_PRESENT,
+		cryptoki.CKR_SESSION_CLOSED, cryptoki.CKR_SESSION_HANDLE_INVALID:
+		err = explain(err, "logging in to token %v", try.token)
 	default:
-		// This may be the vendor's own word for a wrong PIN. The note stays, so
-		// it counts as a login that gave no verdict.
+		// This may be the vendor's own word for a wrong PIN, so the note stays.
 		return interceptor.Errorf(interceptor.Unavailable, "logging in to token %v: %w", try.token, err).
 			WithHint("check the device and the PIN")
 	}
-	switch code(err) {
-	case cryptoki.CKR_PIN_LOCKED:
-		return errLocked(try.token)
-	case cryptoki.CKR_PIN_EXPIRED, cryptoki.CKR_USER_PIN_NOT_INITIALIZED:
-		return interceptor.Errorf(interceptor.Invalid, "token %v needs a new PIN: %w", try.token, err).
-			WithHint("set one with the vendor's tool")
-	case cryptoki.CKR_OK:
-		if err == nil {
-			return nil
-		}
-		// crypto11 objects to a second PIN for a token that is logged in.
-		return interceptor.Errorf(interceptor.Invalid, "logging in to token %v: %w", try.token, err).
-			WithHint("give all keys on one token the same PIN source")
-	default:
-		return explain(err, "logging in to token %v", try.token)
-	}
+	g.forget(try)
+	return err
 }
 
-func (g *pinGuard) refuse(try *pinTry, refusal error) error {
-	g.refused[try.credential] = refusal
-	if try.note != "" {
-		// If this fails, what is left of the note still limits the tries.
-		_ = os.WriteFile(try.note, []byte(noteRefused), 0o600)
+// recall returns the note on try, or "".
+func (g *pinGuard) recall(try *pinTry) (string, error) {
+	if note := g.notes[try.credential]; note != "" || try.path == "" {
+		return note, nil
 	}
-	return refusal
+	note, err := os.ReadFile(try.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return string(note), err
+}
+
+func (g *pinGuard) note(try *pinTry, note string) error {
+	g.notes[try.credential] = note
+	if try.path == "" {
+		return nil
+	}
+	if _, err := os.Stat(g.dir); err != nil {
+		try.madeDir = true
+		if err := os.MkdirAll(g.dir, 0o700); err != nil {
+			return err
+		}
+	}
+	// By way of a rename, so that no crash or full disk empties an earlier note.
+	if err := os.WriteFile(try.path+".new", []byte(note), 0o600); err != nil {
+		return err
+	}
+	return os.Rename(try.path+".new", try.path)
 }
 
 // forget removes the notes on try's token and source, older ones too.
 func (g *pinGuard) forget(try *pinTry) {
-	if try.note == "" {
+	delete(g.notes, try.credential)
+	if try.path == "" {
 		return
 	}
-	prefix, _, _ := strings.Cut(filepath.Base(try.note), ".")
+	prefix, _, _ := strings.Cut(filepath.Base(try.path), ".")
 	notes, _ := fs.Glob(os.DirFS(g.dir), prefix+".*")
 	for _, name := range notes {
 		_ = os.Remove(filepath.Join(g.dir, name))
@@ -161,7 +167,7 @@ func (g *pinGuard) notePath(source string, info cryptoki.TokenInfo) string {
 
 func errWrongPIN(l login) error {
 	return interceptor.Errorf(interceptor.Invalid, "wrong PIN for token %v, from %s", l.token, l.pinSource).
-		WithHint("correct it: to spare the token's tries, a refused PIN is not sent again until its file changes or sealhost restarts")
+		WithHint("correct it: to spare the token's tries, a refused PIN is not sent again until sealhost restarts")
 }
 
 func errLocked(token Token) error {
