@@ -95,16 +95,20 @@ func (p *Policy) checkQuorum(r *Report) {
 		}
 	}
 
-	// A party counts only if each of its identities that is named does.
 	var objections []error
+	var counted []string
 	barred := map[string]bool{}
 	for _, identity := range candidates {
 		if objection := p.object(identity, votes); objection != nil {
 			objections = append(objections, objection)
 			barred[partyName(identity)] = true
+		} else {
+			counted = append(counted, identity)
 		}
 	}
-	counted := slices.DeleteFunc(candidates, func(identity string) bool { return barred[partyName(identity)] })
+	if len(p.Signers) > 0 { // a party needs each of its identities that is named
+		counted = slices.DeleteFunc(counted, func(identity string) bool { return barred[partyName(identity)] })
+	}
 	have, need := same.count(counted), p.quorum()
 	detail := fmt.Sprintf("%d signed, of %d needed", have, need)
 	if len(counted) > 0 {
