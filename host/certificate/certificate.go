@@ -257,7 +257,7 @@ func assemble(signed []byte, chain []jsontext.Value) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text := jsontext.Value(slices.Concat(signed[:len(signed)-1], []byte(`, "`+chainMember+`": `), list, []byte("}")))
+	text := slices.Concat[jsontext.Value](signed[:len(signed)-1], []byte(`, "`+chainMember+`": `), list, []byte("}"))
 	err = text.Indent(jsontext.WithIndent("    "))
 	return append(text, '\n'), err
 }

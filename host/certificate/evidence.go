@@ -5,6 +5,7 @@ import (
 	"crypto/sha3"
 	"encoding/hex"
 	"errors"
+	"hash"
 	"io"
 	"io/fs"
 	"maps"
@@ -129,7 +130,7 @@ func hashFile(ctx context.Context, run *os.Root, name string, buffer []byte, m *
 		return "", judge(run, name, err, EvidenceMissing, EvidenceMismatch)
 	}
 	defer f.Close()
-	state := sha3.New256()
+	var state hash.Hash = sha3.New256()
 	for left := before.Size(); left > 0; {
 		n, err := f.Read(buffer[:min(left, int64(len(buffer)))])
 		if errors.Is(err, io.EOF) {

@@ -32,16 +32,16 @@ func TestMetricsScore(t *testing.T) {
 
 func TestBadMetrics(t *testing.T) {
 	for want, change := range map[string][2]string{
-		"safety is missing":           {`"safety": 0.9,`, ""},
-		`"saftey" is not a dimension`: {"safety", "saftey"},
-		"/safety appears twice":       {"security", "safety"},
-		": safety appears twice":      {"security", "SAFETY"},
-		"safety is null":              {"0.9", "null"},
-		`safety is "0.9"`:             {"0.9", `"0.9"`},
-		"safety is 90":                {"0.9", "90"},
-		"safety is -0.9":              {"0.9", "-0.9"},
-		"bad JSON":                    {"0.9", "NaN"},
-		"not a JSON object":           {sampleMetrics, "[]"},
+		"safety is missing":          {`"safety": 0.9,`, ""},
+		`"speed" is not a dimension`: {"safety", "speed"},
+		"/safety appears twice":      {"security", "safety"},
+		": safety appears twice":     {"security", "SAFETY"},
+		"safety is null":             {"0.9", "null"},
+		`safety is "0.9"`:            {"0.9", `"0.9"`},
+		"safety is 90":               {"0.9", "90"},
+		"safety is -0.9":             {"0.9", "-0.9"},
+		"bad JSON":                   {"0.9", "NaN"},
+		"not a JSON object":          {sampleMetrics, "[]"},
 	} {
 		_, err := certificate.ParseMetrics([]byte(strings.Replace(sampleMetrics, change[0], change[1], 1)))
 		wantError(t, err, interceptor.Invalid, want)

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"strings"
 
@@ -23,7 +24,7 @@ const (
 
 // A trace is what one pass over a trace file found.
 type trace struct {
-	state *sha3.SHA3 // of every byte
+	state hash.Hash // of every byte
 	size  int64
 	// open is set if the last line lacks its newline.
 	open bool

@@ -51,7 +51,7 @@ func TestAnyChangedByteFails(t *testing.T) {
 func TestAnyChangedSignedValueFails(t *testing.T) {
 	w := newWorkspace(t)
 	c := w.certify(options{TTL: 90, GitHash: commit, Metrics: &certificate.Metrics{Safety: 1, Security: 0.75, Reliability: 1}})
-	signed := c.Raw[:bytes.Index(c.Raw, []byte(`"provenance_chain"`))]
+	signed, _, _ := bytes.Cut(c.Raw, []byte(`"provenance_chain"`))
 	for at := range signed {
 		for _, flip := range []byte{1, 0x20} {
 			changed := bytes.Clone(c.Raw)
