@@ -1,0 +1,163 @@
+// Package awskms is the interceptor for keys in AWS KMS.
+//
+// An identity's key is the one that the setting "keys" names, or else the one
+// behind alias/<identity>. An alias is only ever resolved: signatures are asked
+// for by key ARN, so an alias that moves cannot change the key that signs.
+package awskms
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	"github.com/aws/aws-sdk-go-v2/service/kms"
+
+	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/plugins/internal/awsclient"
+	"github.com/sealhost/sealhost/plugins/internal/cloud"
+)
+
+// maxSignature is the size of the largest signature that KMS takes.
+const maxSignature = 6144
+
+type settings struct {
+	awsclient.Settings
+	Keys   map[string]string `json:"keys"`
+	Verify bool              `json:"verify"`
+}
+
+// An Interceptor signs with AWS KMS. It must be configured before use.
+type Interceptor struct {
+	settings settings
+	session  *awsclient.Session[kms.Client]
+	keys     *cloud.Cache[*key]
+}
+
+// New returns an interceptor that is not yet configured.
+func New() *Interceptor { return &Interceptor{} }
+
+// Configure implements [interceptor.Configurer].
+func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureRequest) error {
+	s := &p.settings
+	if err := req.Decode(s); err != nil {
+		return err
+	}
+	for _, identity := range slices.Sorted(maps.Keys(s.Keys)) {
+		if err := checkName(identity, s.Keys[identity]); err != nil {
+			return err
+		}
+	}
+	var err error
+	p.keys = cloud.NewCache(p.lookUp)
+	p.session, err = awsclient.New(s.Settings, func(cfg aws.Config) *kms.Client {
+		return kms.NewFromConfig(cfg, func(o *kms.Options) {
+			if s.Endpoint != "" {
+				o.BaseEndpoint = &s.Endpoint
+			}
+		})
+	})
+	return err
+}
+
+// CanSign reports whether the identity is listed under "keys" or has an alias.
+func (p *Interceptor) CanSign(ctx context.Context, req *interceptor.Request) (bool, error) {
+	if _, listed := p.settings.Keys[req.Identity]; listed {
+		return true, nil
+	}
+	return p.keys.Has(ctx, req.Identity)
+}
+
+// CanVerify is [Interceptor.CanSign] if "verify" is set, and else false.
+func (p *Interceptor) CanVerify(ctx context.Context, req *interceptor.Request) (bool, error) {
+	if !p.settings.Verify {
+		return false, nil
+	}
+	return p.CanSign(ctx, req)
+}
+
+// PublicKey implements [interceptor.PublicKeyer]. It always asks KMS.
+func (p *Interceptor) PublicKey(ctx context.Context, req *interceptor.KeyRequest) (*interceptor.PublicKey, error) {
+	k, err := p.keys.Fresh(ctx, req.Identity)
+	if err != nil {
+		return nil, err
+	}
+	return k.describe(), nil
+}
+
+// Sign implements [interceptor.Interceptor]. The proof has the key's ARN and
+// the request's ID, by which CloudTrail finds the call.
+func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*interceptor.Signature, error) {
+	k, err := p.pinned(ctx, req.Identity, req.KeyID)
+	if err != nil {
+		return nil, err
+	}
+	message, form, err := k.input(req.Algorithm, req.Payload)
+	if err != nil {
+		return nil, err
+	}
+	out, err := call(ctx, p, "signing with "+k.arn, func(c *kms.Client) (*kms.SignOutput, error) {
+		return c.Sign(ctx, &kms.SignInput{
+			KeyId: &k.arn, Message: message, MessageType: form, SigningAlgorithm: schemes[req.Algorithm].signing,
+		}, regionOf(k.arn))
+	})
+	if err != nil {
+		p.keys.Doubt(req.Identity, err)
+		return nil, err
+	}
+	if len(out.Signature) == 0 || aws.ToString(out.KeyId) != k.arn {
+		return nil, interceptor.Errorf(interceptor.Unavailable, "the answer holds no signature by %s", k.arn).
+			WithHint("check the endpoint and any proxy on the way to it")
+	}
+	proof := interceptor.Proof{"key_arn": k.arn}
+	if id, _ := awsmiddleware.GetRequestIDMetadata(out.ResultMetadata); id != "" {
+		proof["request_id"] = cloud.Line(id)
+	}
+	return &interceptor.Signature{Bytes: out.Signature, Algorithm: req.Algorithm, Proof: proof}, nil
+}
+
+// Verify implements [interceptor.Interceptor] by asking KMS.
+func (p *Interceptor) Verify(ctx context.Context, req *interceptor.VerifyRequest) (bool, error) {
+	k, err := p.pinned(ctx, req.Identity, req.KeyID)
+	if err != nil {
+		return false, err
+	}
+	message, form, err := k.input(req.Algorithm, req.Payload)
+	if err != nil || len(req.Signature) == 0 || len(req.Signature) > maxSignature {
+		return false, err
+	}
+	out, err := call(ctx, p, "verifying with "+k.arn, func(c *kms.Client) (*kms.VerifyOutput, error) {
+		return c.Verify(ctx, &kms.VerifyInput{
+			KeyId: &k.arn, Message: message, MessageType: form, SigningAlgorithm: schemes[req.Algorithm].signing,
+			Signature: req.Signature,
+		}, regionOf(k.arn))
+	})
+	if awsclient.Code(err) == "KMSInvalidSignatureException" {
+		return false, nil
+	} else if err != nil {
+		p.keys.Doubt(req.Identity, err)
+		return false, err
+	}
+	if !out.SignatureValid { // KMS says no only by the exception above
+		return false, interceptor.Errorf(interceptor.Unavailable, "the answer holds no verdict by %s", k.arn).
+			WithHint("check the endpoint and any proxy on the way to it")
+	}
+	return true, nil
+}
+
+// pinned returns the identity's key, if it is the one that keyID names.
+func (p *Interceptor) pinned(ctx context.Context, identity, keyID string) (*key, error) {
+	suits := func(k *key) bool { return keyID == "" || k.id == keyID }
+	k, err := p.keys.Get(ctx, identity, suits)
+	if err == nil && !suits(k) {
+		return nil, interceptor.Errorf(interceptor.Invalid, "the key of %q is now %s, which is not the pinned key", identity, k.arn).
+			WithHint("point it back at the pinned key or, if the change was meant, run: sealhost key rotate %s", identity)
+	}
+	return k, err
+}
+
+// call makes a request that is safe to repeat.
+func call[T any](ctx context.Context, p *Interceptor, doing string, request func(*kms.Client) (T, error)) (T, error) {
+	return cloud.Retry(ctx, func() (T, error) { return awsclient.Call(ctx, p.session, doing, request) })
+}

@@ -1,0 +1,150 @@
+package awskms
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kms"
+	"github.com/aws/aws-sdk-go-v2/service/kms/types"
+
+	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/plugins/internal/awsclient"
+	"github.com/sealhost/sealhost/plugins/internal/cloud"
+)
+
+const (
+	// cleanUpTime is how long cleaning up may outlast the call's deadline. A
+	// plugin that takes much longer is ended as stuck.
+	cleanUpTime = 1500 * time.Millisecond
+	// deletionDays is the shortest wait before a deletion that KMS allows.
+	deletionDays = 7
+)
+
+// GenerateKey implements [interceptor.KeyGenerator]. It makes a key and points
+// the identity's alias at it. After a rotation the old key stays enabled.
+func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.GenerateRequest) (*interceptor.PublicKey, error) {
+	scheme, ok := schemes[req.Algorithm]
+	if !ok {
+		return nil, interceptor.Errorf(interceptor.Unsupported, "AWS KMS has no algorithm %q", req.Algorithm).
+			WithHint("use one of %v", interceptor.Algorithms())
+	}
+	alias, err := p.vacantAlias(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	out, err := cloud.Once(ctx, func() (*kms.CreateKeyOutput, error) {
+		return awsclient.Call(ctx, p.session, "creating a KMS key", func(c *kms.Client) (*kms.CreateKeyOutput, error) {
+			return c.CreateKey(ctx, &kms.CreateKeyInput{
+				KeySpec: scheme.spec, KeyUsage: types.KeyUsageTypeSignVerify, Description: new("sealhost " + req.Identity),
+			})
+		})
+	})
+	if err == nil && out.KeyMetadata == nil {
+		err = interceptor.Errorf(interceptor.Unavailable, "the answer to CreateKey names no key")
+	}
+	if interceptor.KindOf(err) == interceptor.Unavailable {
+		return nil, interceptor.Errorf(interceptor.Unavailable, "%w", err).
+			WithHint(`the key may exist even so: look for one described as "sealhost %s" that has no alias`, req.Identity)
+	} else if err != nil {
+		return nil, err
+	}
+	keyARN := aws.ToString(out.KeyMetadata.Arn)
+	k, err := whenVisible(ctx, func() (*key, error) { return p.fetch(ctx, req.Identity, keyARN) })
+	if err != nil {
+		return nil, p.abandon(ctx, keyARN, err)
+	}
+	if err := p.bind(ctx, req, alias, keyARN); err != nil {
+		return nil, err
+	}
+	p.keys.Set(req.Identity, k)
+	info := k.describe()
+	info.Algorithm = req.Algorithm
+	return info, nil
+}
+
+// vacantAlias returns the identity's alias, if it may be given to a new key.
+func (p *Interceptor) vacantAlias(ctx context.Context, req *interceptor.GenerateRequest) (string, error) {
+	name, err := p.name(req.Identity)
+	if err != nil {
+		return "", err
+	}
+	_, err = p.keys.Fresh(ctx, req.Identity)
+	code := awsclient.Code(err)
+	exists := err == nil || code == "DisabledException" || code == "KMSInvalidStateException"
+	switch {
+	case !exists && (req.Rotate || interceptor.KindOf(err) != interceptor.NotFound):
+		return "", err
+	case exists && !req.Rotate:
+		return "", interceptor.Errorf(interceptor.Invalid, "%q already has the KMS key %s", req.Identity, name).
+			WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate", req.Identity)
+	case !strings.HasPrefix(name, "alias/"):
+		return "", interceptor.Errorf(interceptor.Unsupported, "the settings tie %q to %s, so a new key cannot take its place", req.Identity, name).
+			WithHint(`list the identity as "alias/NAME" under keys, or make the key in AWS and list that`)
+	}
+	return name, nil
+}
+
+// bind points the alias at a new key, and abandons the key if KMS refuses.
+func (p *Interceptor) bind(ctx context.Context, req *interceptor.GenerateRequest, alias, keyARN string) error {
+	request := func(c *kms.Client) (none struct{}, err error) {
+		if req.Rotate {
+			_, err = c.UpdateAlias(ctx, &kms.UpdateAliasInput{AliasName: &alias, TargetKeyId: &keyARN})
+		} else {
+			_, err = c.CreateAlias(ctx, &kms.CreateAliasInput{AliasName: &alias, TargetKeyId: &keyARN})
+		}
+		return none, err
+	}
+	unsure := false // whether a try may have worked without our hearing so
+	_, err := whenVisible(ctx, func() (struct{}, error) {
+		return cloud.Retry(ctx, func() (struct{}, error) {
+			none, err := awsclient.Call(ctx, p.session, "pointing "+alias+" at a new key", request)
+			unsure = unsure || interceptor.KindOf(err) == interceptor.Unavailable
+			return none, err
+		})
+	})
+	if err == nil {
+		return nil
+	}
+	if !unsure {
+		return p.abandon(ctx, keyARN, err)
+	}
+	if k, _ := p.keys.Fresh(ctx, req.Identity); k != nil && k.arn == keyARN {
+		return nil
+	}
+	return interceptor.Errorf(interceptor.KindOf(err), "%w; the new key %s was kept", err, keyARN).
+		WithHint("if %s points at that key, pin it; if not, schedule the key's deletion", alias)
+}
+
+// abandon schedules the deletion of a key that was just made and that no alias
+// names, and returns cause with what became of the key.
+func (p *Interceptor) abandon(ctx context.Context, keyARN string, cause error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
+	defer cancel()
+	_, err := call(ctx, p, "deleting "+keyARN, func(c *kms.Client) (*kms.ScheduleKeyDeletionOutput, error) {
+		return c.ScheduleKeyDeletion(ctx, &kms.ScheduleKeyDeletionInput{KeyId: &keyARN, PendingWindowInDays: aws.Int32(deletionDays)})
+	})
+	if err != nil {
+		return fmt.Errorf("%w; the unused key %s remains, so schedule its deletion", cause, keyARN)
+	}
+	return fmt.Errorf("%w; the unused key %s will be deleted in %d days", cause, keyARN, deletionDays)
+}
+
+// whenVisible repeats a call on a new key while KMS, which is only eventually
+// consistent, does not know the key.
+func whenVisible[T any](ctx context.Context, try func() (T, error)) (T, error) {
+	var last error
+	result, _ := cloud.Once(ctx, func() (result T, err error) {
+		if result, last = try(); interceptor.KindOf(last) == interceptor.NotFound {
+			err = interceptor.Errorf(interceptor.Throttled, "%w", last)
+		}
+		return result, err
+	})
+	if interceptor.KindOf(last) == interceptor.NotFound {
+		return result, interceptor.Errorf(interceptor.Unavailable, "KMS did not show the new key in time").
+			WithHint("raise the plugin's timeout and try again")
+	}
+	return result, last
+}

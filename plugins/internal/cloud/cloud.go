@@ -1,0 +1,71 @@
+// Package cloud holds what the plugins for network services share: retries,
+// a cache of key look-ups, and checks on what goes to a service and comes back.
+package cloud
+
+import (
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const maxLine = 400
+
+var identityPattern = regexp.MustCompile(`^[A-Za-z0-9._@-]+$`)
+
+// CheckIdentity returns an error unless a key's name can be made of identity.
+func CheckIdentity(identity string) error {
+	if !identityPattern.MatchString(identity) {
+		return interceptor.Errorf(interceptor.Invalid, "%q is not an identity", Line(identity)).
+			WithHint("use only ASCII letters, digits, '.', '_', '-' and '@'")
+	}
+	return nil
+}
+
+// CheckURL returns an error unless value is a bare HTTP or HTTPS address. The
+// error does not repeat the value, which may hold a password.
+func CheckURL(setting, value string) error {
+	u, err := url.Parse(value)
+	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Host == "" ||
+		u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		return interceptor.Errorf(interceptor.Invalid, "%s must be an https or http URL without a user or a query", setting).
+			WithHint(`write it as "https://host:port"`)
+	}
+	return nil
+}
+
+// Line makes a service's text fit for an error: short, printable and one line.
+func Line(text string) string {
+	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+	line := strings.ToValidUTF8(strings.Join(words, " "), "?")
+	if len(line) > maxLine {
+		return strings.ToValidUTF8(line[:maxLine], "") + "..."
+	}
+	return line
+}
+
+// NoAnswer describes a request that got no answer that could be read. The hint
+// is for a server whose certificate is not trusted.
+func NoAnswer(doing string, err error, trustHint string) error {
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, oneLine{err}).WithHint("%s", trustHint)
+	}
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, err).WithHint("check the address's scheme and port")
+	}
+	return interceptor.Errorf(interceptor.Unavailable, "%s: %w", doing, oneLine{err}).
+		WithHint("check that the service is up and reachable, or raise the plugin's timeout")
+}
+
+type oneLine struct{ error }
+
+func (e oneLine) Error() string { return Line(e.error.Error()) }
+func (e oneLine) Unwrap() error { return e.error }
