@@ -1,0 +1,225 @@
+package vault
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+	"github.com/hashicorp/vault/api"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/plugins/internal/cloud"
+)
+
+const (
+	// maxReply leaves room for a key with thousands of versions.
+	maxReply = 16 << 20
+	// idleConnections lets a busy server reuse its connections.
+	idleConnections = 100
+)
+
+var printable = regexp.MustCompile(`^[!-~]*$`)
+
+// A client makes requests with a token that it reads on first use, and again
+// whenever the server refuses it.
+type client struct {
+	address     string
+	namespace   string
+	tokenSource string
+	caCert      string
+
+	mu        sync.Mutex
+	api       *api.Client
+	transport *http.Transport
+}
+
+// variable returns the name of BAO_<suffix> if that is set, else VAULT_<suffix>.
+func variable(suffix string) string {
+	if os.Getenv("BAO_"+suffix) != "" {
+		return "BAO_" + suffix
+	}
+	return "VAULT_" + suffix
+}
+
+func newClient(s settings) (*client, error) {
+	c := &client{
+		address:     cmp.Or(s.Address, os.Getenv(variable("AGENT_ADDR")), os.Getenv(variable("ADDR"))),
+		namespace:   strings.Trim(cmp.Or(s.Namespace, os.Getenv(variable("NAMESPACE"))), "/"),
+		tokenSource: cmp.Or(s.TokenSource, "env:"+variable("TOKEN")),
+		caCert:      cmp.Or(s.CACert, os.Getenv(variable("CACERT"))),
+	}
+	if !printable.MatchString(c.namespace) {
+		return nil, interceptor.Errorf(interceptor.Invalid, "the namespace %q has a space or a special character", c.namespace).
+			WithHint(`write it like "team" or "org/team"`)
+	}
+	if c.address != "" && !strings.HasPrefix(c.address, "unix://") {
+		if err := cloud.CheckURL("the server's address", c.address); err != nil {
+			return nil, err
+		}
+	}
+	return c, interceptor.CheckSecretSource(c.tokenSource)
+}
+
+// String names the server and the namespace.
+func (c *client) String() string {
+	if c.namespace == "" {
+		return c.address
+	}
+	return c.address + " in namespace " + c.namespace
+}
+
+func (c *client) open() (*api.Client, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.api != nil {
+		return c.api, nil
+	}
+	if c.address == "" {
+		return nil, interceptor.Errorf(interceptor.Invalid, "no address of a Vault or OpenBao server is set").
+			WithHint("set address in the plugin's config, or VAULT_ADDR")
+	}
+	token, err := c.readToken()
+	if err != nil {
+		return nil, err
+	}
+	config := api.DefaultConfig()
+	config.Address, config.AgentAddress = c.address, ""
+	config.MaxRetries, config.Timeout = 0, 0 // the call's deadline rules
+	conn, err := api.NewClient(config)
+	if err != nil {
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s", cloud.Line(err.Error())).WithHint("check the VAULT_* variables")
+	}
+	transport := config.HttpClient.Transport.(*http.Transport)
+	transport.MaxIdleConnsPerHost = idleConnections
+	if c.caCert != "" {
+		if err := trust(config, c.caCert); err != nil {
+			return nil, interceptor.Errorf(interceptor.Invalid, "reading the CA certificate %s: %w", c.caCert, err).
+				WithHint("name a file of PEM certificates")
+		}
+		transport.TLSClientConfig.InsecureSkipVerify = false // whatever VAULT_SKIP_VERIFY says
+	}
+	conn.SetNamespace(c.namespace)
+	conn.SetToken(token)
+	c.api, c.transport = conn, transport
+	return conn, nil
+}
+
+func trust(config *api.Config, path string) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
+		return err
+	} else if len(text) == 0 {
+		return errors.New("the file is empty")
+	}
+	return config.ConfigureTLS(&api.TLSConfig{CACertBytes: text})
+}
+
+func (c *client) readToken() (string, error) {
+	token, err := interceptor.ReadSecret(c.tokenSource)
+	if err != nil {
+		return "", err
+	}
+	if token = strings.TrimSpace(token); token == "" || !printable.MatchString(token) {
+		return "", interceptor.Errorf(interceptor.Invalid, "%s holds something other than one token", c.tokenSource).
+			WithHint("put the token there by itself")
+	}
+	return token, nil
+}
+
+// call makes a request that is safe to repeat: a read if body is nil, else a
+// write. It decodes the answer into reply, unless that is nil.
+func (c *client) call(ctx context.Context, path string, body, reply any) error {
+	_, err := cloud.Retry(ctx, func() (struct{}, error) { return struct{}{}, c.try(ctx, path, body, reply) })
+	return err
+}
+
+// callOnce is call for a request that must not take effect twice.
+func (c *client) callOnce(ctx context.Context, path string, body, reply any) error {
+	_, err := cloud.Once(ctx, func() (struct{}, error) { return struct{}{}, c.try(ctx, path, body, reply) })
+	return err
+}
+
+func (c *client) try(ctx context.Context, path string, body, reply any) error {
+	conn, err := c.open()
+	if err != nil {
+		return err
+	}
+	used := conn.Token()
+	err = c.send(ctx, conn, path, body, reply)
+	if interceptor.KindOf(err) != interceptor.Denied {
+		return err
+	}
+	// An agent may have written a new token since.
+	token, readErr := c.readToken()
+	if readErr != nil {
+		return readErr
+	}
+	if token != used {
+		conn.SetToken(token)
+		if err = c.send(ctx, conn, path, body, reply); interceptor.KindOf(err) != interceptor.Denied {
+			return err
+		}
+	}
+	return c.blame(ctx, conn, err)
+}
+
+// blame tells a refusal by policy from a dead token. OpenBao and older Vaults
+// answer both alike, but a live token can look itself up.
+func (c *client) blame(ctx context.Context, conn *api.Client, refusal error) error {
+	const hint = "log in again, or check the agent that writes the token"
+	if says(refusal, "invalid token") {
+		return interceptor.Errorf(interceptor.Invalid, "the token from %s is wrong or has expired", c.tokenSource).WithHint(hint)
+	}
+	if interceptor.KindOf(c.send(ctx, conn, "auth/token/lookup-self", nil, nil)) == interceptor.Denied {
+		return interceptor.Errorf(interceptor.Invalid, "the token from %s is wrong, has expired, or may not even look itself up: %w", c.tokenSource, refusal).
+			WithHint(hint)
+	}
+	return refusal
+}
+
+func (c *client) send(ctx context.Context, conn *api.Client, path string, body, reply any) error {
+	token := conn.Token()
+	response, err := exchange(ctx, conn, path, body)
+	if response != nil {
+		defer response.Body.Close()
+	}
+	if refusal, ok := errors.AsType[*api.ResponseError](err); ok {
+		return explain(path, refusal, token)
+	}
+	var text []byte
+	if err == nil {
+		text, err = io.ReadAll(io.LimitReader(response.Body, maxReply))
+	}
+	if err != nil {
+		// HTTP/2 would go on using a connection whose other end has vanished.
+		c.transport.CloseIdleConnections()
+		return cloud.NoAnswer("asking "+c.String()+" for "+path, err, "name the server's certificate authority in ca_cert")
+	}
+	if response.StatusCode >= http.StatusMultipleChoices || (reply != nil && json.Unmarshal(text, reply) != nil) {
+		return strangeAnswer(path, "reply from Transit")
+	}
+	return nil
+}
+
+func exchange(ctx context.Context, conn *api.Client, path string, body any) (*api.Response, error) {
+	if body == nil {
+		return conn.Logical().ReadRawWithContext(ctx, path)
+	}
+	text, err := json.Marshal(body)
+	if err != nil {
+		return nil, err
+	}
+	return conn.Logical().WriteRawWithContext(ctx, path, text)
+}
