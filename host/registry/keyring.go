@@ -59,7 +59,7 @@ type Key struct {
 // NewKey returns an active key, valid from now. An empty algorithm means the
 // key's default, no usage means all, and no SPKI means an opaque algorithm.
 func NewKey(spki []byte, algorithm interceptor.Algorithm, usage []interceptor.Purpose) (*Key, error) {
-	k := &Key{SPKI: spki, Algorithm: algorithm, Usage: slices.Clone(usage), Status: Active, ValidFrom: now()}
+	k := &Key{SPKI: spki, Algorithm: algorithm, Usage: usage, Status: Active, ValidFrom: now()}
 	if len(usage) == 0 {
 		k.Usage = interceptor.Purposes()
 	}
@@ -81,11 +81,9 @@ func (k *Key) complete() error {
 	if k.Usage == nil {
 		k.Usage = interceptor.Purposes()
 	}
-	for i, usage := range k.Usage {
-		if k.Usage[i] = interceptor.Purpose(strings.ToLower(string(usage))); !slices.Contains(interceptor.Purposes(), k.Usage[i]) {
-			return interceptor.Errorf(interceptor.Invalid, "unknown usage %q", usage).
-				WithHint("use blob, certificate, receipt or checkpoint")
-		}
+	var err error
+	if k.Usage, err = ParseUsage(k.Usage); err != nil {
+		return err
 	}
 	known, unknown := interceptor.ParseAlgorithm(string(k.Algorithm))
 	if len(k.SPKI) == 0 {
@@ -94,7 +92,6 @@ func (k *Key) complete() error {
 		}
 		return nil
 	}
-	var err error
 	if k.public, err = interceptor.ParsePublicKey(k.SPKI); err != nil {
 		return err
 	}
@@ -116,6 +113,22 @@ func (k *Key) complete() error {
 	}
 	k.ID, k.SPKI, k.Algorithm = id, canonical.SPKI, known
 	return known.Check(k.public)
+}
+
+// ParseUsage reads purposes in any letter case, and drops repeats.
+func ParseUsage(usage []interceptor.Purpose) ([]interceptor.Purpose, error) {
+	parsed := []interceptor.Purpose{}
+	for _, name := range usage {
+		purpose := interceptor.Purpose(strings.ToLower(string(name)))
+		if !slices.Contains(interceptor.Purposes(), purpose) {
+			return nil, interceptor.Errorf(interceptor.Invalid, "unknown usage %q", name).
+				WithHint("use blob, certificate, receipt or checkpoint")
+		}
+		if !slices.Contains(parsed, purpose) {
+			parsed = append(parsed, purpose)
+		}
+	}
+	return parsed, nil
 }
 
 // Opaque reports whether only the identity's interceptor can verify for k.

@@ -37,7 +37,7 @@ func (r *Registry) Update(ctx context.Context, identity string, change func(*Key
 	}
 	defer lock.Close()
 
-	if err := r.checkCase(identity); err != nil {
+	if err := r.CheckNew(identity); err != nil {
 		return err
 	}
 	ring, err := r.read(identity)
@@ -62,8 +62,12 @@ func (r *Registry) unwritable(err error) error {
 		WithHint("check the space and the permissions in %s", r.dir)
 }
 
-// checkCase refuses a name that would share a folder on macOS and Windows.
-func (r *Registry) checkCase(identity string) error {
+// CheckNew is like [CheckIdentity], and also refuses a name that would share
+// another identity's folder on macOS and Windows.
+func (r *Registry) CheckNew(identity string) error {
+	if err := CheckIdentity(identity); err != nil {
+		return err
+	}
 	names, err := r.Identities()
 	for _, name := range names {
 		if name != identity && strings.EqualFold(name, identity) {

@@ -1,0 +1,152 @@
+// Package config reads sealhost's configuration file.
+//
+// The file is never looked for in the workspace, because it names programs to
+// run and the workspace is what is under test. The zero [Config] is valid: it
+// signs with PEM keys in the workspace.
+package config
+
+import (
+	"fmt"
+	"time"
+)
+
+// Config is the whole file. A relative Dir is relative to the workspace.
+type Config struct {
+	Interceptors []Interceptor `toml:"interceptor"`
+	Registry     Registry      `toml:"registry"`
+	Gate         Gate          `toml:"gate"`
+	Audit        Audit         `toml:"audit"`
+	PSI          PSI           `toml:"psi"`
+	Server       Server        `toml:"server"`
+
+	path  string
+	lines map[string]int // by dotted key, such as interceptor.0.name
+}
+
+// Path returns the file that c was loaded from, or "".
+func (c *Config) Path() string { return c.path }
+
+// A Program says how to start a plugin. It has either Plugin or Command.
+type Program struct {
+	// Plugin names the program sealhost-<Plugin> beside sealhost, or "pem".
+	Plugin string `toml:"plugin"`
+	// Command is an absolute path, and arguments.
+	Command []string `toml:"command"`
+	// SHA256 pins the program, at every start.
+	SHA256 string `toml:"sha256"`
+	// Env lists the variables that it gets: names, globs and NAME=value.
+	Env []string `toml:"env"`
+	// Timeout bounds each call. The default is ten seconds.
+	Timeout Duration `toml:"timeout"`
+	// Config is the plugin's own table, which only it understands.
+	Config map[string]any `toml:"config"`
+}
+
+// An Interceptor is one [[interceptor]]. They are asked in their order.
+type Interceptor struct {
+	Name string `toml:"name"`
+	// Identities are the patterns that it is asked about; nil means all.
+	Identities []string `toml:"identities"`
+	// Opaque names its algorithm, if the host does not know that.
+	Opaque string `toml:"opaque"`
+	Program
+}
+
+// Registry is [registry].
+type Registry struct {
+	Dir string `toml:"dir"`
+}
+
+// Gate is [gate]: the flags of the gate command, as standing policy.
+type Gate struct {
+	Signers          []string `toml:"signers"`
+	Quorum           int      `toml:"quorum"`
+	RequireAlgorithm string   `toml:"require_algorithm"`
+	MinScore         *float64 `toml:"min_score"`
+	Hash             string   `toml:"hash"`
+	// VerifyLedger has no effect: the ledger is always checked.
+	VerifyLedger bool `toml:"verify_ledger"`
+	StrictLedger bool `toml:"strict_ledger"`
+	Audit        bool `toml:"audit"`
+	Offline      bool `toml:"offline"`
+	// RetiredGraceDays is how long after a key's retirement its certificates
+	// still pass. The default is 90.
+	RetiredGraceDays *int `toml:"retired_grace_days"`
+}
+
+// Audit is [audit].
+type Audit struct {
+	Dir string `toml:"dir"`
+	// Identity signs checkpoints, and nothing else.
+	Identity string  `toml:"identity"`
+	Mirror   *Mirror `toml:"mirror"`
+}
+
+// Mirror is [audit.mirror].
+type Mirror struct {
+	// Required withholds each signature until its entry is in the mirror.
+	Required bool `toml:"required"`
+	Program
+}
+
+// PSI is [psi]. Its identities sign receipts, and nothing else.
+type PSI struct {
+	Dir        string `toml:"dir"`
+	Identity   string `toml:"identity"`
+	PQIdentity string `toml:"pq_identity"`
+	// Issuer is the name in the trust anchor. The default is Identity.
+	Issuer string `toml:"issuer"`
+}
+
+// Server is [server]. A zero value means the default.
+type Server struct {
+	Listen string `toml:"listen"`
+	// TLSCert and TLSKey are PEM files. ClientCA turns on client certificates.
+	TLSCert  string `toml:"tls_cert"`
+	TLSKey   string `toml:"tls_key"`
+	ClientCA string `toml:"client_ca"`
+	// BehindProxy allows plain HTTP on an address other than loopback.
+	BehindProxy     bool     `toml:"behind_proxy"`
+	MaxBodyBytes    int64    `toml:"max_body_bytes"`
+	MaxConnections  int      `toml:"max_connections"`
+	MaxInFlight     int      `toml:"max_in_flight"`
+	Timeout         Duration `toml:"timeout"`
+	CheckpointEvery Duration `toml:"checkpoint_every"`
+	Callers         []Caller `toml:"caller"`
+}
+
+// A Caller is one [[server.caller]]. It has exactly one way to prove itself.
+type Caller struct {
+	Name        string `toml:"name"`
+	TokenSHA256 string `toml:"token_sha256"`
+	// ClientName is a client certificate's DNS, URI or email name, or its
+	// common name if it has none of those.
+	ClientName string `toml:"client_name"`
+	OIDC       *OIDC  `toml:"oidc"`
+	// Identities are the patterns that it may sign with.
+	Identities []string `toml:"identities"`
+	// Actions are out of sign, certify, seal and audit.
+	Actions []string `toml:"actions"`
+	// Rate limits its requests a second, after a Burst. Zero is no limit.
+	Rate  float64 `toml:"rate"`
+	Burst int     `toml:"burst"`
+}
+
+// OIDC describes the tokens that prove a caller.
+type OIDC struct {
+	Issuer   string `toml:"issuer"`
+	Audience string `toml:"audience"`
+	// Claims must all match. In a value, * stands for any text.
+	Claims map[string]string `toml:"claims"`
+}
+
+// A Duration is written as a string with a unit, such as "10s".
+type Duration struct{ time.Duration }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (d *Duration) UnmarshalText(text []byte) (err error) {
+	if d.Duration, err = time.ParseDuration(string(text)); err != nil || d.Duration <= 0 {
+		return fmt.Errorf(`%.40q is not a positive duration with a unit, such as "10s"`, text)
+	}
+	return nil
+}

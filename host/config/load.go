@@ -1,0 +1,120 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+
+	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const maxFile = 1 << 20
+
+// Load reads the file at path. If path is empty it reads $SEALHOST_CONFIG, or
+// else sealhost/config.toml in the user's configuration folder if that exists.
+func Load(path string) (*Config, error) {
+	if path == "" {
+		path = os.Getenv("SEALHOST_CONFIG")
+	}
+	if path == "" {
+		dir, err := os.UserConfigDir()
+		path = filepath.Join(dir, "sealhost", "config.toml")
+		if _, statErr := os.Stat(path); err != nil || !filepath.IsAbs(dir) ||
+			errors.Is(statErr, fs.ErrNotExist) || errors.Is(statErr, syscall.ENOTDIR) {
+			return &Config{}, nil
+		}
+	}
+	f, err := os.Open(path)
+	var data []byte
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(io.LimitReader(f, maxFile+1))
+	}
+	if err != nil {
+		return nil, interceptor.Errorf(interceptor.Invalid, "reading the configuration: %w", err).
+			WithHint("check --config and SEALHOST_CONFIG")
+	}
+	return Parse(path, data)
+}
+
+// Parse reads and validates a configuration. Errors call it name.
+func Parse(name string, data []byte) (*Config, error) {
+	if len(data) > maxFile {
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s is larger than the limit of 1 MiB", name)
+	}
+	text, err := usertext.Decode(data)
+	if err != nil {
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)
+	}
+	c := &Config{path: name}
+	err = toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(c)
+	// The library's long form of an error quotes the file, which may hold a secret.
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := unknown.Errors[0].Position()
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: unknown setting %q", name, line, strings.Join(unknown.Errors[0].Key(), ".")).
+			WithHint("correct its spelling or remove it; a plugin's own settings go in its config table")
+	} else if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := syntax.Position()
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: %s", name, line, strings.TrimPrefix(syntax.Error(), "toml: ")).
+			WithHint("the file is TOML, in UTF-8; strings need straight quotes, and a Windows path single ones")
+	} else if err != nil {
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)
+	}
+	c.lines = indexLines(text)
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Locate returns "FILE:LINE" for a dotted key such as interceptor.0.config.pin,
+// or for the nearest table above it. It returns "" if c came from no file.
+func (c *Config) Locate(key string) string {
+	for key = strings.ToLower(key); key != ""; key = key[:max(strings.LastIndexByte(key, '.'), 0)] {
+		if line, ok := c.lines[key]; ok {
+			return fmt.Sprintf("%s:%d", c.path, line)
+		}
+	}
+	return c.path
+}
+
+// indexLines finds the line of each table and key in a valid document.
+func indexLines(text []byte) map[string]int {
+	lines, count := map[string]int{}, map[string]int{}
+	var p unstable.Parser
+	var table string
+	line, offset := 1, uint32(0)
+	for p.Reset(text); p.NextExpression(); {
+		e, key := p.Expression(), ""
+		if e.Kind == unstable.KeyValue {
+			key = table
+		}
+		for parts := e.Key(); parts.Next(); {
+			at := parts.Node().Raw.Offset
+			line, offset = line+bytes.Count(text[min(offset, at):at], []byte("\n")), at
+			key += "." + strings.ToLower(string(parts.Node().Data))
+			if e.Kind == unstable.ArrayTable && parts.IsLast() {
+				count[key]++
+			}
+			if n := count[key]; n > 0 {
+				key += "." + strconv.Itoa(n-1)
+			}
+		}
+		lines[strings.TrimPrefix(key, ".")] = line
+		if e.Kind != unstable.KeyValue {
+			table = key
+		}
+	}
+	return lines
+}

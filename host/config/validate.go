@@ -1,0 +1,164 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net"
+	"net/url"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sealhost/sealhost/host/internal/pattern"
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+var (
+	plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
+	sha256Hex = regexp.MustCompile(`^[0-9A-Fa-f]{64}$`)
+)
+
+// Validate returns the first mistake in c, with its line if it has one.
+func (c *Config) Validate() error {
+	v := &validator{c: c}
+	names := map[string]bool{}
+	for i, ic := range c.Interceptors {
+		at := fmt.Sprintf("interceptor.%d", i)
+		v.name(at, ic.Name, names)
+		v.program(at, ic.Program)
+		v.need(ic.Name != "pem" || ic.Plugin == "pem", at+".name", `the name "pem" belongs to that plugin`)
+		v.need(ic.Identities == nil || len(ic.Identities) > 0, at+".identities", "identities is empty; leave it out to be asked about all")
+		v.patterns(at+".identities", ic.Identities)
+		if ic.Opaque != "" {
+			_, unknown := interceptor.ParseAlgorithm(ic.Opaque)
+			v.need(unknown != nil && plainName.MatchString(ic.Opaque) && !strings.EqualFold(ic.Opaque, "ED25519-SHAKE256"),
+				at+".opaque", "opaque must be a plain name, and none of sealhost's own algorithms")
+			v.need(len(ic.Identities) > 0, at+".opaque", "an opaque interceptor needs explicit identities")
+		}
+	}
+	if c.Audit.Mirror != nil {
+		v.program("audit.mirror", c.Audit.Mirror.Program)
+	}
+	v.gate(c.Gate)
+	v.reserved()
+	v.server(c.Server)
+	return v.err
+}
+
+type validator struct {
+	c   *Config
+	err error
+}
+
+func (v *validator) need(ok bool, key, format string, args ...any) {
+	if !ok && v.err == nil {
+		v.err = interceptor.Errorf(interceptor.Invalid, "%s: %s", cmp.Or(v.c.Locate(key), key), fmt.Sprintf(format, args...))
+	}
+}
+
+func (v *validator) name(at, name string, seen map[string]bool) {
+	v.need(plainName.MatchString(name), at+".name", "it needs a name of letters, digits, '.', '_' and '-'")
+	v.need(!seen[name], at+".name", "the name %q is used twice", name)
+	seen[name] = true
+}
+
+func (v *validator) patterns(at string, patterns []string) {
+	for _, p := range patterns {
+		_, err := path.Match(p, "")
+		v.need(err == nil && p != "" && !strings.ContainsAny(p, " ,/"), at, `%q is not a pattern such as "hsm-*"`, p)
+	}
+}
+
+func (v *validator) program(at string, p Program) {
+	v.need((p.Plugin == "") != (len(p.Command) == 0), at, "it needs either plugin or command")
+	v.need(p.Plugin == "" || plainName.MatchString(p.Plugin), at+".plugin", "plugin is the name of a bundled plugin; a path goes in command")
+	v.need(len(p.Command) == 0 || filepath.IsAbs(p.Command[0]), at+".command", "command must start with an absolute path")
+	v.need(p.SHA256 == "" || sha256Hex.MatchString(p.SHA256), at+".sha256", "sha256 must be 64 hex digits")
+	for i, variable := range p.Env {
+		name, _, _ := strings.Cut(variable, "=")
+		_, err := path.Match(name, "")
+		v.need(err == nil && name != "", at+".env", "item %d of env is not a name, a glob or NAME=value", i+1)
+	}
+}
+
+func (v *validator) gate(g Gate) {
+	v.need(g.Quorum >= 0, "gate.quorum", "quorum cannot be negative")
+	v.need(g.MinScore == nil || (*g.MinScore >= 0 && *g.MinScore <= 1), "gate.min_score", "min_score must be from 0 to 1")
+	v.need(g.RetiredGraceDays == nil || (*g.RetiredGraceDays >= 0 && *g.RetiredGraceDays <= 36500),
+		"gate.retired_grace_days", "retired_grace_days must be from 0 to 36500")
+	for _, signer := range g.Signers {
+		identity, keyID, pinned := strings.Cut(signer, "=")
+		v.need(registry.CheckIdentity(identity) == nil && (!pinned || sha256Hex.MatchString(keyID)),
+			"gate.signers", "%q is not ID or ID=KEY_ID, with a key ID of 64 hex digits", signer)
+	}
+}
+
+// reserved checks the identities that sign one kind of thing only.
+func (v *validator) reserved() {
+	audit, psi, pq := v.c.Audit.Identity, v.c.PSI.Identity, v.c.PSI.PQIdentity
+	for _, s := range [][2]string{{"audit.identity", audit}, {"psi.identity", psi}, {"psi.pq_identity", pq}} {
+		v.need(s[1] == "" || registry.CheckIdentity(s[1]) == nil, s[0], "%q is not a valid identity", s[1])
+	}
+	v.need(audit == "" || (audit != psi && audit != pq), "audit.identity", "checkpoints and receipts need separate identities")
+	if pq == "" {
+		return
+	}
+	v.need(psi != "" && psi != pq, "psi.pq_identity", "pq_identity needs another identity beside it, for Ed25519")
+	// Only the first bundled back end that is sure to take the identity counts.
+	for _, ic := range v.c.Interceptors {
+		if ic.Plugin != "" && pattern.Covers(ic.Identities, psi) {
+			v.need(ic.Plugin != "awskms", "psi.pq_identity",
+				"a hybrid receipt is longer than the 4,096 bytes that AWS KMS signs with Ed25519; keep %q elsewhere or drop pq_identity", psi)
+			return
+		}
+	}
+}
+
+func (v *validator) server(s Server) {
+	if s.Listen != "" {
+		_, _, err := net.SplitHostPort(s.Listen)
+		v.need(err == nil, "server.listen", `listen must be like "127.0.0.1:8470"`)
+	}
+	v.need((s.TLSCert == "") == (s.TLSKey == ""), "server.tls_cert", "tls_cert and tls_key go together")
+	v.need(s.ClientCA == "" || s.TLSCert != "", "server.client_ca", "client_ca needs tls_cert and tls_key")
+	v.need(s.MaxBodyBytes >= 0 && s.MaxBodyBytes <= 2*interceptor.MaxMessage, "server.max_body_bytes", "max_body_bytes must be at most 128 MiB")
+	v.need(s.MaxConnections >= 0 && s.MaxInFlight >= 0, "server", "a limit cannot be negative")
+	names, proofs := map[string]bool{}, map[string]bool{}
+	for i, c := range s.Callers {
+		at := fmt.Sprintf("server.caller.%d", i)
+		v.name(at, c.Name, names)
+		v.caller(at, c, s)
+		proof := strings.ToLower(c.TokenSHA256) + "\x00" + c.ClientName
+		v.need(c.OIDC != nil || !proofs[proof], at, "an earlier caller has the same token or client name")
+		proofs[proof] = true
+	}
+}
+
+func (v *validator) caller(at string, c Caller, s Server) {
+	ways := slices.DeleteFunc([]bool{c.TokenSHA256 != "", c.ClientName != "", c.OIDC != nil}, func(set bool) bool { return !set })
+	v.need(len(ways) == 1, at, "a caller needs exactly one of token_sha256, client_name and oidc")
+	v.need(c.TokenSHA256 == "" || sha256Hex.MatchString(c.TokenSHA256), at+".token_sha256", "token_sha256 must be 64 hex digits, as from: sealhost token")
+	v.need(c.ClientName == "" || s.ClientCA != "", at+".client_name", "client_name needs client_ca under [server]")
+	v.need(c.Rate >= 0 && !math.IsInf(c.Rate, 0) && c.Burst >= 0, at+".rate", "rate and burst cannot be negative")
+	v.patterns(at+".identities", c.Identities)
+	for _, action := range c.Actions {
+		v.need(slices.Contains([]string{"sign", "certify", "seal", "audit"}, strings.ToLower(action)),
+			at+".actions", "%q is not sign, certify, seal or audit", action)
+	}
+	if o := c.OIDC; o != nil {
+		issuer, err := url.Parse(o.Issuer)
+		v.need(err == nil && issuer.Host != "" && (issuer.Scheme == "https" || (issuer.Scheme == "http" && net.ParseIP(issuer.Hostname()).IsLoopback())),
+			at+".oidc.issuer", "issuer must be an https URL")
+		v.need(o.Audience != "", at+".oidc", "oidc needs an audience")
+		// A CI service issues tokens to all its customers, for any audience.
+		narrow := false
+		for _, value := range o.Claims {
+			narrow = narrow || strings.Trim(value, "*") != ""
+		}
+		v.need(narrow, at+".oidc", "oidc needs claims that tell your jobs from everyone else's")
+	}
+}

@@ -1,0 +1,225 @@
+// Package supervisor keeps one plugin's process running: it starts it on first
+// use, bounds every call, and replaces it when it dies or hangs.
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/rpc"
+)
+
+const (
+	minBackoff = 100 * time.Millisecond
+	maxBackoff = 10 * time.Second
+	// A process that lived this long was not failing in a loop.
+	stableAfter = 10 * time.Second
+	// A start may take longer than a call, as for an interpreter on a cold disk.
+	minStartTimeout = 10 * time.Second
+	pingTimeout     = 2 * time.Second
+	// maxMisses deadlines missed one after another, with no Sign or other real
+	// work answered meanwhile, mean that a plugin is stuck though it answers pings.
+	maxMisses = 3
+)
+
+// A Plugin is a supervised process. It is safe for concurrent use.
+type Plugin struct {
+	opts    rpc.Options
+	timeout time.Duration
+
+	ctx    context.Context // ends with Close
+	cancel context.CancelFunc
+	wg     sync.WaitGroup
+
+	current  atomic.Pointer[run] // nil while there is no process
+	restarts atomic.Int64
+
+	mu       sync.Mutex
+	starting chan struct{} // closed when the start under way ends
+	failures int
+	retryAt  time.Time
+	lastErr  error
+}
+
+type run struct {
+	*rpc.Client
+	started  time.Time
+	probing  atomic.Bool
+	misses   atomic.Int64
+	lastMiss atomic.Int64 // Unix nanoseconds
+}
+
+// New returns a plugin whose calls take at most timeout. It starts nothing.
+func New(opts rpc.Options, timeout time.Duration) *Plugin {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Plugin{opts: opts, timeout: timeout, ctx: ctx, cancel: cancel}
+}
+
+// Restarts counts the processes that died or were replaced.
+func (p *Plugin) Restarts() int64 { return p.restarts.Load() }
+
+// Ping starts the process if need be, and checks that it answers.
+func (p *Plugin) Ping(ctx context.Context) error {
+	_, err := call(ctx, p, pingTimeout, false, func(ctx context.Context, c *rpc.Client) (struct{}, error) {
+		return struct{}{}, c.Ping(ctx)
+	})
+	return err
+}
+
+// Close ends the process. Later calls fail.
+func (p *Plugin) Close() error {
+	p.mu.Lock()
+	p.cancel()
+	p.mu.Unlock()
+	p.wg.Wait()
+	return nil
+}
+
+// acquire returns the running process, or waits for a new one. During a
+// back-off it fails at once, so that callers do not pile up.
+func (p *Plugin) acquire(ctx context.Context) (*run, error) {
+	for waited := false; ; waited = true {
+		r := p.current.Load()
+		if r != nil {
+			select {
+			case <-r.Done():
+				p.retire(r, "ended")
+			default:
+				return r, nil
+			}
+		}
+		p.mu.Lock()
+		var err error
+		switch {
+		case p.ctx.Err() != nil:
+			err = errors.New("the host is closed")
+		case p.current.Load() != nil:
+			p.mu.Unlock()
+			continue
+		case p.starting != nil:
+		case waited || time.Now().Before(p.retryAt):
+			err = p.lastErr
+		default:
+			p.starting = make(chan struct{})
+			p.wg.Go(p.start)
+		}
+		starting := p.starting
+		p.mu.Unlock()
+		if err != nil {
+			return nil, err
+		}
+		select {
+		case <-starting:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// start runs one process from its start to its end.
+func (p *Plugin) start() {
+	ctx, cancel := context.WithTimeout(p.ctx, max(p.timeout, minStartTimeout))
+	client, err := rpc.Start(ctx, p.opts)
+	cancel()
+	r := &run{Client: client, started: time.Now()}
+	p.mu.Lock()
+	if err != nil {
+		p.backOff(err)
+	} else {
+		p.current.Store(r)
+	}
+	close(p.starting)
+	p.starting = nil
+	p.mu.Unlock()
+	if err != nil {
+		return
+	}
+	select {
+	case <-client.Done():
+		p.retire(r, "ended")
+		client.Kill()
+	case <-p.ctx.Done():
+		client.Close()
+	}
+}
+
+// retire takes a process out of service, once.
+func (p *Plugin) retire(r *run, how string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.current.CompareAndSwap(r, nil) || p.ctx.Err() != nil {
+		return
+	}
+	p.restarts.Add(1)
+	if time.Since(r.started) > stableAfter {
+		p.failures = 0
+	}
+	p.opts.Logger.Warn("the plugin "+how+"; the next call starts a new one", "pid", r.PID())
+	p.backOff(interceptor.Errorf(interceptor.Unavailable, "the plugin %s and is waiting to be restarted", how).
+		WithHint("try again shortly"))
+}
+
+// backOff lets the first failure be retried at once. The caller holds mu.
+func (p *Plugin) backOff(cause error) {
+	p.lastErr = cause
+	if p.failures++; p.failures > 1 {
+		wait := min(minBackoff<<min(p.failures-2, 10), maxBackoff)
+		p.retryAt = time.Now().Add(wait/2 + rand.N(wait/2))
+	}
+}
+
+// missed decides whether a call that began at start and ran out of time shows
+// that the process is stuck. A slow call alone costs no other caller anything.
+func (p *Plugin) missed(r *run, start time.Time) {
+	// Calls that waited side by side count as one miss.
+	if last := r.lastMiss.Load(); start.UnixNano() >= last && r.lastMiss.CompareAndSwap(last, time.Now().UnixNano()) {
+		r.misses.Add(1)
+	}
+	if !r.probing.CompareAndSwap(false, true) {
+		return
+	}
+	go func() {
+		defer r.probing.Store(false)
+		ctx, cancel := context.WithTimeout(p.ctx, pingTimeout)
+		defer cancel()
+		if (r.misses.Load() >= maxMisses || r.Ping(ctx) != nil) && p.ctx.Err() == nil {
+			p.retire(r, "hung")
+			r.Kill()
+		}
+	}()
+}
+
+// call runs one request. An answer to work, unlike one to a question that a
+// plugin can answer from memory, shows that its back end is not stuck.
+func call[T any](ctx context.Context, p *Plugin, timeout time.Duration, work bool, do func(context.Context, *rpc.Client) (T, error)) (T, error) {
+	r, err := p.acquire(ctx)
+	if err != nil {
+		var zero T
+		return zero, err
+	}
+	// The plugin sees only this deadline. It takes a call that outlasts it for
+	// stuck, which a caller in a hurry must not be able to bring about.
+	start := time.Now()
+	bounded, cancel := context.WithTimeout(noDeadline{ctx}, timeout)
+	defer cancel()
+	result, err := do(bounded, r.Client)
+	switch {
+	case err != nil && ctx.Err() != nil:
+	case errors.Is(err, context.DeadlineExceeded):
+		p.missed(r, start)
+		err = interceptor.Errorf(interceptor.Unavailable, "timed out after %v: %w", timeout, err)
+	case work && r.misses.Load() != 0:
+		r.misses.Store(0)
+	}
+	return result, err
+}
+
+// noDeadline is a context that still ends with its parent.
+type noDeadline struct{ context.Context }
+
+func (noDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
