@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sealhost/sealhost/host"
+	"github.com/sealhost/sealhost/host/audit"
+)
+
+func (a *app) auditCommand() *cobra.Command {
+	return group("audit", "Read, check and anchor the audit chain",
+		a.auditVerifyCommand(), a.auditLogCommand(), a.checkpointCommand(), a.proveCommand(), a.checkProofCommand(),
+		a.hostCommand("mirror", "Copy to the mirror whatever it lacks", a.syncMirror), a.restoreCommand(),
+	)
+}
+
+func (a *app) auditVerifyCommand() *cobra.Command {
+	var opts host.AuditOptions
+	var checkpoints []string
+	cmd := a.hostCommand("verify", "Check the chain against itself and its witnesses", func(ctx context.Context, h *host.Host, _ []string) (err error) {
+		opts.Checkpoints = map[string]*audit.Checkpoint{}
+		for _, path := range checkpoints {
+			if opts.Checkpoints[path], err = a.readCheckpoint(path); err != nil {
+				return err
+			}
+		}
+		r, err := h.VerifyAudit(ctx, opts)
+		if err != nil {
+			return err
+		}
+		return verdict(a, r.OK, r, func() { a.printAudit(r, opts.Mirror) })
+	})
+	a.offlineFlag(cmd)
+	flags := cmd.Flags()
+	flags.StringArrayVar(&checkpoints, "checkpoint", nil, "also check against the checkpoint in this `file` (repeatable)")
+	flags.BoolVar(&opts.Certificates, "certificates", false, "also check against every authentic certificate in the workspace")
+	flags.StringArrayVar(&opts.AllowOrigins, "allow-origin", nil, "excuse the certificates that name this `origin` (repeatable)")
+	flags.BoolVar(&opts.Mirror, "mirror", false, "also check every chain in the mirror, and this one against its copy")
+	return cmd
+}
+
+func (a *app) printAudit(r *host.AuditReport, mirrored bool) {
+	for _, c := range r.Chains {
+		a.printChain("chain", c)
+	}
+	for _, c := range r.Mirrored {
+		a.printChain("mirrored chain", c)
+	}
+	if mirrored && len(r.Chains) > 0 {
+		a.printf("the mirror lags by %d line(s)", r.Lag)
+	}
+	for _, warning := range r.Warnings {
+		a.printf("warning: %s", warning)
+	}
+	for _, fault := range r.Faults {
+		a.printf("FAIL: %s", fault)
+	}
+	if r.OK {
+		a.printf("OK: no fault found, with %d checkpoint(s) and %d certificate(s) as witnesses", r.Checkpoints, r.Certificates)
+	}
+}
+
+func (a *app) printChain(kind string, c *audit.Result) {
+	if c.Fault != "" {
+		return
+	}
+	a.printf("%s %s: %d lines link up; the last has the hash %s", kind, c.Origin, c.Size, c.Hash)
+	if c.Previous != nil {
+		a.printf("  it continues %s after %d lines", c.Previous.Origin, c.Previous.Size)
+	}
+	for _, seq := range c.Torn {
+		a.printf("  line %d (seq %d) is what a torn write left", seq+1, seq)
+	}
+	if c.Unfinished > 0 {
+		a.printf("  it ends in %d bytes of an unfinished write, which the next writer recovers", c.Unfinished)
+	}
+	switch {
+	case c.Witnessed == 0:
+		a.printf("  no witness: a cut tail or a full rewrite would not show; see: sealhost audit checkpoint")
+	case c.Witnessed < c.Size:
+		a.printf("  %s vouches for %d lines; a cut or a rewrite of the last %d would not show", c.Witness, c.Witnessed, c.Size-c.Witnessed)
+	default:
+		a.printf("  %s vouches for all of them", c.Witness)
+	}
+	if strings.HasPrefix(c.Witness, "the stored checkpoint") {
+		a.printf("  whoever can change the chain can delete that checkpoint: keep a copy elsewhere, for --checkpoint")
+	}
+}
+
+func (a *app) checkpointCommand() *cobra.Command {
+	var identity string
+	cmd := a.hostCommand("checkpoint", "Sign, store and print a checkpoint of the chain", func(ctx context.Context, h *host.Host, _ []string) error {
+		c, err := h.Checkpoint(ctx, identity)
+		if err != nil {
+			return err
+		}
+		return report(a, struct {
+			Origin string `json:"origin"`
+			Size   int64  `json:"size"`
+			Root   string `json:"root"`
+			Note   string `json:"note"`
+		}{c.Origin, c.Size, c.Root.String(), string(c.Note)}, func() { fmt.Fprintf(a.stdout, "%s", c.Note) })
+	})
+	cmd.Flags().StringVarP(&identity, "identity", "i", "", "the signer's `ID`, with an Ed25519 key (default: identity under [audit])")
+	return cmd
+}
+
+func (a *app) syncMirror(ctx context.Context, h *host.Host, _ []string) error {
+	head, err := h.SyncMirror(ctx)
+	if err != nil {
+		return err
+	}
+	return report(a, head, func() { a.printf("the mirror has all %d lines of %s", head.Size, head.Origin) })
+}
+
+func (a *app) restoreCommand() *cobra.Command {
+	var origin string
+	cmd := a.hostCommand("restore", "Bring a lost chain back from the mirror", func(ctx context.Context, h *host.Host, _ []string) error {
+		r, err := h.RestoreAudit(ctx, origin)
+		if err != nil {
+			return err
+		}
+		return report(a, r, func() {
+			a.printf("restored %d lines of %s; the record goes on as %s", r.Restored.Size, r.Restored.Origin, r.Origin)
+			if r.SetAside != "" {
+				a.printf("what the folder held before is in %s", r.SetAside)
+			}
+			for _, warning := range r.Warnings {
+				a.printf("warning: %s", warning)
+			}
+		})
+	})
+	cmd.Flags().StringVar(&origin, "origin", "", "the chain's `origin` (default: this folder's, or the mirror's only one)")
+	return cmd
+}

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"io"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sealhost/sealhost/host"
+	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const maxSignatureFile = 64 << 10
+
+func identityFlag(cmd *cobra.Command, identity *string) {
+	cmd.Flags().StringVarP(identity, "identity", "i", defaultIdentity, "the signer's `ID`")
+}
+
+func (a *app) offlineFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&a.offline, "offline", false, "start no plugin: check with the pinned keys alone")
+}
+
+func (a *app) signBlobCommand() *cobra.Command {
+	var identity, output string
+	cmd := a.hostCommand("sign-blob FILE", "Sign a file; the signature is raw, as openssl reads it", func(ctx context.Context, h *host.Host, args []string) error {
+		file := args[0]
+		if output == "" && file == "-" {
+			output = "-"
+		}
+		output = cmp.Or(output, file+".sig")
+		switch {
+		case sameFile(file, output):
+			return usagef("--output would replace the file that is signed")
+		case output == "-" && (a.json || isTerminal(a.stdout)):
+			return usagef("a raw signature cannot go to a terminal or into JSON").WithHint("name a file with --output")
+		}
+		in, err := a.open(file)
+		if err != nil {
+			return err
+		}
+		defer in.Close()
+		var sig *host.Signature
+		err = a.writeOutput(output, func(w io.Writer) (err error) {
+			if sig, err = h.SignBlob(ctx, identity, filepath.Base(file), in); err == nil {
+				_, err = w.Write(sig.Bytes)
+			}
+			return err
+		})
+		if err != nil || output == "-" {
+			return err
+		}
+		return report(a, struct {
+			Identity  string                `json:"identity"`
+			Algorithm interceptor.Algorithm `json:"algorithm"`
+			KeyID     string                `json:"key_id"`
+			Signature string                `json:"signature"`
+			AuditSeq  int64                 `json:"audit_seq"`
+			Output    string                `json:"output"`
+		}{identity, sig.Algorithm, sig.KeyID, hex.EncodeToString(sig.Bytes), sig.AuditSeq, output}, func() {
+			a.printf("wrote %s: signed by %s (%s), audit entry %d", output, identity, sig.Algorithm, sig.AuditSeq)
+		})
+	})
+	identityFlag(cmd, &identity)
+	cmd.Flags().StringVarP(&output, "output", "o", "", "the signature's `file` (default FILE.sig)")
+	return cmd
+}
+
+type blobVerdict struct {
+	OK        bool                  `json:"ok"`
+	Identity  string                `json:"identity"`
+	Algorithm interceptor.Algorithm `json:"algorithm,omitzero"`
+	KeyID     string                `json:"key_id,omitzero"`
+	KeyStatus registry.Status       `json:"key_status,omitzero"`
+	Opaque    bool                  `json:"opaque,omitzero"`
+	Registry  string                `json:"registry"`
+	Reasons   []certificate.Reason  `json:"reasons"`
+}
+
+func (a *app) verifyBlobCommand() *cobra.Command {
+	var identity, signature string
+	cmd := a.hostCommand("verify-blob FILE", "Check a file's signature against the pinned keys", func(ctx context.Context, h *host.Host, args []string) error {
+		sig, err := a.readFile(cmp.Or(signature, args[0]+".sig"), maxSignatureFile)
+		if err != nil {
+			return err
+		}
+		in, err := a.open(args[0])
+		if err != nil {
+			return err
+		}
+		defer in.Close()
+		result := blobVerdict{Identity: identity, Registry: h.Registry().Dir()}
+		key, err := h.VerifyBlob(ctx, identity, filepath.Base(args[0]), in, sig)
+		if failure, ok := errors.AsType[*certificate.Failure](err); ok {
+			result.Reasons = append(result.Reasons, failure.Reason)
+			return errors.Join(report(a, result, func() {}), interceptor.Errorf(interceptor.Denied, "%s: %w", failure.Reason, err))
+		} else if err != nil {
+			return err
+		}
+		result.OK, result.Algorithm, result.KeyID, result.KeyStatus, result.Opaque = true, key.Algorithm, key.ID, key.Status, key.Opaque()
+		if key.Status == registry.Retired {
+			a.notef("warning: the key was retired at %s, and a blob's signature does not say when it was made", key.ValidUntil.Format(time.RFC3339))
+		}
+		return report(a, result, func() {
+			a.printf("OK: %s is signed by %s (%s, %s), by the registry %s", args[0], identity, key.Algorithm,
+				cmp.Or(key.ID[:min(len(key.ID), 16)], "opaque: only its interceptor checked it"), result.Registry)
+		})
+	})
+	identityFlag(cmd, &identity)
+	a.offlineFlag(cmd)
+	cmd.Flags().StringVar(&signature, "signature", "", "the signature's `file` (default FILE.sig)")
+	return cmd
+}

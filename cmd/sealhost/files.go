@@ -1,0 +1,97 @@
+package main
+
+import (
+	"crypto/rand"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// open returns the file that an argument names, or standard input for "-".
+func (a *app) open(path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(a.stdin), nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, usagef("%w", err)
+	}
+	return f, nil
+}
+
+// readFile reads an argument's file of at most limit bytes.
+func (a *app) readFile(path string, limit int64) ([]byte, error) {
+	f, err := a.open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if err != nil {
+		return nil, usagef("%w", err)
+	}
+	if int64(len(data)) > limit {
+		return nil, usagef("%s is larger than the limit of %d bytes", path, limit)
+	}
+	return data, nil
+}
+
+// writeOutput has write fill a file that appears whole or not at all. A path
+// that cannot be written fails before write is called. "-" is standard output.
+func (a *app) writeOutput(path string, write func(io.Writer) error) error {
+	if path == "-" {
+		return write(a.stdout)
+	}
+	temp, flag := filepath.Join(filepath.Dir(path), ".sealhost-tmp-"+rand.Text()), os.O_CREATE|os.O_EXCL
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		temp, flag = path, 0 // a device or a pipe cannot be replaced
+	}
+	f, err := os.OpenFile(temp, os.O_WRONLY|flag, 0o666)
+	if err != nil {
+		return usagef("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	defer f.Close()
+	if temp == path {
+		return write(f)
+	}
+	defer os.Remove(temp)
+	if err := write(f); err != nil {
+		return err
+	}
+	if err := errors.Join(f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(temp, path)
+}
+
+// sameFile reports whether two paths name one existing file.
+func sameFile(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
+}
+
+// A timeFlag is an RFC 3339 time, in UTC if it has no zone, or only its date.
+type timeFlag struct{ time.Time }
+
+func (t *timeFlag) Type() string { return "time" }
+
+func (t *timeFlag) String() string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Format(time.RFC3339)
+}
+
+func (t *timeFlag) Set(text string) (err error) {
+	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if t.Time, err = time.Parse(layout, text); err == nil {
+			return nil
+		}
+	}
+	return errors.New("write it like 2027-01-31 or 2027-01-31T12:00:00Z")
+}

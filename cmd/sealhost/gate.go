@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/sealhost/sealhost/host"
+	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// verifyFlags are what verify and gate share.
+type verifyFlags struct {
+	runID, certificate, html string
+	at                       timeFlag
+}
+
+func (a *app) addVerifyFlags(cmd *cobra.Command, f *verifyFlags) {
+	runIDFlag(cmd, &f.runID)
+	a.offlineFlag(cmd)
+	cmd.Flags().StringVar(&f.certificate, "certificate", "", "take the certificate from this `file` or URL")
+	cmd.Flags().Var(&f.at, "at", "judge expiry at this time (default now)")
+	cmd.Flags().StringVar(&f.html, "html", "", "also write the verdict to this `file`, as one page")
+}
+
+func (a *app) verifyCommand() *cobra.Command {
+	var f verifyFlags
+	cmd := a.hostCommand("verify", "Check that a run is authentic, whole and unexpired", func(ctx context.Context, h *host.Host, _ []string) error {
+		return a.judge(ctx, h, &f, nil)
+	})
+	a.addVerifyFlags(cmd, &f)
+	return cmd
+}
+
+type gateFlags struct {
+	strictLedger, audit bool
+	hash, algorithm     string
+	minScore            float64
+	signers             []string
+	quorum              int
+	server, tokenSource string
+}
+
+func (a *app) gateCommand() *cobra.Command {
+	var f verifyFlags
+	var g gateFlags
+	var cmd *cobra.Command
+	cmd = a.hostCommand("gate", "Verify a run, and decide whether it may ship", func(ctx context.Context, h *host.Host, _ []string) error {
+		policy, err := g.policy(h, cmd.Flags())
+		if err != nil {
+			return err
+		}
+		return a.judge(ctx, h, &f, policy)
+	})
+	a.addVerifyFlags(cmd, &f)
+	flags := cmd.Flags()
+	flags.Bool("verify-ledger", false, "accepted, as in AgentV; the ledger is always checked")
+	flags.BoolVar(&g.strictLedger, "strict-ledger", false, "fail if the run has a file that the ledger does not list")
+	flags.StringVar(&g.hash, "hash", "", "demand this git `commit`")
+	flags.Float64Var(&g.minScore, "min-score", 0, "demand a score of at least this `number`")
+	flags.StringArrayVar(&g.signers, "signer", nil, "count only this `ID[=KEY_ID]` (repeatable)")
+	flags.IntVar(&g.quorum, "quorum", 0, "demand this `number` of the signers (default: all)")
+	flags.StringVar(&g.algorithm, "require-algorithm", "", "count only signers who used this `algorithm`")
+	flags.BoolVar(&g.audit, "audit", false, "demand each signature in the audit chain, under a trusted checkpoint")
+	flags.StringVar(&g.server, "server", "", "take the proofs for --audit from the server at this `URL`")
+	flags.StringVar(&g.tokenSource, "token-source", "env:SEALHOST_TOKEN", "the `source` of the server's token: env:NAME or file:/path")
+	return cmd
+}
+
+// policy returns the standing policy, with each flag in place of its setting.
+func (g *gateFlags) policy(h *host.Host, flags *pflag.FlagSet) (*certificate.Policy, error) {
+	p, err := h.GatePolicy()
+	if err != nil {
+		return nil, err
+	}
+	p.StrictLedger = p.StrictLedger || g.strictLedger
+	if g.hash != "" {
+		p.GitHash = g.hash
+	}
+	if flags.Changed("min-score") {
+		p.MinScore = &g.minScore
+	}
+	if len(g.signers) > 0 {
+		p.Signers, p.Quorum = make([]certificate.TrustedSigner, len(g.signers)), 0 // that quorum was of other signers
+		for i, text := range g.signers {
+			if p.Signers[i], err = certificate.ParseSigner(text); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if flags.Changed("quorum") {
+		if p.Quorum = g.quorum; p.Quorum < 1 {
+			return nil, usagef("--quorum must be at least 1")
+		}
+	}
+	if g.algorithm != "" {
+		if p.RequireAlgorithm, err = interceptor.ParseAlgorithm(g.algorithm); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case g.server != "" && !g.audit && p.Audited == nil:
+		return nil, usagef("--server goes with --audit")
+	case g.server != "":
+		p.Audited = h.Audited(remoteProver(g.server, g.tokenSource))
+	case g.audit:
+		p.Audited = h.Audited(h.ProveSignature)
+	}
+	return p, nil
+}
+
+func (a *app) judge(ctx context.Context, h *host.Host, f *verifyFlags, policy *certificate.Policy) (err error) {
+	opts := certificate.VerifyOptions{RunID: f.runID, At: f.at.Time, Policy: policy}
+	if strings.HasPrefix(f.certificate, "https://") || strings.HasPrefix(f.certificate, "http://") {
+		opts.Certificate, err = fetch(ctx, f.certificate, "", certificate.MaxSize)
+	} else if f.certificate != "" {
+		opts.Certificate, err = a.readFile(f.certificate, certificate.MaxSize)
+	}
+	if err != nil {
+		return err
+	}
+	var finish func()
+	opts.Progress, finish = a.progress()
+	result, unfinished := h.VerifyRun(ctx, opts)
+	if finish(); result == nil {
+		return unfinished
+	}
+	var written error
+	err = verdict(a, result.OK, result, func() { written = result.WriteText(a.stdout, a.color()) })
+	if f.html != "" {
+		written = errors.Join(written, a.writeOutput(f.html, result.WriteHTML))
+	}
+	switch {
+	case written != nil:
+		return written
+	case unfinished != nil && len(result.Reasons) == 0:
+		// Whatever stopped a check, the evidence is not what failed.
+		if interceptor.KindOf(unfinished) == interceptor.Denied {
+			return interceptor.Errorf(interceptor.Unavailable, "%w", unfinished)
+		}
+		return unfinished
+	}
+	return err
+}

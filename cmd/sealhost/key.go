@@ -1,0 +1,173 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sealhost/sealhost/host"
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+func (a *app) keyCommand() *cobra.Command {
+	return group("key", "Make, pin and retire keys",
+		a.pinCommand("generate", "Make a key in the identity's back end, and pin it"),
+		a.pinCommand("pin", "Pin the key that the identity's back end has"),
+		a.pinCommand("import", "Pin a public key from a file"),
+		a.pinCommand("rotate", "Retire the pinned key for the one that the back end now has, a new one or a file's"),
+		a.revokeCommand(),
+		a.hostCommand("list", "List the pinned keys", a.listKeys),
+		a.hostCommand("show ID", "Show an identity's keys", a.showKeys),
+	)
+}
+
+// A keyReport is a key with its identity.
+type keyReport struct {
+	Identity string `json:"identity"`
+	*registry.Key
+}
+
+// pinCommand returns one of the commands that end with a new active key.
+func (a *app) pinCommand(name, short string) *cobra.Command {
+	var algorithm, publicKey string
+	var usage []string
+	generate := name == "generate"
+	cmd := a.hostCommand(name+" ID", short, func(ctx context.Context, h *host.Host, args []string) (err error) {
+		opts := host.KeyOptions{Algorithm: interceptor.Algorithm(algorithm), Rotate: name == "rotate"}
+		for _, purpose := range usage {
+			opts.Usage = append(opts.Usage, interceptor.Purpose(purpose))
+		}
+		var key *registry.Key
+		switch {
+		case generate:
+			key, err = h.GenerateKey(ctx, args[0], opts)
+		case publicKey != "":
+			key, err = a.importKey(ctx, h, args[0], publicKey, opts)
+		default:
+			key, err = h.PinKey(ctx, args[0], opts)
+		}
+		if err != nil {
+			return err
+		}
+		return report(a, keyReport{args[0], key}, func() {
+			a.printf("pinned %s: %s %s", args[0], key.Algorithm, cmp.Or(key.ID, "(opaque)"))
+		})
+	})
+	cmd.Flags().StringVar(&algorithm, "algorithm", "", "the `name` of one of "+strings.Trim(fmt.Sprint(interceptor.Algorithms()), "[]"))
+	cmd.Flags().StringSliceVar(&usage, "usage", nil, "limit the key to a `purpose`: blob, certificate, receipt or checkpoint (repeatable)")
+	if name == "import" || name == "rotate" {
+		cmd.Flags().StringVar(&publicKey, "public-key", "", "a PEM `file` with the public key")
+	}
+	switch name {
+	case "import":
+		_ = cmd.MarkFlagRequired("public-key")
+	case "rotate":
+		cmd.Flags().BoolVar(&generate, "generate", false, "make the new key; the back end keeps the old one")
+		cmd.MarkFlagsMutuallyExclusive("generate", "public-key")
+	}
+	return cmd
+}
+
+func (a *app) importKey(ctx context.Context, h *host.Host, identity, path string, opts host.KeyOptions) (*registry.Key, error) {
+	text, err := a.readFile(path, 1<<20)
+	if err != nil {
+		return nil, err
+	}
+	spki, err := registry.ParsePEM(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return h.ImportKey(ctx, identity, spki, opts)
+}
+
+func (a *app) revokeCommand() *cobra.Command {
+	var keyID string
+	cmd := a.hostCommand("revoke ID", "Withdraw all trust in a key, and in whatever it signed", func(ctx context.Context, h *host.Host, args []string) error {
+		key, err := h.RevokeKey(ctx, args[0], keyID)
+		if err != nil {
+			return err
+		}
+		return report(a, keyReport{args[0], key}, func() { a.printf("revoked %s: %s %s", args[0], key.Algorithm, key.ID) })
+	})
+	cmd.Flags().StringVar(&keyID, "key-id", "", "the `ID` of the key (default: the active one)")
+	return cmd
+}
+
+func (a *app) listKeys(_ context.Context, h *host.Host, _ []string) error {
+	identities, err := h.Registry().Identities()
+	if err != nil {
+		return err
+	}
+	var keys []keyReport
+	rows := [][]string{{"IDENTITY", "ALGORITHM", "STATUS", "USAGE", "KEY ID"}}
+	for _, identity := range identities {
+		ring, err := h.Registry().Keyring(identity)
+		if err != nil {
+			return err
+		}
+		for _, key := range ring.Keys {
+			keys = append(keys, keyReport{identity, key})
+			rows = append(rows, []string{identity, string(key.Algorithm), string(key.Status), usageText(key), cmp.Or(key.ID, "(opaque)")})
+		}
+	}
+	return report(a, keys, func() {
+		if len(keys) == 0 {
+			a.notef("no keys in %s; make one with: sealhost key generate ID", h.Registry().Dir())
+			return
+		}
+		a.printTable(rows)
+	})
+}
+
+func usageText(key *registry.Key) string {
+	if len(key.Usage) == len(interceptor.Purposes()) {
+		return "all"
+	}
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(key.Usage), "[]"), " ", ",")
+}
+
+// showKeys ends with the active key's PEM, so its output can go to openssl or
+// to key import as it is.
+func (a *app) showKeys(_ context.Context, h *host.Host, args []string) error {
+	ring, err := h.Registry().Keyring(args[0])
+	if err != nil {
+		return err
+	}
+	shown := struct {
+		*registry.Keyring
+		KeyID       string `json:"key_id,omitzero"`
+		PEM         string `json:"public_key,omitzero"`
+		VerifierKey string `json:"verifier_key,omitzero"`
+	}{Keyring: ring}
+	rows := [][]string{{"identity", ring.Identity}}
+	for _, key := range slices.Backward(ring.Keys) {
+		rows = append(rows, []string{string(key.Status), cmp.Or(key.ID, "(opaque)")},
+			[]string{"  algorithm", string(key.Algorithm)}, []string{"  usage", usageText(key)})
+		if !key.ValidFrom.IsZero() {
+			rows = append(rows, []string{"  from", key.ValidFrom.Format(time.RFC3339)})
+		}
+		if !key.ValidUntil.IsZero() {
+			rows = append(rows, []string{"  until", key.ValidUntil.Format(time.RFC3339)})
+		}
+		var verifierKey string
+		if public, ok := key.Public().(ed25519.PublicKey); ok && key.Allows(interceptor.Checkpoint) {
+			verifierKey, _ = audit.VerifierKey(ring.Identity, public)
+			rows = append(rows, []string{"  verifier key", verifierKey})
+		}
+		if key.Status == registry.Active {
+			shown.KeyID, shown.PEM, shown.VerifierKey = key.ID, string(key.PEM()), verifierKey
+		}
+	}
+	return report(a, shown, func() {
+		a.printTable(rows)
+		fmt.Fprint(a.stdout, shown.PEM)
+	})
+}

@@ -1,0 +1,86 @@
+// Sealhost signs with keys that stay in an HSM, a KMS or a PEM file, records
+// every signature in an audit chain, and issues and checks certificates and
+// receipts for AI agents. Run "sealhost help" for its commands.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// Exit codes.
+const (
+	exitFailed     = 1 // the evidence or the policy
+	exitUsage      = 2 // the call or the configuration
+	exitUnfinished = 3 // a back end, a plugin or the chain
+)
+
+// errFailed ends a command that has already printed its negative verdict.
+var errFailed = errors.New("failed")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	context.AfterFunc(ctx, func() {
+		stop() // a second signal ends the process at once
+		if !a.drains.Load() {
+			// A read from a terminal or a pipe does not end with the context.
+			time.Sleep(3 * time.Second)
+			os.Exit(exitUnfinished)
+		}
+	})
+	os.Exit(a.run(ctx, os.Args[1:]))
+}
+
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.rootCommand()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errFailed):
+		return exitFailed
+	case !a.started:
+		err = usagef("%w", err).WithHint("%s --help", cmd.CommandPath())
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		err = errors.New("interrupted")
+	}
+	a.printError(err)
+	switch interceptor.KindOf(err) {
+	case interceptor.Denied:
+		return exitFailed
+	case interceptor.Invalid, interceptor.NotFound, interceptor.Unsupported:
+		return exitUsage
+	default:
+		return exitUnfinished
+	}
+}
+
+func usagef(format string, args ...any) *interceptor.Error {
+	return interceptor.Errorf(interceptor.Invalid, format, args...)
+}
+
+// printError also gives a caller who asked for JSON something to parse.
+func (a *app) printError(err error) {
+	hint := interceptor.HintOf(err)
+	fmt.Fprintln(a.stderr, "sealhost:", printable(err.Error()))
+	if hint != "" {
+		fmt.Fprintln(a.stderr, "hint:", printable(hint))
+	}
+	if a.json && !a.reported {
+		_ = printJSON(a, struct {
+			OK    bool             `json:"ok"`
+			Error string           `json:"error"`
+			Kind  interceptor.Kind `json:"kind"`
+			Hint  string           `json:"hint,omitzero"`
+		}{false, err.Error(), interceptor.KindOf(err), hint})
+	}
+}

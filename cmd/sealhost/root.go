@@ -1,0 +1,161 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/sealhost/sealhost/host"
+	"github.com/sealhost/sealhost/host/config"
+)
+
+// defaultIdentity is AgentV's.
+const defaultIdentity = "system_id"
+
+// An app is one run of the program: its streams and its global flags.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	root, config, trustRoot, logLevel string
+	json, offline                     bool
+
+	started  bool        // the arguments were accepted
+	reported bool        // JSON was printed
+	drains   atomic.Bool // the command ends by itself after a signal
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group("sealhost", "Sign with keys that stay in an HSM or KMS, and keep a record of every signature",
+		a.keyCommand(), a.signBlobCommand(), a.verifyBlobCommand(),
+		a.certifyCommand(), a.countersignCommand(), a.verifyCommand(), a.gateCommand(),
+		a.auditCommand(),
+		a.pluginCommand(), a.softhsmCommand(), a.doctorCommand(),
+		a.versionCommand(),
+	)
+	root.Long = root.Short + `.
+
+Exit codes: 0 passed; 1 the evidence or the policy failed; 2 wrong call or
+configuration; 3 could not finish.`
+	root.Version = buildVersion()
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.root, "root", "", "the workspace `folder` (default $PROJECT_ROOT, or the working folder)")
+	flags.StringVar(&a.config, "config", "", "the configuration `file` (default $SEALHOST_CONFIG, or the user's)")
+	flags.StringVar(&a.trustRoot, "trust-root", "", "the registry's `folder` (default $TRUST_ROOT, or .aes/keys)")
+	flags.StringVar(&a.logLevel, "log-level", "", "`level` of the log on standard error: debug, info, warn, error or off")
+	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
+	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if name == "path" { // AgentV's other name for it
+			name = "run-id"
+		}
+		return pflag.NormalizedName(name)
+	})
+	return root
+}
+
+// group returns a command that only holds others. An unknown one is an error,
+// so that a mistyped check cannot pass.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				cmd.PrintErr(cmd.UsageString())
+				return usagef("%s needs a command", cmd.CommandPath())
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return usagef("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+			}
+			return usagef("unknown command %q", args[0])
+		},
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// command returns a command that takes as many arguments as use names, such as
+// "pin ID". An argument in brackets is optional.
+func (a *app) command(use, short string, run func(ctx context.Context, args []string) error) *cobra.Command {
+	most := strings.Count(use, " ")
+	return &cobra.Command{
+		Use: use, Short: short, Args: cobra.RangeArgs(most-strings.Count(use, "["), most),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			// An unset shell variable must not turn a check off.
+			cmd.Flags().Visit(func(f *pflag.Flag) {
+				if value := f.Value.String(); value == "" || value == "[]" {
+					err = usagef("--%s is empty", f.Name)
+				}
+			})
+			if err != nil {
+				return err
+			}
+			a.started = true
+			return run(cmd.Context(), args)
+		},
+	}
+}
+
+// hostCommand is like command, for one that works on the workspace's host.
+func (a *app) hostCommand(use, short string, run func(ctx context.Context, h *host.Host, args []string) error) *cobra.Command {
+	return a.command(use, short, func(ctx context.Context, args []string) error {
+		return a.withHost(func(h *host.Host) error { return run(ctx, h, args) })
+	})
+}
+
+func (a *app) withHost(use func(*host.Host) error) error {
+	opts, err := a.hostOptions()
+	if err != nil {
+		return err
+	}
+	h, err := host.New(opts)
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	return use(h)
+}
+
+// hostOptions settles each setting from its flag, the environment and the file.
+func (a *app) hostOptions() (opts host.Options, err error) {
+	if opts, err = a.baseOptions(); err != nil {
+		return opts, err
+	}
+	opts.Root = cmp.Or(a.root, os.Getenv("PROJECT_ROOT"), ".")
+	if info, err := os.Stat(opts.Root); err != nil || !info.IsDir() {
+		return opts, usagef("the workspace %s is not a folder", opts.Root).WithHint("create it, or check --root and PROJECT_ROOT")
+	}
+	opts.RunsDir, opts.ReportsDir = os.Getenv("RUN_LOG_DIR"), os.Getenv("REPORTS_DIR")
+	opts.TrustRoot, opts.Offline = os.Getenv("TRUST_ROOT"), a.offline
+	if a.trustRoot != "" {
+		if opts.TrustRoot, err = filepath.Abs(a.trustRoot); err != nil {
+			return opts, err
+		}
+	}
+	opts.Config, err = config.Load(a.config)
+	return opts, err
+}
+
+// baseOptions are those that do not depend on a workspace.
+func (a *app) baseOptions() (host.Options, error) {
+	level := hclog.LevelFromString(cmp.Or(a.logLevel, os.Getenv("SEALHOST_LOG_LEVEL"), "warn"))
+	if level == hclog.NoLevel {
+		return host.Options{}, usagef("the log level must be debug, info, warn, error or off")
+	}
+	program, err := os.Executable()
+	if err == nil {
+		program, err = filepath.EvalSymlinks(program)
+	}
+	log := hclog.New(&hclog.LoggerOptions{Name: "sealhost", Level: level, Output: a.stderr, DisableTime: true})
+	return host.Options{Program: program, Version: buildVersion(), Logger: log}, err
+}
