@@ -26,9 +26,11 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/ledger"
 	"github.com/sealhost/sealhost/host/internal/tree"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/rpc"
 )
 
 // Options are what a [Host] is made from. The zero value signs with PEM keys in
@@ -50,7 +52,10 @@ type Options struct {
 	Offline bool
 	// NoFirstUse keeps a local PEM key from being pinned when it first signs.
 	NoFirstUse bool
-	Logger     hclog.Logger
+	// ReceiptIdentity signs receipts where [psi] names no identity. Unlike that
+	// one, it may sign other things too.
+	ReceiptIdentity string
+	Logger          hclog.Logger
 
 	// Signed, if set, is told how each signing sequence ended, and Synced how
 	// long each fsync of the chain took.
@@ -70,6 +75,7 @@ type Host struct {
 	index    *tree.Index
 	mirror   *mirroring // nil if there is none
 	stateDir string
+	issuer   issuer
 
 	routes   atomic.Pointer[[]*route]
 	fallback *route
@@ -98,11 +104,13 @@ func New(opts Options) (*Host, error) {
 	h.registry = registry.New(h.inRoot(cmp.Or(opts.TrustRoot, h.cfg.Registry.Dir, ".aes/keys")))
 	h.auditDir = h.inRoot(cmp.Or(h.cfg.Audit.Dir, ".aes/audit"))
 	h.index = tree.NewIndex(filepath.Join(h.auditDir, audit.FileName))
-	h.stateDir = filepath.Join(os.TempDir(), "sealhost-state-"+rand.Text())
+	temp, _ := rpc.TempDir() // without one, starting a plugin fails and says why
+	h.stateDir = filepath.Join(cmp.Or(temp, os.TempDir()), "sealhost-state-"+rand.Text())
 	if err := h.loadPlugins(); err != nil {
 		return nil, err
 	}
 	h.chain = audit.New(h.auditDir, audit.Options{Synced: opts.Synced})
+	h.issuer.ledger = ledger.New(h.inRoot(cmp.Or(h.cfg.PSI.Dir, ".aes/psi")), nil)
 	return h, nil
 }
 
@@ -148,7 +156,7 @@ func (h *Host) Close() error {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		var wg sync.WaitGroup
-		for _, c := range append(h.closers, h.chain) {
+		for _, c := range append(h.closers, h.chain, h.issuer.ledger) {
 			wg.Go(func() { c.Close() })
 		}
 		wg.Wait()

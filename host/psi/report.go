@@ -1,0 +1,99 @@
+package psi
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// maxProblems bounds the problems that a report lists.
+const maxProblems = 100
+
+// A Reason is the stable code of a problem.
+type Reason string
+
+// What can be wrong with a run's records.
+const (
+	Altered       Reason = "altered"
+	LeftOut       Reason = "left_out"
+	Moved         Reason = "moved"
+	Inserted      Reason = "inserted"
+	BrokenChain   Reason = "broken_chain" // altered or left out: the receipts cannot tell which
+	Uncovered     Reason = "uncovered"
+	FinalMismatch Reason = "final_mismatch"
+)
+
+// What can be wrong with a receipt. Malformed is for records too.
+const (
+	Malformed      Reason = "malformed"
+	BadSignature   Reason = "bad_signature"
+	BadProof       Reason = "bad_proof"
+	UnknownKey     Reason = "unknown_key"
+	RevokedKey     Reason = "revoked_key"
+	KeyNotValid    Reason = "key_not_valid"
+	NotYetValid    Reason = "not_yet_valid"
+	NotHybrid      Reason = "not_hybrid"
+	LedgerConflict Reason = "ledger_conflict"
+)
+
+// A Problem is one way in which the evidence fails. The errors of
+// [TrustAnchor.Check] and [Proof.Check] wrap one.
+type Problem struct {
+	Reason Reason `json:"reason"`
+	// Record counts from 1, and Line is where that record starts. Where a record
+	// was left out, they name the one after the gap.
+	Record int `json:"record,omitzero"`
+	Line   int `json:"line,omitzero"`
+	// ReceiptLine is a line of the receipts file.
+	ReceiptLine int    `json:"receipt_line,omitzero"`
+	Message     string `json:"message"`
+}
+
+func (p *Problem) Error() string { return p.Message }
+
+func failed(reason Reason, format string, args ...any) error {
+	return interceptor.Errorf(interceptor.Denied, "%w", &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)})
+}
+
+// A Report is the verdict on a run.
+type Report struct {
+	OK     bool   `json:"ok"`
+	Issuer string `json:"issuer"`
+	// Records and Receipts count what was read, and Hybrid the valid receipts
+	// that have an ML-DSA signature too.
+	Records  int `json:"records"`
+	Receipts int `json:"receipts"`
+	Hybrid   int `json:"hybrid"`
+	// Chained is true if the records are linked by prev, or there is only one.
+	Chained     bool     `json:"chained"`
+	FinalDigest string   `json:"final_digest,omitzero"`
+	Reasons     []Reason `json:"reasons"`
+	// Problems has the first hundred, and Omitted counts the rest.
+	Problems []Problem `json:"problems"`
+	Omitted  int       `json:"omitted,omitzero"`
+	// Warnings say what this check could not have seen.
+	Warnings []string `json:"warnings"`
+}
+
+func (r *Report) add(p Problem) {
+	first := !slices.Contains(r.Reasons, p.Reason)
+	if first {
+		r.Reasons = append(r.Reasons, p.Reason)
+	}
+	if first || len(r.Problems) < maxProblems {
+		r.Problems = append(r.Problems, p)
+	} else {
+		r.Omitted++
+	}
+}
+
+// badReceipt reports err for the receipt on a line.
+func (r *Report) badReceipt(line int, err error) {
+	reason := Malformed
+	if p, ok := errors.AsType[*Problem](err); ok {
+		reason = p.Reason
+	}
+	r.add(Problem{Reason: reason, ReceiptLine: line, Message: fmt.Sprintf("the receipt on line %d: %v", line, err)})
+}

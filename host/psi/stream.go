@@ -1,0 +1,102 @@
+package psi
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const (
+	maxRecord = 16 << 20
+	maxRead   = 16 << 10
+)
+
+var (
+	errTooLarge = errors.New("it is larger than the limit of 16 MiB")
+	newline     = []byte("\n")
+)
+
+// A stream reads the JSON values of a file, and knows their lines. They may
+// follow one another, or be the elements of an array.
+type stream struct {
+	in  meter
+	dec *jsontext.Decoder
+}
+
+// A meter counts the lines that pass, and keeps a value from growing for ever.
+type meter struct {
+	r           io.Reader
+	read, limit int64
+	newlines    int
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	if m.read > m.limit {
+		return 0, errTooLarge
+	}
+	n, err := m.r.Read(p[:min(len(p), maxRead)])
+	m.read += int64(n)
+	m.newlines += bytes.Count(p[:n], newline)
+	return n, err
+}
+
+func newStream(r io.Reader) *stream {
+	s := &stream{in: meter{r: usertext.NewReader(r)}}
+	s.dec = jsontext.NewDecoder(&s.in)
+	return s
+}
+
+// next returns a value, valid until the next call, and the line on which it
+// starts. What is wrong with the text is an error of kind Invalid.
+func (s *stream) next() (value jsontext.Value, line int, err error) {
+	for {
+		s.in.limit = s.dec.InputOffset() + maxRecord + maxRead
+		kind := s.dec.PeekKind()
+		if kind == ']' || (kind == '[' && s.dec.StackDepth() == 0) {
+			if _, err = s.dec.ReadToken(); err == nil {
+				continue
+			}
+		} else {
+			value, err = s.dec.ReadValue()
+		}
+		unread := s.dec.UnreadBuffer()
+		line = 1 + s.in.newlines - bytes.Count(unread, newline)
+		if err == nil {
+			return value, line - bytes.Count(value, newline), nil
+		}
+		space := len(unread) - len(bytes.TrimLeft(unread, " \t\r\n,"))
+		line += bytes.Count(unread[:space], newline)
+		if _, syntax := errors.AsType[*jsontext.SyntacticError](err); syntax || errors.Is(err, errTooLarge) {
+			return nil, line, atLine(line, plain(err))
+		}
+		return nil, line, err
+	}
+}
+
+func atLine(line int, err error) error {
+	return interceptor.Errorf(interceptor.Invalid, "line %d: %w", line, err)
+}
+
+// plain words an error of the JSON library for a user.
+func plain(err error) error {
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	switch {
+	case errors.Is(err, errTooLarge):
+		return errTooLarge
+	case !ok:
+		return err
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the JSON is cut short")
+	case errors.Is(err, jsontext.ErrDuplicateName):
+		return fmt.Errorf("duplicate member %.80q", syntax.JSONPointer.LastToken())
+	case syntax.JSONPointer == "":
+		return fmt.Errorf("not JSON: %w", syntax.Err)
+	}
+	return fmt.Errorf("bad JSON at %.80q: %w", syntax.JSONPointer, syntax.Err)
+}
