@@ -1,8 +1,6 @@
 package psi
 
 import (
-	"strings"
-
 	"golang.org/x/mod/sumdb/tlog"
 )
 
@@ -41,9 +39,6 @@ func (p *Proof) Check(r *Receipt) error {
 	}
 	if tlog.CheckRecord(path, p.TreeSize, tlog.Hash(root), p.LeafIndex, tlog.RecordHash(p.Leaf[:])) != nil {
 		return failed(BadProof, "the inclusion proof does not lead to the receipt's merkle_root")
-	}
-	if p.Root != (Hash{}) && !strings.EqualFold(p.Root.String(), r.MerkleRoot) {
-		return failed(BadProof, "the inclusion proof names another root than the receipt")
 	}
 	return nil
 }

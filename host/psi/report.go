@@ -1,7 +1,6 @@
 package psi
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -87,13 +86,4 @@ func (r *Report) add(p Problem) {
 	} else {
 		r.Omitted++
 	}
-}
-
-// badReceipt reports err for the receipt on a line.
-func (r *Report) badReceipt(line int, err error) {
-	reason := Malformed
-	if p, ok := errors.AsType[*Problem](err); ok {
-		reason = p.Reason
-	}
-	r.add(Problem{Reason: reason, ReceiptLine: line, Message: fmt.Sprintf("the receipt on line %d: %v", line, err)})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sealhost/sealhost/host/internal/usertext"
@@ -86,7 +87,11 @@ func atLine(line int, err error) error {
 // plain words an error of the JSON library for a user.
 func plain(err error) error {
 	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
-	switch {
+	switch meaning, misfit := errors.AsType[*json.SemanticError](err); {
+	case misfit && meaning.Err != nil:
+		return fmt.Errorf("at %.80q: %w", meaning.JSONPointer, plain(meaning.Err))
+	case misfit:
+		return fmt.Errorf("the value at %.80q has the wrong type", meaning.JSONPointer)
 	case errors.Is(err, errTooLarge):
 		return errTooLarge
 	case !ok:

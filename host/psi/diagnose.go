@@ -1,0 +1,225 @@
+package psi
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sort"
+)
+
+// checkRun holds the records against the valid receipts, and names what was
+// done to them as exactly as the receipts allow.
+func (v *run) checkRun() {
+	v.match()
+	// With a receipt for each action, one that matches no record shows just where
+	// its record was. With a few, it does not.
+	each := 2*v.Receipts > v.Records
+	if each {
+		v.findAltered()
+	}
+	v.findLeftOut(each)
+	if v.Chained {
+		v.findBreaks(each)
+	}
+	v.findMoved()
+	v.findUncovered()
+}
+
+// match gives the records their receipts. Without a chain, equal records need
+// one each.
+func (v *run) match() {
+	waiting := map[Hash][]int{} // the later records with a digest
+	for i, a := range v.actions {
+		switch first := v.index[a.digest]; {
+		case first != i && v.Chained:
+			v.actions[i].blamed = true
+			v.blame(Inserted, i, "%s was inserted: it repeats %s", v.name(i), v.name(first))
+		case first != i:
+			waiting[a.digest] = append(waiting[a.digest], i)
+		}
+	}
+	for s := range v.seals {
+		digest := v.seals[s].digest
+		i, ok := v.index[digest]
+		if ok && v.actions[i].seal >= 0 && !v.Chained {
+			if ok = len(waiting[digest]) > 0; ok {
+				i, waiting[digest] = waiting[digest][0], waiting[digest][1:]
+			}
+		}
+		if !ok {
+			continue
+		}
+		if v.seals[s].action = i; v.actions[i].seal < 0 {
+			v.actions[i].seal = s
+		}
+		for ; ok && !v.actions[i].covered; i, ok = v.index[v.actions[i].prev] {
+			v.actions[i].covered = true
+		}
+	}
+}
+
+// findAltered pairs a record that nothing covers with a receipt that has no
+// record, where the two stand in the same place.
+func (v *run) findAltered() {
+	next := 0
+	for i := range v.actions {
+		switch a := &v.actions[i]; {
+		case a.seal >= 0:
+			next = a.seal + 1
+		case !a.covered && !a.blamed && next < len(v.seals) && v.seals[next].action < 0:
+			a.blamed, v.seals[next].action = true, i
+			v.add(Problem{Reason: Altered, Record: i + 1, Line: a.line, ReceiptLine: v.seals[next].line, Message: fmt.Sprintf(
+				"%s was altered: its digest is not the one in the receipt on line %d", v.name(i), v.seals[next].line)})
+			next++
+		}
+	}
+}
+
+// findLeftOut reports each stretch of receipts that have no record.
+func (v *run) findLeftOut(each bool) {
+	for s := 0; s < len(v.seals); s++ {
+		if v.seals[s].action >= 0 {
+			continue
+		}
+		first := s
+		for s+1 < len(v.seals) && v.seals[s+1].action < 0 {
+			s++
+		}
+		p := Problem{Reason: LeftOut, ReceiptLine: v.seals[first].line}
+		what := "a record was left out"
+		why := fmt.Sprintf("none matches the receipt on line %d", p.ReceiptLine)
+		if s > first {
+			what, why = fmt.Sprintf("%d records were left out", s-first+1), fmt.Sprintf("none matches the receipts from line %d to line %d", p.ReceiptLine, v.seals[s].line)
+		}
+		last, where := len(v.actions)-1, ""
+		switch {
+		case s+1 < len(v.seals):
+			after := v.seals[s+1].action
+			p.Record, p.Line, where = after+1, v.actions[after].line, "before "+v.name(after)
+		case each || v.actions[last].covered:
+			where = "after " + v.name(last)
+		default:
+			p.Reason, p.Record, p.Line = BrokenChain, last+1, v.actions[last].line
+			what, where = v.name(last)+" was altered,", "or records after it were left out"
+		}
+		p.Message = what + " " + where + ": " + why
+		v.add(p)
+	}
+}
+
+// findBreaks reports the links that lead to no record, unless a receipt has
+// explained them, and the start of a second run.
+func (v *run) findBreaks(each bool) {
+	explained := map[Hash]bool{}
+	for _, s := range v.seals {
+		if each && (s.action < 0 || v.actions[s.action].blamed) {
+			explained[s.digest] = true
+		}
+	}
+	started := false
+	for i, a := range v.actions {
+		switch _, linked := v.index[a.prev]; {
+		case linked || a.blamed || explained[a.prev]:
+		case a.prev == Hash{}:
+			if started && a.covered {
+				v.blame(Inserted, i, "%s has no prev: it starts another run, and a file holds one", v.name(i))
+			}
+			started = started || a.covered
+		case i > 0 && !v.actions[i-1].covered:
+			v.blame(BrokenChain, i-1, "%s was altered, or a record after it was left out: it is not the prev of %s", v.name(i-1), v.name(i))
+		case a.covered:
+			v.blame(LeftOut, i, "a record was left out before %s: none has the digest in its prev", v.name(i))
+		}
+	}
+}
+
+// A place says where a record belongs: at some depth in a stretch of the chain,
+// which is known by its first record.
+type place struct{ stretch, depth int }
+
+func (p place) compare(q place) int {
+	return cmp.Or(cmp.Compare(p.stretch, q.stretch), cmp.Compare(p.depth, q.depth))
+}
+
+// places orders records by their links, or without those by their receipts.
+func (v *run) places() []place {
+	places := make([]place, len(v.actions))
+	var path []int
+	for i, a := range v.actions {
+		if !v.Chained {
+			places[i].depth = a.seal
+			continue
+		}
+		path = path[:0]
+		at, ok := i, true
+		for ; ok && places[at].depth == 0; at, ok = v.index[v.actions[at].prev] {
+			path = append(path, at)
+		}
+		p := places[at]
+		if !ok {
+			p = place{stretch: path[len(path)-1]}
+		}
+		for _, step := range slices.Backward(path) {
+			p.depth++
+			places[step] = p
+		}
+	}
+	return places
+}
+
+// findMoved names the fewest records without which the rest are in order: those
+// outside a longest rising subsequence.
+func (v *run) findMoved() {
+	places := v.places()
+	var covered, ends []int
+	before := make([]int, len(v.actions))
+	for i, a := range v.actions {
+		if !a.covered {
+			continue
+		}
+		covered = append(covered, i)
+		n := sort.Search(len(ends), func(k int) bool { return places[ends[k]].compare(places[i]) >= 0 })
+		if before[i] = -1; n > 0 {
+			before[i] = ends[n-1]
+		}
+		if n == len(ends) {
+			ends = append(ends, i)
+		}
+		ends[n] = i
+	}
+	if len(ends) == len(covered) {
+		return
+	}
+	stays := make([]bool, len(v.actions))
+	for i := ends[len(ends)-1]; i >= 0; i = before[i] {
+		stays[i] = true
+	}
+	slices.SortStableFunc(covered, func(a, b int) int { return places[a].compare(places[b]) })
+	for n, i := range covered {
+		switch {
+		case stays[i]:
+		case n == 0:
+			v.blame(Moved, i, "%s was moved: it belongs first", v.name(i))
+		default:
+			v.blame(Moved, i, "%s was moved: it belongs after %s", v.name(i), v.name(covered[n-1]))
+		}
+	}
+}
+
+func (v *run) findUncovered() {
+	bare := func(i int) bool { return i < len(v.actions) && !v.actions[i].covered && !v.actions[i].blamed }
+	for i := 0; i < len(v.actions); i++ {
+		if !bare(i) {
+			continue
+		}
+		first := i
+		for bare(i + 1) {
+			i++
+		}
+		if i == first {
+			v.blame(Uncovered, i, "no valid receipt covers %s", v.name(i))
+		} else {
+			v.blame(Uncovered, first, "no valid receipt covers %s to %s", v.name(first), v.name(i))
+		}
+	}
+}

@@ -1,0 +1,261 @@
+// Package recorder records an agent's actions, and has them sealed in the
+// background. It links neither gRPC nor any plugin code.
+//
+// Under its folder it writes
+//
+//	RUN/records.jsonl   the records, chained and salted
+//	RUN/receipts.jsonl  their receipts and proofs
+//	.spool/RUN/N-HEX    an empty file for each digest that is still unsealed
+//
+// Only digests go to the issuer. What a run leaves in the spool is sent by the
+// next recorder on that folder, or by [Flush]. Any number of processes may share
+// a folder.
+package recorder
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/sealhost/sealhost/host/internal/disk"
+	"github.com/sealhost/sealhost/host/psi"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const (
+	recordsName     = "records.jsonl"
+	receiptsName    = "receipts.jsonl"
+	spoolName       = ".spool"
+	defaultMaxSpool = 10_000
+)
+
+// Options describe a run. The zero value seals each action, with a salt.
+type Options struct {
+	// Run names the run's folder, which must be new. The default is the time and
+	// a random suffix.
+	Run string
+	// FinalOnly seals just the last digest, at Close. It covers the whole run.
+	FinalOnly bool
+	// NoSalt leaves the salt out, so that a guessable record has a guessable digest.
+	NoSalt bool
+	// MaxSpool bounds the unsealed digests, those of earlier runs included; the
+	// default is 10,000. At the bound a run's newest digest takes the place of the
+	// one before it, which it covers. So a run always has room for one.
+	MaxSpool int
+	// OnError is told of each attempt to seal that failed. It is called in the
+	// background, and must be safe for concurrent use.
+	OnError func(error)
+}
+
+// An Action is what an agent did. Its values are encoded as JSON; give raw JSON
+// as a RawMessage. With neither Result nor Outputs, the result is null.
+type Action struct {
+	// Event is such as llm_end, tool_end or decision, and Name the function or tool.
+	Event   string `json:"event"`
+	Name    string `json:"name"`
+	Args    any    `json:"args,omitzero"`
+	Result  any    `json:"result,omitzero"`
+	Outputs any    `json:"outputs,omitzero"`
+}
+
+// A Recorder records one run. It is safe for concurrent use.
+type Recorder struct {
+	dir       string
+	finalOnly bool
+	spool     *spool
+	sender    *sender
+	cancel    context.CancelFunc
+	closing   chan struct{}
+	done      chan struct{} // closed once the background work has ended
+	sendErr   error         // why it did
+
+	mu      sync.Mutex
+	chain   psi.Chain
+	records *os.File
+	size    int64
+	closed  bool
+}
+
+// New starts a run under dir. The caller must close it. If the sealer is also a
+// [psi.Prover], as a host and a client are, receipts are written with their
+// proofs, which [psi.Verify] needs.
+func New(dir string, sealer psi.Sealer, opts Options) (*Recorder, error) {
+	run := cmp.Or(opts.Run, time.Now().UTC().Format("20060102T150405Z-")+strings.ToLower(rand.Text()[:8]))
+	switch {
+	case dir == "" || sealer == nil || opts.MaxSpool < 0:
+		return nil, interceptor.Errorf(interceptor.Invalid, "a recorder needs a folder, a sealer, and a MaxSpool that is not negative")
+	case !filepath.IsLocal(run) || strings.ContainsAny(run, `/\`) || run[0] == '.':
+		return nil, interceptor.Errorf(interceptor.Invalid, "the run %.140q is not a plain name for a folder", run)
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	r := &Recorder{
+		dir: filepath.Join(dir, run), finalOnly: opts.FinalOnly, chain: psi.Chain{NoSalt: opts.NoSalt},
+		closing: make(chan struct{}), done: make(chan struct{}),
+	}
+	if err := disk.MkdirAll(r.dir, 0o750); err != nil {
+		return nil, err
+	}
+	r.records, err = os.OpenFile(filepath.Join(r.dir, recordsName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
+	if errors.Is(err, os.ErrExist) {
+		return nil, interceptor.Errorf(interceptor.Invalid, "the run %q exists in %s", run, dir).WithHint("give each run a new name")
+	} else if err != nil {
+		return nil, err
+	}
+	room := &room{limit: int64(cmp.Or(opts.MaxSpool, defaultMaxSpool))}
+	earlier, err := spooledRuns(dir, room)
+	if err == nil {
+		r.spool, err = createSpool(dir, run, room)
+	}
+	if err != nil {
+		r.records.Close()
+		os.Remove(r.records.Name())
+		return nil, err
+	}
+	r.sender = &sender{sealer: sealer, onError: opts.OnError, closing: r.closing}
+	var ctx context.Context
+	ctx, r.cancel = context.WithCancel(context.Background())
+	go func() {
+		defer close(r.done)
+		var wg sync.WaitGroup
+		wg.Go(func() { _, _ = r.sender.adopt(ctx, dir, earlier, room) }) // OnError hears of it
+		r.sendErr = r.send(ctx)
+		r.spool.release()
+		wg.Wait()
+	}()
+	return r, nil
+}
+
+// Dir returns the run's folder.
+func (r *Recorder) Dir() string { return r.dir }
+
+// Record writes the action down and returns its digest. It never waits for the
+// issuer or for an fsync, and no failure to seal reaches it. An error means
+// that the action is not valid or could not be written; the run can go on.
+func (r *Recorder) Record(a Action) (psi.Hash, error) {
+	if a.Result == nil && a.Outputs == nil {
+		a.Result = new(any)
+	}
+	data, err := json.Marshal(&a)
+	if err != nil {
+		return psi.Hash{}, interceptor.Errorf(interceptor.Invalid, "bad record: %w", err)
+	}
+	return r.RecordJSON(data)
+}
+
+// RecordJSON is like Record for a record that is already JSON, which may have
+// other members too.
+func (r *Recorder) RecordJSON(data []byte) (psi.Hash, error) {
+	record, err := psi.ParseRecord(data)
+	if err != nil {
+		return psi.Hash{}, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return psi.Hash{}, interceptor.Errorf(interceptor.Invalid, "the recorder is closed")
+	}
+	chain := r.chain
+	if record, err = chain.Add(record); err != nil {
+		return psi.Hash{}, err
+	}
+	if err := writeLine(r.records, &r.size, record.JSON); err != nil {
+		return psi.Hash{}, err
+	}
+	r.chain = chain
+	r.spool.push(record.Digest, r.finalOnly)
+	return record.Digest, nil
+}
+
+// writeLine adds a line to a file of the given size, whole or not at all.
+func writeLine(f *os.File, size *int64, line []byte) error {
+	n, err := f.WriteAt(append(line, '\n'), *size)
+	if err != nil {
+		return errors.Join(err, f.Truncate(*size))
+	}
+	*size += int64(n)
+	return nil
+}
+
+// send seals the run's digests as they come, until the recorder closes.
+func (r *Recorder) send(ctx context.Context) error {
+	pushed := r.spool.pushed
+	if r.finalOnly {
+		pushed = nil
+	}
+	for {
+		select {
+		case <-pushed:
+			if err := r.sender.drain(ctx, r.spool); err != nil {
+				return err
+			}
+		case <-r.closing:
+			return r.sender.drain(ctx, r.spool)
+		}
+	}
+}
+
+// A Summary says how a run ended.
+type Summary struct {
+	// Final is the last record's digest, or zero. Keep it apart from the files:
+	// with it, a verifier can see an end that was cut off.
+	Final psi.Hash
+	// Unsealed are the run's digests that wait in the spool.
+	Unsealed []psi.Hash
+}
+
+// Close ends the run and seals what is left, until the issuer fails or ctx ends.
+// The error says why the summary has unsealed digests, or what the disk refused.
+func (r *Recorder) Close(ctx context.Context) (Summary, error) {
+	r.mu.Lock()
+	summary := Summary{Final: r.chain.Last}
+	var err error
+	if !r.closed {
+		r.closed = true
+		err = errors.Join(r.records.Sync(), r.records.Close(), disk.SyncDir(r.dir), r.spool.sync())
+		close(r.closing)
+	}
+	r.mu.Unlock()
+
+	defer r.cancel()
+	var cause error
+	select {
+	case <-r.done:
+		cause = r.sendErr
+	case <-ctx.Done():
+		cause = context.Cause(ctx)
+		r.cancel()
+		select { // so that the spool is free for a Flush, unless the sealer hangs
+		case <-r.done:
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	if summary.Unsealed = r.spool.digests(); len(summary.Unsealed) == 0 {
+		return summary, err
+	}
+	return summary, errors.Join(fmt.Errorf("%d digest(s) of the run are still unsealed: %w", len(summary.Unsealed), cause), err)
+}
+
+// Flush tries once to seal what ended runs left in the spool under dir, and
+// returns how many of their digests are still unsealed.
+func Flush(ctx context.Context, dir string, sealer psi.Sealer) (unsealed int, err error) {
+	var room room
+	runs, err := spooledRuns(dir, &room)
+	if err != nil {
+		return 0, err
+	}
+	closed := make(chan struct{})
+	close(closed)
+	return (&sender{sealer: sealer, closing: closed}).adopt(ctx, dir, runs, &room)
+}
