@@ -1,8 +1,10 @@
 package rpc
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -40,8 +42,8 @@ func (c *Client) canSign(ctx context.Context, req *pb.CanSignRequest) (*pb.CanSi
 
 // Sign implements [interceptor.Interceptor].
 func (c *Client) Sign(ctx context.Context, req *interceptor.SignRequest) (*interceptor.Signature, error) {
-	if _, err := interceptor.Ed25519.Input(interceptor.Payload{Message: req.Message}); err != nil {
-		return nil, err // too large for the wire under any algorithm
+	if err := checkSize(req.Message); err != nil {
+		return nil, err
 	}
 	resp, err := c.sign(ctx, &pb.SignRequest{
 		Request: requestToWire(&req.Request), Algorithm: text(req.Algorithm), KeyId: text(req.KeyID),
@@ -62,6 +64,8 @@ func (c *Client) sign(ctx context.Context, req *pb.SignRequest) (*pb.SignRespons
 	if c.mux == nil || len(req.GetMessage())+len(req.GetDigest()) > maxMultiplexed {
 		return c.signer.Sign(ctx, req)
 	}
+	// The request may still be queued when a caller who gave up reuses its bytes.
+	req.Message, req.Digest = bytes.Clone(req.GetMessage()), bytes.Clone(req.GetDigest())
 	resp, err := c.mux.call(ctx, &pb.MultiplexRequest{Call: &pb.MultiplexRequest_Sign{Sign: req}})
 	return resp.GetSign(), err
 }
@@ -77,6 +81,9 @@ func (c *Client) CanVerify(ctx context.Context, req *interceptor.Request) (bool,
 
 // Verify implements [interceptor.Interceptor].
 func (c *Client) Verify(ctx context.Context, req *interceptor.VerifyRequest) (bool, error) {
+	if err := checkSize(req.Message); err != nil {
+		return false, err
+	}
 	resp, err := c.signer.Verify(ctx, &pb.VerifyRequest{
 		Request: requestToWire(&req.Request), Algorithm: text(req.Algorithm), KeyId: text(req.KeyID),
 		Message: req.Message, Digest: req.Digest, Signature: req.Signature,
@@ -132,6 +139,11 @@ func (c *Client) check(ctx context.Context, answered *pb.Error, transport error)
 	}
 	if transport == nil {
 		return errorFromWire(answered)
+	}
+	// gRPC for Go and for C word their limit so, under the code for throttling.
+	if s.Code() == codes.ResourceExhausted && strings.Contains(s.Message(), "larger than max") {
+		return interceptor.Errorf(interceptor.Unavailable, "%s", oneLine(s.Message())).
+			WithHint("a plugin's gRPC server must accept 65 MiB, and its answers must be smaller")
 	}
 	if kind, ok := statusKinds[s.Code()]; ok {
 		return interceptor.Errorf(kind, "%s", oneLine(s.Message()))

@@ -1,20 +1,20 @@
 package rpc
 
 import (
+	"bufio"
 	"bytes"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -29,15 +29,18 @@ type process struct {
 	stdout, stderr *os.File
 	stdoutHead     excerpt
 	stderrTail     excerpt
+	log            hclog.Logger
 	exited         chan struct{}
+	stderrRead     chan struct{} // closed at the end of stderr
 
 	mu      sync.Mutex
 	running bool
+	killed  bool
 }
 
-func newProcess(command, env []string) *process {
+func newProcess(command, env []string, log hclog.Logger) *process {
 	cmd := &exec.Cmd{Path: command[0], Args: command, Env: append([]string{}, env...), SysProcAttr: processAttributes()}
-	return &process{cmd: cmd, exited: make(chan struct{}), stderrTail: excerpt{tail: true}}
+	return &process{cmd: cmd, log: log, exited: make(chan struct{}), stderrRead: make(chan struct{}), stderrTail: excerpt{tail: true}}
 }
 
 func (p *process) Start(context.Context) error {
@@ -66,7 +69,10 @@ func (p *process) run(started chan<- error) {
 	defer runtime.UnlockOSThread()
 	defer close(p.exited)
 	p.mu.Lock()
-	err := p.cmd.Start()
+	err := context.Canceled
+	if !p.killed {
+		err = p.cmd.Start()
+	}
 	p.running = err == nil
 	p.mu.Unlock()
 	started <- err
@@ -86,15 +92,23 @@ func (p *process) run(started chan<- error) {
 func (p *process) kill() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.killed = true
 	if p.running {
 		killGroup(p.cmd.Process)
+	}
+}
+
+// hangUp ends the plugin's standard input, which asks it to exit.
+func (p *process) hangUp() {
+	if p.lifeline != nil {
+		_ = p.lifeline.Close()
 	}
 }
 
 func (p *process) release() {
 	if p.lifeline != nil {
 		<-p.exited
-		_ = errors.Join(p.lifeline.Close(), p.stdout.Close(), p.stderr.Close())
+		_ = errors.Join(p.stdout.Close(), p.stderr.Close())
 	}
 }
 
@@ -117,10 +131,38 @@ func (p *process) ID() string {
 
 func (p *process) Name() string                    { return p.cmd.Path }
 func (p *process) Diagnose(context.Context) string { return "" }
-func (p *process) Stderr() io.ReadCloser           { return p.stderr }
 
+// Stderr shows go-plugin only the end of the stream. The lines go to the log.
+func (p *process) Stderr() io.ReadCloser {
+	r, w := io.Pipe()
+	go func() {
+		defer w.Close()
+		defer close(p.stderrRead)
+		p.logLines(io.TeeReader(p.stderr, &p.stderrTail))
+	}()
+	return r
+}
+
+// Stdout shows go-plugin only the handshake, since it would stop reading at a
+// long line and so block the plugin.
 func (p *process) Stdout() io.ReadCloser {
-	return io.NopCloser(io.TeeReader(p.stdout, &p.stdoutHead))
+	r, w := io.Pipe()
+	go func() {
+		defer w.Close()
+		stdout := bufio.NewReader(p.stdout)
+		if line, _ := stdout.ReadSlice('\n'); len(line) > 0 {
+			_, _ = p.stdoutHead.Write(line)
+			_, _ = io.WriteString(w, strings.TrimSuffix(string(line), "\n")+"\n")
+		}
+		p.logLines(stdout)
+	}()
+	return r
+}
+
+func (p *process) logLines(r io.Reader) {
+	lines := &lineLogger{log: p.log}
+	_, _ = io.Copy(lines, r)
+	lines.flush()
 }
 
 func (p *process) PluginToHost(network, address string) (string, string, error) {
@@ -146,7 +188,9 @@ func (p *process) obituary() string {
 
 // explain rewrites go-plugin's error for a start that failed.
 func (p *process) explain(ctx context.Context, cause error) error {
-	if p.cmd.Process == nil {
+	if p.cmd.Process == nil && ctx.Err() != nil {
+		return interceptor.Errorf(interceptor.Unavailable, "the plugin was not started: %w", ctx.Err())
+	} else if p.cmd.Process == nil {
 		return interceptor.Errorf(interceptor.Unavailable, "cannot start the plugin: %w", cause).
 			WithHint("check that the file is a program for this machine, and executable")
 	}
@@ -164,8 +208,9 @@ func (p *process) explain(ctx context.Context, cause error) error {
 		return interceptor.Errorf(interceptor.Unavailable, "the plugin did not finish starting in time").
 			WithHint("it must print and flush its handshake; %s", envHint)
 	}
+	p.kill()
 	how := p.obituary()
-	time.Sleep(20 * time.Millisecond) // go-plugin is still reading its last words
+	<-p.stderrRead
 	if words := strings.TrimSpace(p.stderrTail.String()); words != "" {
 		how += ": " + oneLine(words)
 	}
@@ -196,49 +241,4 @@ func (e *excerpt) String() string {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return string(e.text)
-}
-
-// checkProgram makes sure that path exists, and has the pinned digest if any.
-func checkProgram(path, pin string) error {
-	if !filepath.IsAbs(path) {
-		return interceptor.Errorf(interceptor.Invalid, "the plugin's path %q is not absolute", path).
-			WithHint("plugins are never looked up on PATH or in the working folder")
-	}
-	if _, err := os.Stat(path); err != nil {
-		return interceptor.Errorf(interceptor.Invalid, "cannot find the plugin: %w", err).
-			WithHint("install it there; bundled plugins belong beside the sealhost program")
-	}
-	if pin == "" {
-		return nil
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	h := sha256.New()
-	if _, err := io.Copy(h, f); err != nil {
-		return err
-	}
-	if got := hex.EncodeToString(h.Sum(nil)); !strings.EqualFold(got, pin) {
-		return interceptor.Errorf(interceptor.Invalid, "%s has the SHA-256 %s, not the pinned %s", path, got, pin).
-			WithHint("if you replaced the program on purpose, update sha256 in the configuration")
-	}
-	return nil
-}
-
-// socketParent returns a folder that can hold a Unix socket. A runner's
-// TMPDIR may be missing, read-only, or longer than a socket's address allows.
-func socketParent() (string, error) {
-	const longest = 56 // of 104 bytes, less go-plugin's folder and file names
-	if runtime.GOOS == "windows" {
-		return os.TempDir(), nil
-	}
-	for _, dir := range []string{os.TempDir(), os.Getenv("XDG_RUNTIME_DIR"), "/tmp", "/var/tmp", "/dev/shm"} {
-		if filepath.IsAbs(dir) && len(dir) <= longest && !strings.ContainsAny(dir, "|\n") && writable(dir) {
-			return dir, nil
-		}
-	}
-	return "", interceptor.Errorf(interceptor.Unavailable, "there is no folder for a plugin's socket").
-		WithHint("set TMPDIR to a writable folder whose path has at most %d bytes", longest)
 }

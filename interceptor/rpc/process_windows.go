@@ -11,5 +11,3 @@ func processAttributes() *syscall.SysProcAttr {
 }
 
 func killGroup(p *os.Process) { _ = p.Kill() }
-
-func writable(string) bool { return true }

@@ -15,6 +15,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
@@ -45,16 +46,24 @@ var handshake = plugin.HandshakeConfig{
 // its deadline; the host then starts a new one.
 func Serve(impl interceptor.Interceptor) {
 	serve(func(s *grpc.Server) { pb.RegisterInterceptorServiceServer(s, &interceptorServer{impl: impl}) })
-	if closer, ok := impl.(io.Closer); ok {
-		if err := closer.Close(); err != nil {
-			hclog.Default().Warn("closing the back end", "error", err)
-		}
-	}
+	closer, _ := impl.(io.Closer)
+	closeBackEnd(closer)
 }
 
 // ServeSink is [Serve] for a mirror of the audit chain.
 func ServeSink(impl interceptor.Sink) {
 	serve(func(s *grpc.Server) { pb.RegisterSinkServiceServer(s, &sinkServer{impl: impl}) })
+	closer, _ := impl.(io.Closer)
+	closeBackEnd(closer)
+}
+
+func closeBackEnd(closer io.Closer) {
+	if closer == nil {
+		return
+	}
+	if err := closer.Close(); err != nil {
+		hclog.Default().Warn("closing the back end", "error", err)
+	}
 }
 
 func serve(register func(*grpc.Server)) {
@@ -65,26 +74,34 @@ func serve(register func(*grpc.Server)) {
 	}
 	log := hclog.New(&hclog.LoggerOptions{Level: hclog.Debug, Output: os.Stderr, JSONFormat: true})
 	hclog.SetDefault(log)
-	go exitWithHost(os.Stdin)
+	hostGone := make(chan struct{})
+	go exitWithHost(os.Stdin, hostGone)
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig: handshake,
 		Plugins:         plugin.PluginSet{"sealhost": &service{register: register}},
 		Logger:          log,
 		GRPCServer: func(opts []grpc.ServerOption) *grpc.Server {
-			return grpc.NewServer(append(opts,
+			server := grpc.NewServer(append(opts,
 				grpc.MaxRecvMsgSize(maxWire),
 				grpc.InitialWindowSize(window),
 				grpc.InitialConnWindowSize(window),
 				grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0))),
 			)...)
+			go func() {
+				<-hostGone
+				server.Stop()
+			}()
+			return server
 		},
 	})
 }
 
 // exitWithHost waits on a pipe whose other end only the host holds, so that
-// the plugin ends however the host did.
-func exitWithHost(lifeline io.Reader) {
+// the plugin ends however the host did. The back end gets a moment to close.
+func exitWithHost(lifeline io.Reader, gone chan<- struct{}) {
 	_, _ = io.Copy(io.Discard, lifeline)
+	close(gone)
+	time.Sleep(exitGrace * 3 / 4)
 	os.Exit(0)
 }
 

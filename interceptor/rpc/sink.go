@@ -44,6 +44,9 @@ func (s *sinkServer) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetRespon
 
 // Put implements [interceptor.Sink] for a plugin started with [Options.Sink].
 func (c *Client) Put(ctx context.Context, req *interceptor.PutRequest) error {
+	if err := checkSize(req.Data); err != nil {
+		return err
+	}
 	resp, err := c.sink.Put(ctx, &pb.PutRequest{Name: req.Name, Data: req.Data})
 	return c.check(ctx, resp.GetError(), err)
 }

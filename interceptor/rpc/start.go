@@ -63,7 +63,7 @@ func Start(ctx context.Context, opts Options) (*Client, error) {
 	if err := checkProgram(opts.Command[0], opts.SHA256); err != nil {
 		return nil, err
 	}
-	tempDir, err := socketParent()
+	tempDir, err := TempDir()
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func Start(ctx context.Context, opts Options) (*Client, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = max(time.Until(deadline), time.Millisecond)
 	}
-	c := &Client{process: newProcess(opts.Command, opts.Env), done: make(chan struct{})}
+	c := &Client{process: newProcess(opts.Command, opts.Env, opts.Logger), done: make(chan struct{})}
 	var socketDir string
 	c.plugin = plugin.NewClient(&plugin.ClientConfig{
 		HandshakeConfig:  handshake,
@@ -84,10 +84,9 @@ func Start(ctx context.Context, opts Options) (*Client, error) {
 		AutoMTLS:         runtime.GOOS == "windows", // where go-plugin uses TCP
 		StartTimeout:     timeout,
 		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: tempDir},
-		Logger:           lifecycleLogger{opts.Logger},
-		Stderr:           &c.process.stderrTail,
-		SyncStdout:       opts.Logger.StandardWriter(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
-		SyncStderr:       opts.Logger.StandardWriter(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+		Logger:           hclog.NewNullLogger(), // the host reports starts and exits in its own words
+		SyncStdout:       &lineLogger{log: opts.Logger},
+		SyncStderr:       &lineLogger{log: opts.Logger},
 		GRPCDialOptions: []grpc.DialOption{
 			grpc.WithNoProxy(),
 			grpc.WithIdleTimeout(0),
@@ -110,6 +109,7 @@ func Start(ctx context.Context, opts Options) (*Client, error) {
 		c.Kill()
 		return nil, err
 	}
+	opts.Logger.Debug("started the plugin", "program", opts.Command[0], "pid", c.PID())
 	go c.watchConnection()
 	return c, nil
 }
@@ -178,10 +178,28 @@ func (c *Client) PID() int { return c.process.cmd.Process.Pid }
 func (c *Client) Close() error {
 	c.closing.Do(func() {
 		defer time.AfterFunc(exitGrace, c.process.kill).Stop()
+		c.process.hangUp()
 		c.plugin.Kill()
 		c.process.release()
 	})
 	return nil
+}
+
+// HangUp ends the plugin's standard input and does nothing else, as the death
+// of the host would. It returns an error unless the plugin then exits with
+// status 0 before ctx ends. The client must still be closed.
+func (c *Client) HangUp(ctx context.Context) error {
+	c.process.hangUp()
+	select {
+	case <-c.process.exited:
+		if state := c.process.cmd.ProcessState; !state.Success() {
+			return interceptor.Errorf(interceptor.Unavailable, "the plugin ended with %s", state)
+		}
+		return nil
+	case <-ctx.Done():
+		return interceptor.Errorf(interceptor.Unavailable, "the plugin still runs after its standard input ended").
+			WithHint("read standard input in a thread of its own, and exit at its end")
+	}
 }
 
 // Kill is [Client.Close] without the asking.
@@ -189,13 +207,3 @@ func (c *Client) Kill() {
 	c.process.kill()
 	_ = c.Close()
 }
-
-// lifecycleLogger demotes go-plugin's remarks on starts and exits, which the
-// host reports in its own words. The plugin's lines, which go-plugin writes to
-// a logger that it gets from Named, keep their level.
-type lifecycleLogger struct{ hclog.Logger }
-
-func (l lifecycleLogger) Info(msg string, args ...any)  { l.Debug(msg, args...) }
-func (l lifecycleLogger) Warn(msg string, args ...any)  { l.Debug(msg, args...) }
-func (l lifecycleLogger) Error(msg string, args ...any) { l.Debug(msg, args...) }
-func (l lifecycleLogger) Named(string) hclog.Logger     { return l.Logger }

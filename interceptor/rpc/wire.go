@@ -29,6 +29,13 @@ var statusKinds = map[codes.Code]interceptor.Kind{
 	codes.InvalidArgument:   interceptor.Invalid,
 }
 
+func checkSize(message []byte) error {
+	if len(message) > interceptor.MaxMessage {
+		return interceptor.Errorf(interceptor.Invalid, "the message is larger than the limit of 64 MiB")
+	}
+	return nil
+}
+
 // text makes s fit a protobuf string. Invalid UTF-8 would fail the whole
 // stream that the call shares with others.
 func text[S ~string](s S) string { return strings.ToValidUTF8(string(s), "\uFFFD") }

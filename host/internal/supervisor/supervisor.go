@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/interceptor/rpc"
 )
@@ -56,9 +58,15 @@ type run struct {
 
 // New returns a plugin whose calls take at most timeout. It starts nothing.
 func New(opts rpc.Options, timeout time.Duration) *Plugin {
+	if opts.Logger == nil {
+		opts.Logger = hclog.NewNullLogger()
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Plugin{opts: opts, timeout: timeout, ctx: ctx, cancel: cancel}
 }
+
+// Timeout returns the bound on each call.
+func (p *Plugin) Timeout() time.Duration { return p.timeout }
 
 // Restarts counts the processes that died or were replaced.
 func (p *Plugin) Restarts() int64 { return p.restarts.Load() }
@@ -83,7 +91,7 @@ func (p *Plugin) Close() error {
 // acquire returns the running process, or waits for a new one. During a
 // back-off it fails at once, so that callers do not pile up.
 func (p *Plugin) acquire(ctx context.Context) (*run, error) {
-	for waited := false; ; waited = true {
+	for waited := false; ; {
 		r := p.current.Load()
 		if r != nil {
 			select {
@@ -115,6 +123,7 @@ func (p *Plugin) acquire(ctx context.Context) (*run, error) {
 		}
 		select {
 		case <-starting:
+			waited = true
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -180,16 +189,30 @@ func (p *Plugin) missed(r *run, start time.Time) {
 	if last := r.lastMiss.Load(); start.UnixNano() >= last && r.lastMiss.CompareAndSwap(last, time.Now().UnixNano()) {
 		r.misses.Add(1)
 	}
+	if r.misses.Load() >= maxMisses {
+		p.replace(r)
+	} else {
+		p.probe(r, pingTimeout)
+	}
+}
+
+// replace takes a hung process out of service, and kills it in the background.
+func (p *Plugin) replace(r *run) {
+	p.retire(r, "hung")
+	go r.Kill() // start waits for it
+}
+
+// probe replaces the process unless it answers a ping in time.
+func (p *Plugin) probe(r *run, timeout time.Duration) {
 	if !r.probing.CompareAndSwap(false, true) {
 		return
 	}
 	go func() {
 		defer r.probing.Store(false)
-		ctx, cancel := context.WithTimeout(p.ctx, pingTimeout)
+		ctx, cancel := context.WithTimeout(p.ctx, timeout)
 		defer cancel()
-		if (r.misses.Load() >= maxMisses || r.Ping(ctx) != nil) && p.ctx.Err() == nil {
-			p.retire(r, "hung")
-			r.Kill()
+		if errors.Is(r.Ping(ctx), context.DeadlineExceeded) {
+			p.replace(r)
 		}
 	}()
 }
@@ -210,6 +233,8 @@ func call[T any](ctx context.Context, p *Plugin, timeout time.Duration, work boo
 	result, err := do(bounded, r.Client)
 	switch {
 	case err != nil && ctx.Err() != nil:
+		// If every caller gives up early, no deadline is ever missed.
+		p.probe(r, max(timeout, pingTimeout))
 	case errors.Is(err, context.DeadlineExceeded):
 		p.missed(r, start)
 		err = interceptor.Errorf(interceptor.Unavailable, "timed out after %v: %w", timeout, err)
