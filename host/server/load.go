@@ -1,0 +1,115 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const (
+	// bodyBudget bounds the request bodies in memory together. Each is there
+	// several times over on its way to a plugin.
+	bodyBudget = 8 << 20
+	// smallBody is the size up to which a body is not worth accounting for.
+	smallBody = 8 << 10
+	// queueTimeout is how long a request waits for its turn.
+	queueTimeout = 5 * time.Second
+	// While there is signing to do, public hashing rests restRatio times as long
+	// as it works.
+	restRatio  = 9
+	signingLag = 250 * time.Millisecond
+)
+
+var errBusy = interceptor.Errorf(interceptor.Unavailable, "the server is busy").WithHint("try again shortly")
+
+// load shares the machine out. Each kind of work has its own bounded queue, so
+// that no kind can crowd out another, and what anyone may ask for comes last.
+type load struct {
+	inFlight   *atomic.Int64 // requests to sign or to seal
+	lastSigned *atomic.Int64 // Unix nanoseconds
+	draining   *atomic.Bool
+	bodies     *semaphore.Weighted
+
+	certifying, auditing, verifying, reading *pool
+}
+
+func newLoad() load {
+	return load{
+		inFlight: new(atomic.Int64), lastSigned: new(atomic.Int64), draining: new(atomic.Bool),
+		bodies:     semaphore.NewWeighted(bodyBudget),
+		certifying: newPool(4, 64), auditing: newPool(2, 64), verifying: newPool(2, 32), reading: newPool(8, 256),
+	}
+}
+
+// A pool lets some requests work while a bounded number wait.
+type pool struct{ working, admitted chan struct{} }
+
+func newPool(workers, waiters int) *pool {
+	return &pool{make(chan struct{}, workers), make(chan struct{}, workers+waiters)}
+}
+
+// enter returns what ends the turn, which may be called more than once.
+func (p *pool) enter(ctx context.Context) (leave func(), err error) {
+	select {
+	case p.admitted <- struct{}{}:
+	default:
+		return nil, errBusy
+	}
+	select {
+	case p.working <- struct{}{}:
+		return sync.OnceFunc(func() { <-p.working; <-p.admitted }), nil
+	case <-ctx.Done():
+	case <-time.After(queueTimeout):
+	}
+	<-p.admitted
+	return nil, errBusy
+}
+
+// enterSigning has no queue of its own: the plugin and the chain are the queue.
+func (l *load) enterSigning(limit int64) (leave func(), err error) {
+	if l.inFlight.Add(1) > limit {
+		l.inFlight.Add(-1)
+		return nil, errBusy
+	}
+	return l.leaveSigning, nil
+}
+
+func (l *load) leaveSigning() {
+	l.lastSigned.Store(time.Now().UnixNano())
+	l.inFlight.Add(-1)
+}
+
+// reserve sets memory aside for a body.
+func (l *load) reserve(ctx context.Context, size int64) (release func(), err error) {
+	if size <= smallBody {
+		return func() {}, nil
+	}
+	size = min(size, bodyBudget)
+	ctx, cancel := context.WithTimeout(ctx, queueTimeout)
+	defer cancel()
+	if l.bodies.Acquire(ctx, size) != nil {
+		return nil, errBusy
+	}
+	return func() { l.bodies.Release(size) }, nil
+}
+
+// giveWay returns a progress callback that makes hashing yield to signing. The
+// hashing goroutines call it one at a time, so its sleep stops them all.
+func (l *load) giveWay() func(done, total int64) {
+	woke := time.Now()
+	return func(_, _ int64) {
+		worked := time.Since(woke)
+		if worked < time.Millisecond {
+			return
+		}
+		if l.inFlight.Load() > 0 || time.Since(time.Unix(0, l.lastSigned.Load())) < signingLag {
+			time.Sleep(restRatio * min(worked, 5*time.Millisecond))
+		}
+		woke = time.Now()
+	}
+}
