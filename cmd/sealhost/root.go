@@ -37,9 +37,9 @@ func (a *app) rootCommand() *cobra.Command {
 	root := group("sealhost", "Sign with keys that stay in an HSM or KMS, and keep a record of every signature",
 		a.keyCommand(), a.signBlobCommand(), a.verifyBlobCommand(),
 		a.certifyCommand(), a.countersignCommand(), a.verifyCommand(), a.gateCommand(),
-		a.auditCommand(),
+		a.auditCommand(), a.psiCommand(),
 		a.pluginCommand(), a.softhsmCommand(), a.doctorCommand(),
-		a.versionCommand(),
+		a.serveCommand(), a.tokenCommand(), a.versionCommand(),
 	)
 	root.Long = root.Short + `.
 

@@ -81,7 +81,7 @@ func ReadTrustAnchor(r io.Reader) (*TrustAnchor, error) {
 		return nil, err
 	}
 	var a TrustAnchor
-	if err = json.Unmarshal(value, &a); err != nil {
+	if err = json.Unmarshal(value, &a, json.WithUnmarshalers(json.UnmarshalFunc(readTime))); err != nil {
 		err = plain(err)
 	} else if err = a.validate(); err == nil {
 		if _, _, more := s.next(); !errors.Is(more, io.EOF) {
@@ -93,6 +93,21 @@ func ReadTrustAnchor(r io.Reader) (*TrustAnchor, error) {
 			WithHint("the issuer prints it with: sealhost psi anchor")
 	}
 	return &a, nil
+}
+
+// readTime takes RFC 3339 as other tools print it too. An anchor is not signed,
+// so its spelling does not matter.
+func readTime(value []byte, t *time.Time) (err error) {
+	if !given(value) {
+		return nil
+	}
+	written := strings.Replace(strings.ToUpper(text(value)), " ", "T", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
+		if *t, err = time.Parse(layout, written); err == nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("%.40s is not a time with a zone, such as 2027-01-31T12:00:00Z", value)
 }
 
 func (a *TrustAnchor) validate() error {

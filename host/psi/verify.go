@@ -140,7 +140,11 @@ func readBatch(s *stream) (batch []candidate, err error) {
 }
 
 func (c *candidate) check(anchor *TrustAnchor, opts VerifyOptions) error {
-	if err := json.Unmarshal(c.text, &c.Sealed); err != nil {
+	canonical, err := canonicalize(c.text)
+	if err == nil {
+		err = json.Unmarshal(canonical, &c.Sealed)
+	}
+	if err != nil {
 		return plain(err)
 	}
 	if c.Receipt == nil {

@@ -1,0 +1,134 @@
+package client_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/sealhost/sealhost/host/psi"
+	"github.com/sealhost/sealhost/host/psi/client"
+	"github.com/sealhost/sealhost/host/psi/internal/psitest"
+	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/testdata/testkit"
+)
+
+const token = "s3cret-token"
+
+func connect(t *testing.T, handler http.HandlerFunc) *client.Client {
+	server := httptest.NewServer(http.StripPrefix("/base", handler))
+	t.Cleanup(server.Close)
+	return testkit.Must(client.New(server.URL+"/base/", client.Options{Token: token}))
+}
+
+func routes(t *testing.T, issuer *psitest.Issuer) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var body struct {
+			Digest string `json:"digest"`
+		}
+		var err error
+		switch r.Method + " " + r.URL.Path + " " + r.Header.Get("Authorization") {
+		case "POST /v1/psi/seal Bearer " + token:
+			if err = json.UnmarshalRead(r.Body, &body); err == nil {
+				err = json.MarshalWrite(w, testkit.Must(issuer.Seal(r.Context(), body.Digest)))
+			}
+		case "GET /v1/psi/proof ":
+			err = json.MarshalWrite(w, testkit.Must(issuer.ReceiptProof(r.Context(), r.FormValue("receipt_id"))))
+		case "GET /.well-known/apex-psi-trust-anchor.json ":
+			err = json.MarshalWrite(w, issuer.Anchor)
+		default:
+			http.NotFound(w, r)
+		}
+		if err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestSealAllInOrder(t *testing.T) {
+	serve := routes(t, psitest.New(t, true))
+	var calls atomic.Int64
+	c := connect(t, func(w http.ResponseWriter, r *http.Request) {
+		if calls.Add(1) <= 2 {
+			w.Header().Set("Retry-After", "0")
+			w.WriteHeader(http.StatusTooManyRequests)
+			return
+		}
+		serve(w, r)
+	})
+	digests := make([]psi.Hash, 20)
+	for i := range digests {
+		digests[i][0] = byte(i)
+	}
+	all := testkit.Must(c.SealAll(t.Context(), digests))
+	anchor := testkit.Must(c.TrustAnchor(t.Context()))
+	for i, digest := range digests {
+		testkit.OK(t, anchor.Check(all[i].Receipt))
+		if all[i].Receipt.SequenceNumber != int64(i+1) || all[i].Proof.Leaf != digest {
+			t.Errorf("receipt %d: %+v", i, all[i].Receipt)
+		}
+	}
+}
+
+func TestBadAnswers(t *testing.T) {
+	other := testkit.Must(json.Marshal(testkit.Must(psitest.New(t, false).Seal(t.Context(), psi.Hash{2}.Digest()))))
+	for _, c := range []struct {
+		status     int
+		wait, body string
+		kind       interceptor.Kind
+		want       string
+		calls      int64
+	}{
+		{200, "", string(other), interceptor.Unavailable, "not a signed receipt for the digest", 1},
+		{200, "", "<html>", interceptor.Unavailable, "bad answer", 1},
+		{200, "", strings.Repeat(" ", 2<<20), interceptor.Unavailable, "1 MiB", 1},
+		{307, "", "", interceptor.Invalid, "redirects are not followed", 1},
+		{401, "", `{"error":"who is ` + token + `\u001b?"}`, interceptor.Invalid, `who is [token]\x1b?`, 1},
+		{403, "", `{"error":"vetoed","kind":"denied","hint":"ask"}`, interceptor.Denied, "vetoed; ask", 1},
+		{429, "3600", "", interceptor.Throttled, "Too Many Requests", 1},
+		{503, "0", `{"error":"busy","kind":"new"}`, interceptor.Unavailable, "busy", 5},
+	} {
+		var calls atomic.Int64
+		_, err := connect(t, func(w http.ResponseWriter, _ *http.Request) {
+			calls.Add(1)
+			w.Header().Set("Retry-After", c.wait)
+			w.Header().Set("Location", "/base/elsewhere")
+			w.WriteHeader(c.status)
+			_, _ = io.WriteString(w, c.body)
+		}).Seal(t.Context(), psi.Hash{1}.Digest())
+		if got := fmt.Sprintf("%v; %s", err, interceptor.HintOf(err)); interceptor.KindOf(err) != c.kind || !strings.Contains(got, c.want) || calls.Load() != c.calls {
+			t.Errorf("%d: %s (%s) after %d calls", c.status, got, interceptor.KindOf(err), calls.Load())
+		}
+	}
+}
+
+func TestWrongProof(t *testing.T) {
+	serve := routes(t, psitest.New(t, false))
+	_, err := connect(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			serve(w, r)
+		} else {
+			_ = json.MarshalWrite(w, psi.Proof{Leaf: psi.Hash{1}, LeafIndex: 1, TreeSize: 2, AuditPath: []psi.Hash{{}}, RootMatchesReceipt: true})
+		}
+	}).SealAll(t.Context(), []psi.Hash{{1}})
+	if err == nil || !strings.Contains(err.Error(), "does not lead to") {
+		t.Errorf("got %v", err)
+	}
+}
+
+// New makes no connection.
+func TestURLs(t *testing.T) {
+	for server, ok := range map[string]bool{
+		"https://issuer.invalid": true, "http://127.0.0.1:1": true, "http://[::1]:1/x": true, "http://localhost:1": true,
+		"http://issuer.invalid": false, "http://localhost.invalid": false, "issuer.invalid": false, "https://me:" + token + "@issuer.invalid": false,
+	} {
+		if _, err := client.New(server, client.Options{}); ok != (err == nil) || (!ok && strings.Contains(err.Error(), token)) {
+			t.Errorf("%s: %v", server, err)
+		}
+	}
+}
