@@ -1,0 +1,106 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/hex"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/softhsm"
+	"github.com/sealhost/sealhost/testdata/testkit"
+)
+
+// A workspace runs the built program in a folder and an environment of its own.
+type workspace struct {
+	t   testing.TB
+	dir string
+	env []string
+}
+
+func newWorkspace(t testing.TB) *workspace {
+	return &workspace{t: t, dir: t.TempDir(), env: []string{"PATH=" + binDir + string(os.PathListSeparator) + os.Getenv("PATH")}}
+}
+
+func (w *workspace) path(name string) string { return filepath.Join(w.dir, name) }
+
+func (w *workspace) write(name, content string) { testkit.WriteFile(w.t, w.path(name), content) }
+
+func (w *workspace) read(name string) string { return string(testkit.Must(os.ReadFile(w.path(name)))) }
+
+func (w *workspace) command(args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(context.WithoutCancel(w.t.Context()), filepath.Join(binDir, "sealhost"), args...)
+	cmd.Dir, cmd.Env = w.dir, slices.Clone(w.env)
+	return cmd
+}
+
+// exits runs sealhost, demands its exit code, and returns all that it printed.
+func (w *workspace) exits(code int, args ...string) string {
+	w.t.Helper()
+	cmd := w.command(args...)
+	out, err := cmd.CombinedOutput()
+	if cmd.ProcessState == nil || cmd.ProcessState.ExitCode() != code {
+		w.t.Fatalf("sealhost %s: %v, want exit code %d\n%s", strings.Join(args, " "), err, code, out)
+	}
+	return string(out)
+}
+
+func (w *workspace) run(args ...string) string {
+	w.t.Helper()
+	return w.exits(0, args...)
+}
+
+// says is like exits, and also demands a text in the output.
+func (w *workspace) says(code int, text string, args ...string) {
+	w.t.Helper()
+	if out := w.exits(code, args...); !strings.Contains(out, text) {
+		w.t.Fatalf("sealhost %s did not say %q:\n%s", strings.Join(args, " "), text, out)
+	}
+}
+
+// configure adds text to the workspace's configuration.
+func (w *workspace) configure(text string) {
+	old, _ := os.ReadFile(w.path("hsm/config.toml"))
+	w.write("hsm/config.toml", string(old)+text+"\n")
+	w.env = append(w.env, "SEALHOST_CONFIG="+w.path("hsm/config.toml"))
+}
+
+// withSoftHSM gives the workspace a token with the keys, and returns the module.
+func (w *workspace) withSoftHSM(keys ...string) string {
+	module, err := softhsm.FindModule()
+	if err != nil {
+		testkit.Missing(w.t, "SoftHSM")
+	}
+	w.env = append(w.env, "SOFTHSM2_MODULE="+module)
+	args := []string{"softhsm", "init", "hsm"}
+	for _, key := range keys {
+		args = append(args, "--key", key)
+	}
+	w.run(args...)
+	w.configure("")
+	return module
+}
+
+// recorded returns the signatures in the workspace's chain, in hex.
+func (w *workspace) recorded() map[string]bool {
+	signatures := map[string]bool{}
+	for line := range bytes.Lines(testkit.Must(os.ReadFile(w.path(".aes/audit/" + audit.FileName)))) {
+		if e, err := audit.ParseEntry(line); err == nil && e.Outcome == audit.OK && e.Signature != "" {
+			signatures[hex.EncodeToString(testkit.Must(hex.DecodeString(e.Signature)))] = true
+		}
+	}
+	return signatures
+}
+
+func firstGroup(pattern, text string) string {
+	if match := regexp.MustCompile(pattern).FindStringSubmatch(text); match != nil {
+		return match[1]
+	}
+	return ""
+}
