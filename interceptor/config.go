@@ -79,7 +79,7 @@ func ReadSecret(source string) (string, error) {
 		return "", Errorf(Invalid, "reading a secret: %w", err).WithHint("check the file's path and mode")
 	}
 	defer f.Close()
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(f, maxSecret+1), unicode.BOMOverride(transform.Nop)))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxSecret+1))
 	if err != nil {
 		return "", Errorf(Invalid, "reading a secret: %w", err)
 	}

@@ -1,6 +1,7 @@
 package interceptor
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/ed25519"
@@ -44,7 +45,7 @@ func NewPublicKey(key crypto.PublicKey) (*PublicKey, error) {
 }
 
 // ParsePublicKey reads the DER of a SubjectPublicKeyInfo. It refuses a key
-// that none of [Algorithms] can use.
+// that none of [Algorithms] can use, and any encoding but the canonical one.
 func ParsePublicKey(spki []byte) (crypto.PublicKey, error) {
 	key, err := x509.ParsePKIXPublicKey(spki)
 	if err != nil {
@@ -54,8 +55,14 @@ func ParsePublicKey(spki []byte) (crypto.PublicKey, error) {
 		}
 		key = pq
 	}
-	if _, err := DefaultAlgorithm(key); err != nil {
+	canonical, err := NewPublicKey(key)
+	if err != nil {
 		return nil, err
+	}
+	// The parsers pass over stray fields, which would give a key a second ID.
+	if !bytes.Equal(canonical.SPKI, spki) {
+		return nil, Errorf(Invalid, "the public key is not in its one DER form").
+			WithHint("rewrite it with: openssl pkey -pubin -in FILE")
 	}
 	return key, nil
 }
