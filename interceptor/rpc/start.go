@@ -115,6 +115,9 @@ func Start(ctx context.Context, opts Options) (*Client, error) {
 }
 
 func (c *Client) connect(ctx context.Context, opts *Options) error {
+	if ctx.Err() != nil {
+		return c.process.explain(ctx, ctx.Err())
+	}
 	stop := context.AfterFunc(ctx, c.process.kill)
 	defer stop()
 	protocol, err := c.plugin.Client()
