@@ -1,0 +1,21 @@
+package pem_test
+
+import (
+	"testing"
+
+	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/conformance"
+	"github.com/sealhost/sealhost/plugins/internal/cloudtest"
+	"github.com/sealhost/sealhost/plugins/pem"
+)
+
+func TestConformance(t *testing.T) {
+	for _, algorithm := range interceptor.Algorithms() {
+		t.Run(string(algorithm), func(t *testing.T) {
+			t.Parallel()
+			p := pem.New(t.TempDir())
+			cloudtest.Configure(t, p.(interceptor.Configurer), `{"verify": true}`)
+			conformance.Test(t, p, conformance.Options{Identity: "k", Generate: algorithm})
+		})
+	}
+}
