@@ -21,6 +21,7 @@ func (a *app) pluginCommand() *cobra.Command {
 	servePEM.Hidden = true
 	return group("plugin", "List and test interceptors",
 		a.hostCommand("list", "List the interceptors, in the order in which they are asked", a.listPlugins),
+		a.pluginCheckCommand(),
 		servePEM,
 	)
 }
