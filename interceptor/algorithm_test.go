@@ -123,7 +123,8 @@ func FuzzParsePublicKey(f *testing.F) {
 		f.Add(append(bytes.Clone(spki), 0))
 	}
 	// Ed25519, with a NULL after the key inside the SEQUENCE.
-	padded := append(testkit.Must(interceptor.NewPublicKey(keys()[interceptor.Ed25519].Public())).SPKI, 5, 0)
+	padded := testkit.Must(interceptor.NewPublicKey(keys()[interceptor.Ed25519].Public())).SPKI
+	padded = append(padded, 5, 0)
 	padded[1] += 2
 	f.Add(padded)
 	f.Fuzz(func(t *testing.T, spki []byte) {

@@ -89,17 +89,17 @@ func follow(w *workspace, heading string, path ...string) string {
 	w.t.Helper()
 	_, section, _ := strings.Cut(string(testkit.Must(os.ReadFile("../docs/interceptors.md"))), "\n## "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n## ")
-	script := ""
+	var script strings.Builder
 	for _, block := range codeBlock.FindAllStringSubmatch(section, -1) {
 		if block[2] == "go" {
-			script += fmt.Sprintf("cat > %s <<'END_OF_FILE'\n%sEND_OF_FILE\n", block[1], block[3])
+			fmt.Fprintf(&script, "cat > %s <<'END_OF_FILE'\n%sEND_OF_FILE\n", block[1], block[3])
 		} else {
-			script += block[3]
+			script.WriteString(block[3])
 		}
 	}
 	testkit.Tool(w.t, "openssl")
 	w.dir = w.t.TempDir()
-	cmd := exec.Command("sh", "-ec", script)
+	cmd := exec.Command("sh", "-ec", script.String())
 	cmd.Dir = w.dir
 	cmd.Env = append(cmd.Environ(), "SEALHOST_SRC="+testkit.Root(), "GOPROXY=off", "GOFLAGS=", "GOWORK=off", "PROJECT_ROOT=", "TRUST_ROOT=",
 		"PATH="+strings.Join(append(path, filepath.Dir(moody), os.Getenv("PATH")), ":"))

@@ -132,7 +132,7 @@ func TestHungPluginHoldsUpNoOther(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	testkit.Must(h.Sign(ctx, &host.SignRequest{Identity: "moody1-k"}))
-	testkit.OK(t, syscall.Kill(w.starts("moody1")[0].PID, syscall.SIGSTOP))
+	moodytest.Stop(t, w.starts("moody1")[0].PID)
 	ended := make(chan error, 64)
 	for i := range cap(ended) {
 		go func() {

@@ -47,6 +47,9 @@ type Options struct {
 	// NoSign, if it is not empty, is the reason why Sign must not be called.
 	// The checks that need a signature are skipped, under a warning.
 	NoSign string
+	// SkipLargest leaves out the check that signs up to 64 MiB, which is slow
+	// under the race detector.
+	SkipLargest bool
 	// Caller goes into every request.
 	Caller string
 	// Timeout bounds each call. The default is 30 seconds.

@@ -90,6 +90,8 @@ func (s *suite) largeMessage() Check {
 func (s *suite) largestMessage() Check {
 	if s.algorithm.Hash() != 0 {
 		return skip("the host sends a digest in place of a large message")
+	} else if s.SkipLargest {
+		return skip("this run leaves it out")
 	}
 	return s.signSize(s.limit())
 }

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -148,7 +147,7 @@ func TestCloseAsksBeforeItKills(t *testing.T) {
 func TestCloseKillsWhatWillNotEnd(t *testing.T) {
 	t.Parallel()
 	deaf, stopped := start(t, rpc.Options{Command: []string{"plain:deaf"}}), start(t, rpc.Options{})
-	testkit.OK(t, syscall.Kill(stopped.PID(), syscall.SIGSTOP))
+	moodytest.Stop(t, stopped.PID())
 	for _, c := range []*rpc.Client{deaf, stopped} {
 		testkit.OK(t, c.Close())
 		moodytest.Fails(t, c.HangUp(t.Context()), interceptor.Unavailable, "signal: killed")

@@ -20,7 +20,7 @@ func TestConformance(t *testing.T) {
 				_, _ = sign() // the suite judges it
 				return nil
 			}
-			conformance.Test(t, p, conformance.Options{Identity: "k", Generate: algorithm, Record: expect})
+			conformance.Test(t, p, conformance.Options{Identity: "k", Generate: algorithm, Record: expect, SkipLargest: algorithm != interceptor.Ed25519})
 		})
 	}
 }

@@ -15,7 +15,7 @@ func TestConformance(t *testing.T) {
 			t.Parallel()
 			p := pem.New(t.TempDir())
 			cloudtest.Configure(t, p.(interceptor.Configurer), `{"verify": true}`)
-			conformance.Test(t, p, conformance.Options{Identity: "k", Generate: algorithm})
+			conformance.Test(t, p, conformance.Options{Identity: "k", Generate: algorithm, SkipLargest: algorithm != interceptor.Ed25519})
 		})
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -62,7 +61,7 @@ func (r *rig) wantStarts(want int) {
 
 func (r *rig) stop() {
 	testkit.OK(r.t, r.sign(""))
-	testkit.OK(r.t, syscall.Kill(r.current.Load().PID(), syscall.SIGSTOP))
+	moodytest.Stop(r.t, r.current.Load().PID())
 }
 
 // wantReplaced waits for the first process to end with no further call.

@@ -6,6 +6,7 @@ package moodytest
 import (
 	"bytes"
 	"crypto/ed25519"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -70,6 +71,18 @@ func Starts(path string) (starts []Start) {
 func Gone(pid int) bool {
 	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	return syscall.Kill(pid, 0) != nil || bytes.Contains(stat, []byte(") Z "))
+}
+
+// Stop freezes a child of this process, and waits until that has taken effect.
+func Stop(t testing.TB, pid int) {
+	t.Helper()
+	testkit.OK(t, syscall.Kill(pid, syscall.SIGSTOP))
+	for {
+		if _, err := syscall.Wait4(pid, nil, syscall.WUNTRACED, nil); !errors.Is(err, syscall.EINTR) {
+			testkit.OK(t, err)
+			return
+		}
+	}
 }
 
 // Await waits until done reports true.
