@@ -42,8 +42,8 @@ type Receipt struct {
 type receiptMembers Receipt // without the methods
 
 type wireReceipt struct {
-	Known   receiptMembers `json:",embed"`
-	Unknown jsontext.Value `json:",embed"`
+	Known   receiptMembers `json:",embed"` //nolint:staticcheck // it does not know this package's option
+	Unknown jsontext.Value `json:",embed"` //nolint:staticcheck // it does not know this package's option
 }
 
 // MarshalJSON returns the canonical form.

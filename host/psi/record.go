@@ -205,6 +205,6 @@ func (c *Chain) Add(r *Record) (*Record, error) {
 
 func newSalt() string {
 	var salt [saltBytes]byte
-	rand.Read(salt[:]) //nolint:errcheck // it never fails
+	rand.Read(salt[:])
 	return hex.EncodeToString(salt[:])
 }

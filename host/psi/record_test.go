@@ -77,7 +77,6 @@ func TestBadRecords(t *testing.T) {
 		{withResult(`1e999`), "does not survive"},
 		{withResult(`NaN`), "invalid character 'N'"},
 		{withResult(strings.Repeat("[", 1000) + strings.Repeat("]", 1000)), "1,000 levels"},
-		{withResult(`"` + strings.Repeat("x", 16<<20) + `"`), "16 MiB"},
 		{`{"event":"e",` + "\n" + withResult("1"), "not JSON"},
 		{`{"event":"e"`, "cut short"},
 	} {
@@ -92,7 +91,10 @@ type endless struct{}
 
 func (endless) Read(p []byte) (int, error) { return copy(p, strings.Repeat("x", len(p))), nil }
 
-func TestEndlessRecord(t *testing.T) {
+func TestSizeLimit(t *testing.T) {
+	if _, err := psi.ParseRecord([]byte(withResult(`"` + strings.Repeat("x", 16<<20) + `"`))); err == nil || !strings.Contains(err.Error(), "16 MiB") {
+		t.Errorf("got %v", err)
+	}
 	if _, err := readAll(io.MultiReader(strings.NewReader(`{"a":"`), endless{})); err == nil || !strings.Contains(err.Error(), "16 MiB") {
 		t.Errorf("got %v", err)
 	}
@@ -119,7 +121,7 @@ func TestFilesAsTheyAreSaved(t *testing.T) {
 
 func TestRecordIsYieldedAsItArrives(t *testing.T) {
 	r, w := io.Pipe()
-	go fmt.Fprintln(w, withResult("1")) //nolint:errcheck // the reader sees it
+	go fmt.Fprintln(w, withResult("1"))
 	for _, err := range psi.Records(r) {
 		testkit.OK(t, err)
 		break // a reader that waited for more would never get here

@@ -132,7 +132,7 @@ func (l *Ledger) damaged(offset int64) error {
 // Append has returned.
 func (l *Ledger) Append(ctx context.Context, digest func() psi.Hash) (*psi.Entry, *psi.Proof, error) {
 	var nonce [16]byte
-	rand.Read(nonce[:]) //nolint:errcheck // it never fails
+	rand.Read(nonce[:])
 	e := &entry{Nonce: hex.EncodeToString(nonce[:])}
 	var prev psi.Hash
 	head, err := l.journal.Append(ctx, func(envelope journal.Envelope) ([]byte, error) {

@@ -77,14 +77,15 @@ var errBusy = errors.New("another recorder has the run")
 func openSpool(dir, run string, room *room) (*spool, error) {
 	s := &spool{run: filepath.Join(dir, run), dir: filepath.Join(dir, spoolName, run), room: room, pushed: make(chan struct{}, 1)}
 	s.lock = flock.New(filepath.Join(s.run, ".lock"))
-	locked, err := s.lock.TryLock()
-	if errors.Is(err, fs.ErrNotExist) {
+	switch locked, err := s.lock.TryLock(); {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("digests wait in %s, but their run's folder is gone; put it back, or remove them", s.dir)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if !locked {
+	case !locked:
 		return nil, errBusy
 	}
+	var err error
 	if s.items, err = readItems(s.dir); err != nil {
 		s.lock.Close()
 		return nil, err
