@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/usertext"
@@ -157,7 +157,7 @@ func (s *sequence) check(ctx context.Context, r *route, key *registry.Key, p int
 		return errors.New("its signature is empty or larger than 16 KiB")
 	}
 	if !proofFits(sig.Proof) {
-		return errors.New("its proof is larger than the limit of 4 KiB")
+		return errors.New("its proof is not text within the limit of 4 KiB")
 	}
 	s.entry.Proof = sig.Proof
 	if label := string(sig.Algorithm); !strings.EqualFold(label, string(key.Algorithm)) && (r.opaque == "" || !strings.EqualFold(label, string(r.opaque))) {
@@ -180,12 +180,14 @@ func proofFits(proof interceptor.Proof) bool {
 	const worstEscape = 6
 	size := 2
 	for name, value := range proof {
-		size += len(name) + len(value) + 1
+		if size += len(name) + len(value) + 1; !utf8.ValidString(name) || !utf8.ValidString(value) {
+			return false
+		}
 	}
 	if size*worstEscape <= interceptor.MaxProof {
 		return true
 	}
-	encoded, err := json.Marshal(proof, jsontext.AllowInvalidUTF8(true))
+	encoded, err := json.Marshal(proof)
 	return err == nil && len(encoded) <= interceptor.MaxProof
 }
 

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 )
 
@@ -39,10 +40,7 @@ func Tool(t testing.TB, name string) string {
 // Python returns a python3 that can import the modules, or calls [Missing].
 func Python(t testing.TB, modules ...string) string {
 	t.Helper()
-	script := ""
-	for _, module := range modules {
-		script += "import " + module + "\n"
-	}
+	script := "import " + strings.Join(append(modules, "sys"), ", ")
 	for _, name := range []string{"/usr/bin/python3", "python3"} {
 		if path, err := exec.LookPath(name); err == nil && exec.Command(path, "-c", script).Run() == nil {
 			return path

@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/sealhost/sealhost/host/internal/disk"
@@ -106,6 +107,9 @@ func (j *Journal) checkPath() error {
 
 func (j *Journal) rescue() (path string, err error) {
 	path = fmt.Sprintf("%s.rescued-%d", j.opts.Path, time.Now().UnixNano())
+	if err := disk.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+		return "", err
+	}
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
 	if err != nil {
 		return "", err
@@ -157,7 +161,7 @@ func (j *Journal) genesis() ([]byte, error) {
 		}
 	}
 	id := make([]byte, 16)
-	rand.Read(id) //nolint:errcheck // it never fails
+	rand.Read(id)
 	line, err := Marshal(&Header{
 		Envelope: Envelope{Time: time.Now().UTC().Truncate(time.Microsecond), Event: Genesis},
 		Version:  Version, Origin: "sealhost/" + hex.EncodeToString(id), Previous: j.opts.Previous,

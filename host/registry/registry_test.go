@@ -1,0 +1,123 @@
+package registry
+
+import (
+	"crypto/ed25519"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/testdata/testkit"
+)
+
+func newKey() *Key {
+	public, _, _ := ed25519.GenerateKey(nil)
+	return testkit.Must(NewKey(testkit.Must(interceptor.NewPublicKey(public)).SPKI, "", nil))
+}
+
+func adopt(t testing.TB, r *Registry, identity string) *Key {
+	k := newKey()
+	if err := r.Update(t.Context(), identity, func(ring *Keyring) error { ring.Adopt(k); return nil }); err != nil {
+		t.Error(err)
+	}
+	return k
+}
+
+func TestRotationsAreSeenAtOnceAndNoneIsLost(t *testing.T) {
+	dir := t.TempDir()
+	reader := New(dir)
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() {
+			for range 5 {
+				k := adopt(t, New(dir), "a")
+				if ring, err := reader.Keyring("a"); err != nil || ring.Find(k.ID) == nil {
+					t.Errorf("a new key is not seen: %v", err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	if ring := testkit.Must(reader.Keyring("a")); len(ring.Keys) != 20 || ring.Active() != ring.Keys[19] {
+		t.Errorf("%d keys", len(ring.Keys))
+	}
+}
+
+func TestABarePEMFileIsKeptThroughRotation(t *testing.T) {
+	r, old := New(t.TempDir()), newKey()
+	testkit.WriteFile(t, filepath.Join(r.dir, "a", pemName), "\ufeff"+strings.ReplaceAll(string(old.PEM()), "\n", "\r\n"))
+	if k := testkit.Must(r.Keyring("a")).Active(); k.ID != old.ID || !k.Allows(interceptor.Receipt) {
+		t.Fatalf("%+v", k)
+	}
+	next := adopt(t, r, "a")
+	if ring := testkit.Must(r.Keyring("a")); ring.Find(old.ID).Status != Retired || ring.Active().ID != next.ID {
+		t.Errorf("%+v", ring)
+	}
+}
+
+func TestARevocationCopiedInHoldsUnderEveryName(t *testing.T) {
+	r := New(t.TempDir())
+	k := adopt(t, r, "a")
+	text := string(testkit.Must(os.ReadFile(filepath.Join(r.dir, "a", keyringName))))
+	testkit.WriteFile(t, filepath.Join(r.dir, "b", keyringName), strings.Replace(text, "active", "Revoked", 1))
+	if !testkit.Must(New(r.dir).Revoked(k.ID)) {
+		t.Error("it is not revoked")
+	}
+	testkit.WriteFile(t, filepath.Join(r.dir, "b", keyringName), text[:40])
+	if _, err := New(r.dir).Revoked(k.ID); err == nil {
+		t.Error("a damaged keyring can hide a revocation")
+	}
+}
+
+func TestDamagedKeyrings(t *testing.T) {
+	r := New(t.TempDir())
+	first, path := adopt(t, r, "a"), filepath.Join(r.dir, "a", keyringName)
+	adopt(t, r, "a")
+	text := string(testkit.Must(os.ReadFile(path)))
+	for want, change := range map[string][2]string{
+		"newer sealhost":     {`"version": 1`, `"version": 2`},
+		`"usages"`:           {`"usage"`, `"usages"`},
+		"unknown usage":      {`"blob"`, `"all"`},
+		"second active":      {"retired", "active"},
+		"not the SHA-256":    {first.ID, strings.Repeat("0", 64)},
+		"is for ED25519":     {"ED25519", "ML-DSA-65"},
+		"is not the active":  {`"active"`, `"revoked"`},
+		"not active, retire": {"retired", "paused"},
+	} {
+		testkit.WriteFile(t, path, strings.Replace(text, change[0], change[1], 1))
+		if _, err := New(r.dir).Keyring("a"); interceptor.KindOf(err) != interceptor.Invalid || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestNoNameOrLinkLeavesTheRegistry(t *testing.T) {
+	outside, r := New(t.TempDir()), New(t.TempDir())
+	adopt(t, outside, "a")
+	testkit.OK(t, os.Symlink(filepath.Join(outside.dir, "a"), filepath.Join(r.dir, "link")))
+	for _, name := range []string{"link", "", ".", "..", "../x", "a/b", `a\b`, ".hidden", "-x", "a\x00", "é", strings.Repeat("a", 129)} {
+		if _, err := r.Keyring(name); interceptor.KindOf(err) != interceptor.Invalid {
+			t.Errorf("%q: got %v", name, err)
+		}
+	}
+	if err := outside.CheckNew("A"); !strings.Contains(fmt.Sprint(err), "letter case") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzParseKeyring(f *testing.F) {
+	r := New(f.TempDir())
+	adopt(f, r, "a")
+	f.Add(testkit.Must(os.ReadFile(filepath.Join(r.dir, "a", keyringName))))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		keys, _ := parseKeyring(data)
+		for _, k := range keys {
+			if k.Opaque() == k.Algorithm.Known() || (!k.Opaque() && k.ID != interceptor.KeyID(k.SPKI)) {
+				t.Fatalf("accepted %+v", k)
+			}
+		}
+	})
+}
