@@ -104,7 +104,10 @@ func New(opts Options) (*Host, error) {
 	h.registry = registry.New(h.inRoot(cmp.Or(opts.TrustRoot, h.cfg.Registry.Dir, ".aes/keys")))
 	h.auditDir = h.inRoot(cmp.Or(h.cfg.Audit.Dir, ".aes/audit"))
 	h.index = tree.NewIndex(filepath.Join(h.auditDir, audit.FileName))
-	temp, _ := rpc.TempDir() // without one, starting a plugin fails and says why
+	var temp string
+	if len(h.cfg.Interceptors) > 0 || h.cfg.Audit.Mirror != nil { // pem keeps no state
+		temp, _ = rpc.TempDir() // without one, starting a plugin fails and says why
+	}
 	h.stateDir = filepath.Join(cmp.Or(temp, os.TempDir()), "sealhost-state-"+rand.Text())
 	if err := h.loadPlugins(); err != nil {
 		return nil, err

@@ -137,10 +137,15 @@ func (h *Host) startOptions(name string, p config.Program) (rpc.Options, error) 
 	if err != nil {
 		return rpc.Options{}, interceptor.Errorf(interceptor.Invalid, "the config table of %q has a value that JSON cannot carry", name)
 	}
+	env := filterEnv(os.Environ(), append(bundledEnv(p.Plugin), p.Env...))
+	if p.Plugin != "" {
+		// Its heap is so small that the collector would otherwise run all the time.
+		env = append([]string{"GOGC=400"}, env...)
+	}
 	return rpc.Options{
 		Command: command,
 		SHA256:  p.SHA256,
-		Env:     filterEnv(os.Environ(), append(bundledEnv(p.Plugin), p.Env...)),
+		Env:     env,
 		Logger:  h.log.Named(name),
 		Configure: interceptor.ConfigureRequest{
 			Name: name, Config: encoded, StateDir: filepath.Join(h.stateDir, name),

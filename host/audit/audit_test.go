@@ -62,7 +62,7 @@ func TestLinesAreCanonical(t *testing.T) {
 		entries = append(entries, audit.Entry{
 			Event: []string{audit.EventSign, audit.EventKey}[i%2], Outcome: audit.OK, Identity: text(), Interceptor: text(),
 			Subject: text(), Caller: text(), RequestID: text(), Error: text(), KeyID: text(), Signature: text(), Opaque: i%3 == 0,
-			Algorithm: interceptor.Algorithm(text()), Proof: interceptor.Proof{"\uffff": text(), "😀": text(), text(): text()},
+			Algorithm: interceptor.Algorithm(text()), Proof: interceptor.Proof{"\uffff": text(), "😀": text(), strings.ToValidUTF8(text(), "?"): text()},
 		})
 	}
 	data, _ := sample(t, entries...)

@@ -118,38 +118,3 @@ func ParseEntry(line []byte) (*Entry, error) {
 	}
 	return &e, nil
 }
-
-// signLine is the form of a sign entry, whose members are written even when
-// they are empty. They are in the order of RFC 8785.
-type signLine struct {
-	Algorithm     interceptor.Algorithm `json:"algorithm,omitzero"`
-	Caller        string                `json:"caller"`
-	Error         string                `json:"error,omitzero"`
-	Event         string                `json:"event"`
-	Identity      string                `json:"identity"`
-	Interceptor   string                `json:"interceptor"`
-	KeyID         string                `json:"key_id,omitzero"`
-	Opaque        bool                  `json:"opaque,omitzero"`
-	Outcome       Outcome               `json:"outcome"`
-	PayloadKind   string                `json:"payload_kind"`
-	PayloadSHA256 string                `json:"payload_sha256"`
-	Prev          string                `json:"prev"`
-	Proof         interceptor.Proof     `json:"proof"`
-	Purpose       interceptor.Purpose   `json:"purpose"`
-	RequestID     string                `json:"request_id,omitzero"`
-	Seq           int64                 `json:"seq"`
-	Signature     string                `json:"signature,omitzero"`
-	Subject       string                `json:"subject"`
-	Time          time.Time             `json:"time"`
-}
-
-func (e Entry) encode(at journal.Envelope) ([]byte, error) {
-	e.Seq, e.Prev, e.Time = at.Seq, at.Prev.String(), at.Time
-	if e.Event != EventSign {
-		return journal.Marshal(&e)
-	}
-	return journal.Marshal(&signLine{
-		e.Algorithm, e.Caller, e.Error, e.Event, e.Identity, e.Interceptor, e.KeyID, e.Opaque, e.Outcome,
-		e.PayloadKind, e.PayloadSHA256, e.Prev, e.Proof, e.Purpose, e.RequestID, e.Seq, e.Signature, e.Subject, e.Time,
-	})
-}

@@ -33,7 +33,7 @@ func (c *Client) canSign(ctx context.Context, req *pb.CanSignRequest) (*pb.CanSi
 	if c.mux == nil {
 		return c.signer.CanSign(ctx, req)
 	}
-	resp, err := c.mux.call(ctx, &pb.MultiplexRequest{Call: &pb.MultiplexRequest_CanSign{CanSign: req}})
+	resp, err := c.mux.call(ctx, &pb.Call{Call: &pb.Call_CanSign{CanSign: req}})
 	if err == nil && resp.GetCanSign() == nil {
 		err = status.Error(codes.Internal, "the plugin answered CanSign as if it were another call")
 	}
@@ -66,7 +66,7 @@ func (c *Client) sign(ctx context.Context, req *pb.SignRequest) (*pb.SignRespons
 	}
 	// The request may still be queued when a caller who gave up reuses its bytes.
 	req.Message, req.Digest = bytes.Clone(req.GetMessage()), bytes.Clone(req.GetDigest())
-	resp, err := c.mux.call(ctx, &pb.MultiplexRequest{Call: &pb.MultiplexRequest_Sign{Sign: req}})
+	resp, err := c.mux.call(ctx, &pb.Call{Call: &pb.Call_Sign{Sign: req}})
 	return resp.GetSign(), err
 }
 

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
@@ -11,38 +12,49 @@ import (
 	"github.com/sealhost/sealhost/interceptor/rpc/internal/pb"
 )
 
+// maxBatch calls of the size that is multiplexed fit one message.
+const maxBatch = 256
+
 // A mux runs many calls over one stream, which costs a fraction of what as
 // many unary calls do.
 type mux struct {
 	// Only the sending goroutine can block on a plugin that stopped reading.
-	outbox chan *pb.MultiplexRequest
+	outbox chan *pb.Call
 	broken chan struct{}
 
 	mu      sync.Mutex
 	lastID  uint64
-	waiting map[uint64]chan *pb.MultiplexResponse
+	waiting map[uint64]chan *pb.Answer
 }
 
 func newMux(stream pb.InterceptorService_MultiplexClient) *mux {
 	m := &mux{
-		outbox:  make(chan *pb.MultiplexRequest, 256),
+		outbox:  make(chan *pb.Call, maxBatch),
 		broken:  make(chan struct{}),
-		waiting: map[uint64]chan *pb.MultiplexResponse{},
+		waiting: map[uint64]chan *pb.Answer{},
 	}
-	go m.send(stream)
+	go sendBatches(m.outbox, m.broken, func(calls []*pb.Call) error { return stream.Send(&pb.MultiplexRequest{Calls: calls}) })
 	go m.receive(stream)
 	return m
 }
 
-func (m *mux) send(stream pb.InterceptorService_MultiplexClient) {
+// sendBatches sends what arrives on queue, as much at a time as is there, until
+// done is closed or sending fails. It never waits for a batch to fill.
+func sendBatches[T any](queue <-chan T, done <-chan struct{}, send func([]T) error) {
 	for {
+		var batch []T
 		select {
-		case req := <-m.outbox:
-			if stream.Send(req) != nil {
-				return // receive gets the error too
-			}
-		case <-m.broken:
+		case first := <-queue:
+			runtime.Gosched() // let those who are ready join it
+			batch = append(make([]T, 0, len(queue)+1), first)
+		case <-done:
 			return
+		}
+		for len(batch) < cap(batch) {
+			batch = append(batch, <-queue)
+		}
+		if send(batch) != nil {
+			return // receiving fails too
 		}
 	}
 }
@@ -54,13 +66,15 @@ func (m *mux) receive(stream pb.InterceptorService_MultiplexClient) {
 		if err != nil {
 			return
 		}
-		if answer := m.forget(resp.GetId()); answer != nil {
-			answer <- resp
+		for _, answer := range resp.GetAnswers() {
+			if caller := m.forget(answer.GetId()); caller != nil {
+				caller <- answer
+			}
 		}
 	}
 }
 
-func (m *mux) forget(id uint64) chan *pb.MultiplexResponse {
+func (m *mux) forget(id uint64) chan *pb.Answer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	answer := m.waiting[id]
@@ -68,14 +82,14 @@ func (m *mux) forget(id uint64) chan *pb.MultiplexResponse {
 	return answer
 }
 
-func (m *mux) call(ctx context.Context, req *pb.MultiplexRequest) (*pb.MultiplexResponse, error) {
+func (m *mux) call(ctx context.Context, req *pb.Call) (*pb.Answer, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		req.TimeoutNanos = max(1, int64(time.Until(deadline)))
 	}
-	answer := make(chan *pb.MultiplexResponse, 1)
+	answer := make(chan *pb.Answer, 1)
 	m.mu.Lock()
 	m.lastID++
 	id := m.lastID

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -124,15 +123,15 @@ func (s *interceptorServer) GenerateKey(ctx context.Context, req *pb.GenerateKey
 // no other. The goroutines are reused, because growing a new stack for each
 // signature costs a tenth as much as the signature.
 func (s *interceptorServer) Multiplex(stream pb.InterceptorService_MultiplexServer) error {
-	var sending sync.Mutex
-	idle := make(chan *pb.MultiplexRequest)
+	ctx, answers, idle := stream.Context(), make(chan *pb.Answer, maxBatch), make(chan *pb.Call)
 	defer close(idle)
-	work := func(req *pb.MultiplexRequest) {
-		for more := true; more; req, more = <-idle {
-			answer := s.answer(stream.Context(), req)
-			sending.Lock()
-			_ = stream.Send(answer) // a broken stream fails Recv too
-			sending.Unlock()
+	go sendBatches(answers, ctx.Done(), func(batch []*pb.Answer) error { return stream.Send(&pb.MultiplexResponse{Answers: batch}) })
+	work := func(call *pb.Call) {
+		for more := true; more; call, more = <-idle {
+			select {
+			case answers <- s.answer(ctx, call):
+			case <-ctx.Done():
+			}
 		}
 	}
 	for {
@@ -142,28 +141,30 @@ func (s *interceptorServer) Multiplex(stream pb.InterceptorService_MultiplexServ
 		} else if err != nil {
 			return err
 		}
-		select {
-		case idle <- req:
-		default:
-			go work(req)
+		for _, call := range req.GetCalls() {
+			select {
+			case idle <- call:
+			default:
+				go work(call)
+			}
 		}
 	}
 }
 
-func (s *interceptorServer) answer(ctx context.Context, req *pb.MultiplexRequest) *pb.MultiplexResponse {
+func (s *interceptorServer) answer(ctx context.Context, req *pb.Call) *pb.Answer {
 	if timeout := req.GetTimeoutNanos(); timeout != 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(timeout))
 		defer cancel()
 	}
-	resp := &pb.MultiplexResponse{Id: req.GetId()}
+	resp := &pb.Answer{Id: req.GetId()}
 	switch call := req.GetCall().(type) {
-	case *pb.MultiplexRequest_CanSign:
+	case *pb.Call_CanSign:
 		answer, _ := s.CanSign(ctx, call.CanSign)
-		resp.Answer = &pb.MultiplexResponse_CanSign{CanSign: answer}
-	case *pb.MultiplexRequest_Sign:
+		resp.Answer = &pb.Answer_CanSign{CanSign: answer}
+	case *pb.Call_Sign:
 		answer, _ := s.Sign(ctx, call.Sign)
-		resp.Answer = &pb.MultiplexResponse_Sign{Sign: answer}
+		resp.Answer = &pb.Answer_Sign{Sign: answer}
 	}
 	return resp
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -160,6 +161,7 @@ func (j *Journal) run() {
 	for {
 		select {
 		case first := <-j.queue:
+			runtime.Gosched() // let those who are ready share the fsync
 			j.serve(first)
 		case <-j.closing:
 			for len(j.queue) > 0 {

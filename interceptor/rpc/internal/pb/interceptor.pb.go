@@ -1100,15 +1100,8 @@ func (x *GenerateKeyResponse) GetKey() *Key {
 }
 
 type MultiplexRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// How long the host will wait for the answer; 0 for no limit.
-	TimeoutNanos int64 `protobuf:"varint,2,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
-	// Types that are valid to be assigned to Call:
-	//
-	//	*MultiplexRequest_CanSign
-	//	*MultiplexRequest_Sign
-	Call          isMultiplexRequest_Call `protobuf_oneof:"call"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Calls         []*Call                `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1143,69 +1136,16 @@ func (*MultiplexRequest) Descriptor() ([]byte, []int) {
 	return file_sealhost_plugin_v1_interceptor_proto_rawDescGZIP(), []int{17}
 }
 
-func (x *MultiplexRequest) GetId() uint64 {
+func (x *MultiplexRequest) GetCalls() []*Call {
 	if x != nil {
-		return x.Id
-	}
-	return 0
-}
-
-func (x *MultiplexRequest) GetTimeoutNanos() int64 {
-	if x != nil {
-		return x.TimeoutNanos
-	}
-	return 0
-}
-
-func (x *MultiplexRequest) GetCall() isMultiplexRequest_Call {
-	if x != nil {
-		return x.Call
+		return x.Calls
 	}
 	return nil
 }
-
-func (x *MultiplexRequest) GetCanSign() *CanSignRequest {
-	if x != nil {
-		if x, ok := x.Call.(*MultiplexRequest_CanSign); ok {
-			return x.CanSign
-		}
-	}
-	return nil
-}
-
-func (x *MultiplexRequest) GetSign() *SignRequest {
-	if x != nil {
-		if x, ok := x.Call.(*MultiplexRequest_Sign); ok {
-			return x.Sign
-		}
-	}
-	return nil
-}
-
-type isMultiplexRequest_Call interface {
-	isMultiplexRequest_Call()
-}
-
-type MultiplexRequest_CanSign struct {
-	CanSign *CanSignRequest `protobuf:"bytes,3,opt,name=can_sign,json=canSign,proto3,oneof"`
-}
-
-type MultiplexRequest_Sign struct {
-	Sign *SignRequest `protobuf:"bytes,4,opt,name=sign,proto3,oneof"`
-}
-
-func (*MultiplexRequest_CanSign) isMultiplexRequest_Call() {}
-
-func (*MultiplexRequest_Sign) isMultiplexRequest_Call() {}
 
 type MultiplexResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Types that are valid to be assigned to Answer:
-	//
-	//	*MultiplexResponse_CanSign
-	//	*MultiplexResponse_Sign
-	Answer        isMultiplexResponse_Answer `protobuf_oneof:"answer"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Answers       []*Answer              `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1240,53 +1180,202 @@ func (*MultiplexResponse) Descriptor() ([]byte, []int) {
 	return file_sealhost_plugin_v1_interceptor_proto_rawDescGZIP(), []int{18}
 }
 
-func (x *MultiplexResponse) GetId() uint64 {
+func (x *MultiplexResponse) GetAnswers() []*Answer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
+type Call struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// How long the host will wait for the answer; 0 for no limit.
+	TimeoutNanos int64 `protobuf:"varint,2,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
+	// Types that are valid to be assigned to Call:
+	//
+	//	*Call_CanSign
+	//	*Call_Sign
+	Call          isCall_Call `protobuf_oneof:"call"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call) Reset() {
+	*x = Call{}
+	mi := &file_sealhost_plugin_v1_interceptor_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call) ProtoMessage() {}
+
+func (x *Call) ProtoReflect() protoreflect.Message {
+	mi := &file_sealhost_plugin_v1_interceptor_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call.ProtoReflect.Descriptor instead.
+func (*Call) Descriptor() ([]byte, []int) {
+	return file_sealhost_plugin_v1_interceptor_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Call) GetId() uint64 {
 	if x != nil {
 		return x.Id
 	}
 	return 0
 }
 
-func (x *MultiplexResponse) GetAnswer() isMultiplexResponse_Answer {
+func (x *Call) GetTimeoutNanos() int64 {
 	if x != nil {
-		return x.Answer
+		return x.TimeoutNanos
+	}
+	return 0
+}
+
+func (x *Call) GetCall() isCall_Call {
+	if x != nil {
+		return x.Call
 	}
 	return nil
 }
 
-func (x *MultiplexResponse) GetCanSign() *CanSignResponse {
+func (x *Call) GetCanSign() *CanSignRequest {
 	if x != nil {
-		if x, ok := x.Answer.(*MultiplexResponse_CanSign); ok {
+		if x, ok := x.Call.(*Call_CanSign); ok {
 			return x.CanSign
 		}
 	}
 	return nil
 }
 
-func (x *MultiplexResponse) GetSign() *SignResponse {
+func (x *Call) GetSign() *SignRequest {
 	if x != nil {
-		if x, ok := x.Answer.(*MultiplexResponse_Sign); ok {
+		if x, ok := x.Call.(*Call_Sign); ok {
 			return x.Sign
 		}
 	}
 	return nil
 }
 
-type isMultiplexResponse_Answer interface {
-	isMultiplexResponse_Answer()
+type isCall_Call interface {
+	isCall_Call()
 }
 
-type MultiplexResponse_CanSign struct {
+type Call_CanSign struct {
+	CanSign *CanSignRequest `protobuf:"bytes,3,opt,name=can_sign,json=canSign,proto3,oneof"`
+}
+
+type Call_Sign struct {
+	Sign *SignRequest `protobuf:"bytes,4,opt,name=sign,proto3,oneof"`
+}
+
+func (*Call_CanSign) isCall_Call() {}
+
+func (*Call_Sign) isCall_Call() {}
+
+type Answer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the call.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Types that are valid to be assigned to Answer:
+	//
+	//	*Answer_CanSign
+	//	*Answer_Sign
+	Answer        isAnswer_Answer `protobuf_oneof:"answer"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answer) Reset() {
+	*x = Answer{}
+	mi := &file_sealhost_plugin_v1_interceptor_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answer) ProtoMessage() {}
+
+func (x *Answer) ProtoReflect() protoreflect.Message {
+	mi := &file_sealhost_plugin_v1_interceptor_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answer.ProtoReflect.Descriptor instead.
+func (*Answer) Descriptor() ([]byte, []int) {
+	return file_sealhost_plugin_v1_interceptor_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Answer) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Answer) GetAnswer() isAnswer_Answer {
+	if x != nil {
+		return x.Answer
+	}
+	return nil
+}
+
+func (x *Answer) GetCanSign() *CanSignResponse {
+	if x != nil {
+		if x, ok := x.Answer.(*Answer_CanSign); ok {
+			return x.CanSign
+		}
+	}
+	return nil
+}
+
+func (x *Answer) GetSign() *SignResponse {
+	if x != nil {
+		if x, ok := x.Answer.(*Answer_Sign); ok {
+			return x.Sign
+		}
+	}
+	return nil
+}
+
+type isAnswer_Answer interface {
+	isAnswer_Answer()
+}
+
+type Answer_CanSign struct {
 	CanSign *CanSignResponse `protobuf:"bytes,2,opt,name=can_sign,json=canSign,proto3,oneof"`
 }
 
-type MultiplexResponse_Sign struct {
+type Answer_Sign struct {
 	Sign *SignResponse `protobuf:"bytes,3,opt,name=sign,proto3,oneof"`
 }
 
-func (*MultiplexResponse_CanSign) isMultiplexResponse_Answer() {}
+func (*Answer_CanSign) isAnswer_Answer() {}
 
-func (*MultiplexResponse_Sign) isMultiplexResponse_Answer() {}
+func (*Answer_Sign) isAnswer_Answer() {}
 
 var File_sealhost_plugin_v1_interceptor_proto protoreflect.FileDescriptor
 
@@ -1368,14 +1457,18 @@ const file_sealhost_plugin_v1_interceptor_proto_rawDesc = "" +
 	"\x06rotate\x18\x03 \x01(\bR\x06rotate\"q\n" +
 	"\x13GenerateKeyResponse\x12/\n" +
 	"\x05error\x18\x01 \x01(\v2\x19.sealhost.plugin.v1.ErrorR\x05error\x12)\n" +
-	"\x03key\x18\x02 \x01(\v2\x17.sealhost.plugin.v1.KeyR\x03key\"\xc7\x01\n" +
-	"\x10MultiplexRequest\x12\x0e\n" +
+	"\x03key\x18\x02 \x01(\v2\x17.sealhost.plugin.v1.KeyR\x03key\"B\n" +
+	"\x10MultiplexRequest\x12.\n" +
+	"\x05calls\x18\x01 \x03(\v2\x18.sealhost.plugin.v1.CallR\x05calls\"I\n" +
+	"\x11MultiplexResponse\x124\n" +
+	"\aanswers\x18\x01 \x03(\v2\x1a.sealhost.plugin.v1.AnswerR\aanswers\"\xbb\x01\n" +
+	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12#\n" +
 	"\rtimeout_nanos\x18\x02 \x01(\x03R\ftimeoutNanos\x12?\n" +
 	"\bcan_sign\x18\x03 \x01(\v2\".sealhost.plugin.v1.CanSignRequestH\x00R\acanSign\x125\n" +
 	"\x04sign\x18\x04 \x01(\v2\x1f.sealhost.plugin.v1.SignRequestH\x00R\x04signB\x06\n" +
-	"\x04call\"\xa7\x01\n" +
-	"\x11MultiplexResponse\x12\x0e\n" +
+	"\x04call\"\x9c\x01\n" +
+	"\x06Answer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12@\n" +
 	"\bcan_sign\x18\x02 \x01(\v2#.sealhost.plugin.v1.CanSignResponseH\x00R\acanSign\x126\n" +
 	"\x04sign\x18\x03 \x01(\v2 .sealhost.plugin.v1.SignResponseH\x00R\x04signB\b\n" +
@@ -1411,7 +1504,7 @@ func file_sealhost_plugin_v1_interceptor_proto_rawDescGZIP() []byte {
 }
 
 var file_sealhost_plugin_v1_interceptor_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sealhost_plugin_v1_interceptor_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_sealhost_plugin_v1_interceptor_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_sealhost_plugin_v1_interceptor_proto_goTypes = []any{
 	(ErrorKind)(0),              // 0: sealhost.plugin.v1.ErrorKind
 	(*Error)(nil),               // 1: sealhost.plugin.v1.Error
@@ -1433,18 +1526,20 @@ var file_sealhost_plugin_v1_interceptor_proto_goTypes = []any{
 	(*GenerateKeyResponse)(nil), // 17: sealhost.plugin.v1.GenerateKeyResponse
 	(*MultiplexRequest)(nil),    // 18: sealhost.plugin.v1.MultiplexRequest
 	(*MultiplexResponse)(nil),   // 19: sealhost.plugin.v1.MultiplexResponse
-	nil,                         // 20: sealhost.plugin.v1.Error.ProofEntry
-	nil,                         // 21: sealhost.plugin.v1.SignResponse.ProofEntry
+	(*Call)(nil),                // 20: sealhost.plugin.v1.Call
+	(*Answer)(nil),              // 21: sealhost.plugin.v1.Answer
+	nil,                         // 22: sealhost.plugin.v1.Error.ProofEntry
+	nil,                         // 23: sealhost.plugin.v1.SignResponse.ProofEntry
 }
 var file_sealhost_plugin_v1_interceptor_proto_depIdxs = []int32{
 	0,  // 0: sealhost.plugin.v1.Error.kind:type_name -> sealhost.plugin.v1.ErrorKind
-	20, // 1: sealhost.plugin.v1.Error.proof:type_name -> sealhost.plugin.v1.Error.ProofEntry
+	22, // 1: sealhost.plugin.v1.Error.proof:type_name -> sealhost.plugin.v1.Error.ProofEntry
 	1,  // 2: sealhost.plugin.v1.ConfigureResponse.error:type_name -> sealhost.plugin.v1.Error
 	2,  // 3: sealhost.plugin.v1.CanSignRequest.request:type_name -> sealhost.plugin.v1.Request
 	1,  // 4: sealhost.plugin.v1.CanSignResponse.error:type_name -> sealhost.plugin.v1.Error
 	2,  // 5: sealhost.plugin.v1.SignRequest.request:type_name -> sealhost.plugin.v1.Request
 	1,  // 6: sealhost.plugin.v1.SignResponse.error:type_name -> sealhost.plugin.v1.Error
-	21, // 7: sealhost.plugin.v1.SignResponse.proof:type_name -> sealhost.plugin.v1.SignResponse.ProofEntry
+	23, // 7: sealhost.plugin.v1.SignResponse.proof:type_name -> sealhost.plugin.v1.SignResponse.ProofEntry
 	2,  // 8: sealhost.plugin.v1.CanVerifyRequest.request:type_name -> sealhost.plugin.v1.Request
 	1,  // 9: sealhost.plugin.v1.CanVerifyResponse.error:type_name -> sealhost.plugin.v1.Error
 	2,  // 10: sealhost.plugin.v1.VerifyRequest.request:type_name -> sealhost.plugin.v1.Request
@@ -1453,31 +1548,33 @@ var file_sealhost_plugin_v1_interceptor_proto_depIdxs = []int32{
 	3,  // 13: sealhost.plugin.v1.PublicKeyResponse.key:type_name -> sealhost.plugin.v1.Key
 	1,  // 14: sealhost.plugin.v1.GenerateKeyResponse.error:type_name -> sealhost.plugin.v1.Error
 	3,  // 15: sealhost.plugin.v1.GenerateKeyResponse.key:type_name -> sealhost.plugin.v1.Key
-	6,  // 16: sealhost.plugin.v1.MultiplexRequest.can_sign:type_name -> sealhost.plugin.v1.CanSignRequest
-	8,  // 17: sealhost.plugin.v1.MultiplexRequest.sign:type_name -> sealhost.plugin.v1.SignRequest
-	7,  // 18: sealhost.plugin.v1.MultiplexResponse.can_sign:type_name -> sealhost.plugin.v1.CanSignResponse
-	9,  // 19: sealhost.plugin.v1.MultiplexResponse.sign:type_name -> sealhost.plugin.v1.SignResponse
-	4,  // 20: sealhost.plugin.v1.InterceptorService.Configure:input_type -> sealhost.plugin.v1.ConfigureRequest
-	6,  // 21: sealhost.plugin.v1.InterceptorService.CanSign:input_type -> sealhost.plugin.v1.CanSignRequest
-	8,  // 22: sealhost.plugin.v1.InterceptorService.Sign:input_type -> sealhost.plugin.v1.SignRequest
-	10, // 23: sealhost.plugin.v1.InterceptorService.CanVerify:input_type -> sealhost.plugin.v1.CanVerifyRequest
-	12, // 24: sealhost.plugin.v1.InterceptorService.Verify:input_type -> sealhost.plugin.v1.VerifyRequest
-	14, // 25: sealhost.plugin.v1.InterceptorService.PublicKey:input_type -> sealhost.plugin.v1.PublicKeyRequest
-	16, // 26: sealhost.plugin.v1.InterceptorService.GenerateKey:input_type -> sealhost.plugin.v1.GenerateKeyRequest
-	18, // 27: sealhost.plugin.v1.InterceptorService.Multiplex:input_type -> sealhost.plugin.v1.MultiplexRequest
-	5,  // 28: sealhost.plugin.v1.InterceptorService.Configure:output_type -> sealhost.plugin.v1.ConfigureResponse
-	7,  // 29: sealhost.plugin.v1.InterceptorService.CanSign:output_type -> sealhost.plugin.v1.CanSignResponse
-	9,  // 30: sealhost.plugin.v1.InterceptorService.Sign:output_type -> sealhost.plugin.v1.SignResponse
-	11, // 31: sealhost.plugin.v1.InterceptorService.CanVerify:output_type -> sealhost.plugin.v1.CanVerifyResponse
-	13, // 32: sealhost.plugin.v1.InterceptorService.Verify:output_type -> sealhost.plugin.v1.VerifyResponse
-	15, // 33: sealhost.plugin.v1.InterceptorService.PublicKey:output_type -> sealhost.plugin.v1.PublicKeyResponse
-	17, // 34: sealhost.plugin.v1.InterceptorService.GenerateKey:output_type -> sealhost.plugin.v1.GenerateKeyResponse
-	19, // 35: sealhost.plugin.v1.InterceptorService.Multiplex:output_type -> sealhost.plugin.v1.MultiplexResponse
-	28, // [28:36] is the sub-list for method output_type
-	20, // [20:28] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	20, // 16: sealhost.plugin.v1.MultiplexRequest.calls:type_name -> sealhost.plugin.v1.Call
+	21, // 17: sealhost.plugin.v1.MultiplexResponse.answers:type_name -> sealhost.plugin.v1.Answer
+	6,  // 18: sealhost.plugin.v1.Call.can_sign:type_name -> sealhost.plugin.v1.CanSignRequest
+	8,  // 19: sealhost.plugin.v1.Call.sign:type_name -> sealhost.plugin.v1.SignRequest
+	7,  // 20: sealhost.plugin.v1.Answer.can_sign:type_name -> sealhost.plugin.v1.CanSignResponse
+	9,  // 21: sealhost.plugin.v1.Answer.sign:type_name -> sealhost.plugin.v1.SignResponse
+	4,  // 22: sealhost.plugin.v1.InterceptorService.Configure:input_type -> sealhost.plugin.v1.ConfigureRequest
+	6,  // 23: sealhost.plugin.v1.InterceptorService.CanSign:input_type -> sealhost.plugin.v1.CanSignRequest
+	8,  // 24: sealhost.plugin.v1.InterceptorService.Sign:input_type -> sealhost.plugin.v1.SignRequest
+	10, // 25: sealhost.plugin.v1.InterceptorService.CanVerify:input_type -> sealhost.plugin.v1.CanVerifyRequest
+	12, // 26: sealhost.plugin.v1.InterceptorService.Verify:input_type -> sealhost.plugin.v1.VerifyRequest
+	14, // 27: sealhost.plugin.v1.InterceptorService.PublicKey:input_type -> sealhost.plugin.v1.PublicKeyRequest
+	16, // 28: sealhost.plugin.v1.InterceptorService.GenerateKey:input_type -> sealhost.plugin.v1.GenerateKeyRequest
+	18, // 29: sealhost.plugin.v1.InterceptorService.Multiplex:input_type -> sealhost.plugin.v1.MultiplexRequest
+	5,  // 30: sealhost.plugin.v1.InterceptorService.Configure:output_type -> sealhost.plugin.v1.ConfigureResponse
+	7,  // 31: sealhost.plugin.v1.InterceptorService.CanSign:output_type -> sealhost.plugin.v1.CanSignResponse
+	9,  // 32: sealhost.plugin.v1.InterceptorService.Sign:output_type -> sealhost.plugin.v1.SignResponse
+	11, // 33: sealhost.plugin.v1.InterceptorService.CanVerify:output_type -> sealhost.plugin.v1.CanVerifyResponse
+	13, // 34: sealhost.plugin.v1.InterceptorService.Verify:output_type -> sealhost.plugin.v1.VerifyResponse
+	15, // 35: sealhost.plugin.v1.InterceptorService.PublicKey:output_type -> sealhost.plugin.v1.PublicKeyResponse
+	17, // 36: sealhost.plugin.v1.InterceptorService.GenerateKey:output_type -> sealhost.plugin.v1.GenerateKeyResponse
+	19, // 37: sealhost.plugin.v1.InterceptorService.Multiplex:output_type -> sealhost.plugin.v1.MultiplexResponse
+	30, // [30:38] is the sub-list for method output_type
+	22, // [22:30] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_sealhost_plugin_v1_interceptor_proto_init() }
@@ -1485,13 +1582,13 @@ func file_sealhost_plugin_v1_interceptor_proto_init() {
 	if File_sealhost_plugin_v1_interceptor_proto != nil {
 		return
 	}
-	file_sealhost_plugin_v1_interceptor_proto_msgTypes[17].OneofWrappers = []any{
-		(*MultiplexRequest_CanSign)(nil),
-		(*MultiplexRequest_Sign)(nil),
+	file_sealhost_plugin_v1_interceptor_proto_msgTypes[19].OneofWrappers = []any{
+		(*Call_CanSign)(nil),
+		(*Call_Sign)(nil),
 	}
-	file_sealhost_plugin_v1_interceptor_proto_msgTypes[18].OneofWrappers = []any{
-		(*MultiplexResponse_CanSign)(nil),
-		(*MultiplexResponse_Sign)(nil),
+	file_sealhost_plugin_v1_interceptor_proto_msgTypes[20].OneofWrappers = []any{
+		(*Answer_CanSign)(nil),
+		(*Answer_Sign)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1499,7 +1596,7 @@ func file_sealhost_plugin_v1_interceptor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sealhost_plugin_v1_interceptor_proto_rawDesc), len(file_sealhost_plugin_v1_interceptor_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

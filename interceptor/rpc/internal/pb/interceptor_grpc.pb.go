@@ -48,8 +48,8 @@ type InterceptorServiceClient interface {
 	PublicKey(ctx context.Context, in *PublicKeyRequest, opts ...grpc.CallOption) (*PublicKeyResponse, error)
 	// Never overwrites a key.
 	GenerateKey(ctx context.Context, in *GenerateKeyRequest, opts ...grpc.CallOption) (*GenerateKeyResponse, error)
-	// Carries many CanSign and Sign calls on one stream, answered in any order.
-	// The host uses it only if ConfigureResponse.multiplex is set.
+	// Carries many CanSign and Sign calls on one stream, answered in any order
+	// and grouping. The host uses it only if ConfigureResponse.multiplex is set.
 	Multiplex(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[MultiplexRequest, MultiplexResponse], error)
 }
 
@@ -160,8 +160,8 @@ type InterceptorServiceServer interface {
 	PublicKey(context.Context, *PublicKeyRequest) (*PublicKeyResponse, error)
 	// Never overwrites a key.
 	GenerateKey(context.Context, *GenerateKeyRequest) (*GenerateKeyResponse, error)
-	// Carries many CanSign and Sign calls on one stream, answered in any order.
-	// The host uses it only if ConfigureResponse.multiplex is set.
+	// Carries many CanSign and Sign calls on one stream, answered in any order
+	// and grouping. The host uses it only if ConfigureResponse.multiplex is set.
 	Multiplex(grpc.BidiStreamingServer[MultiplexRequest, MultiplexResponse]) error
 	mustEmbedUnimplementedInterceptorServiceServer()
 }
