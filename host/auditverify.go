@@ -14,7 +14,6 @@ import (
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/disk"
-	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/host/internal/mirror"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -111,16 +110,8 @@ func (h *Host) VerifyAudit(ctx context.Context, opts AuditOptions) (*AuditReport
 
 // origin returns the origin of the chain in dir, or "" if it has none.
 func (a *auditor) origin(dir string) string {
-	path := filepath.Join(dir, audit.FileName)
-	marked, _ := disk.ReadRegular(os.OpenFile, path+journal.OriginSuffix, 256)
-	var origin string
-	_, _ = fmt.Sscan(string(marked), &origin)
-	f, _, err := disk.OpenRegular(os.OpenFile, path, os.O_RDONLY)
-	if err != nil {
-		return origin
-	}
-	defer f.Close()
-	genesis, err := journal.ReadGenesis(f)
+	origin := markedOrigin(dir)
+	genesis, err := readGenesis(dir)
 	if err != nil {
 		return origin
 	}
@@ -128,9 +119,7 @@ func (a *auditor) origin(dir string) string {
 		a.fault("the chain was replaced: its origin is %s, but this folder's was %q", genesis.Origin, origin)
 	}
 	if p := genesis.Previous; p != nil {
-		a.witnesses[p.Origin] = append(a.witnesses[p.Origin], audit.Witness{
-			Source: "the genesis of the next chain", Head: audit.Head{Origin: p.Origin, Size: p.Size, Hash: p.Hash.String()},
-		})
+		a.witnesses[p.Origin] = append(a.witnesses[p.Origin], genesisWitness(p))
 	}
 	return genesis.Origin
 }
@@ -214,6 +203,8 @@ func (a *auditor) mirrors(ctx context.Context, local []string) error {
 	if err := a.needMirror(); err != nil {
 		return err
 	}
+	live := local[len(local)-1]
+	sent, held := a.mirror.Sent(live), int64(0) // before the listing, which must have them
 	copies, strays, err := mirror.List(ctx, a.mirror.sink)
 	if err != nil {
 		return interceptor.Errorf(interceptor.Unavailable, "listing the mirror: %w", err)
@@ -227,13 +218,30 @@ func (a *auditor) mirrors(ctx context.Context, local []string) error {
 		if err != nil {
 			return err
 		}
+		if c.Origin == live {
+			if held = result.Size; result.Fault != "" {
+				sent = 0 // that fault says more
+			}
+		}
 		if a.Mirrored = append(a.Mirrored, result); ours && result.Size > 0 {
 			a.witnesses[c.Origin] = append(a.witnesses[c.Origin], audit.Witness{Source: "the mirror", Head: result.Head})
 		} else if !ours {
 			delete(a.witnesses, c.Origin) // the copy has answered to them
 		}
 	}
+	if held < sent {
+		a.fault("mirror of %s: %s", live, lostLines(sent, held))
+	}
+	for _, next := range a.Mirrored {
+		if p := next.Previous; p != nil && !slices.ContainsFunc(a.Mirrored, func(r *audit.Result) bool { return r.Origin == p.Origin && r.Size >= p.Size }) {
+			a.warn("%s continues the %d lines of %s, which the mirror lacks: a restore would not bring those back", next.Origin, p.Size, p.Origin)
+		}
+	}
 	return nil
+}
+
+func lostLines(sent, held int64) string {
+	return fmt.Sprintf("it has lost lines: it took %d, and now has %d", sent, held)
 }
 
 // verifyCopy checks one chain of the mirror, and the given checkpoints of it if

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -20,7 +21,8 @@ import (
 
 // Checkpoint signs and stores a checkpoint of the whole chain, as the identity
 // or else as the one under [audit]. It refuses a chain that does not extend its
-// last checkpoint. The signature's own entry falls under the next one.
+// last checkpoint. The signature's own entry falls under the next one. A
+// restored chain that no trusted checkpoint covers to its end gets one too.
 func (h *Host) Checkpoint(ctx context.Context, identity string) (*audit.Checkpoint, error) {
 	if identity = cmp.Or(identity, h.cfg.Audit.Identity); identity == "" {
 		return nil, interceptor.Errorf(interceptor.Invalid, "no identity signs checkpoints").
@@ -38,33 +40,77 @@ func (h *Host) Checkpoint(ctx context.Context, identity string) (*audit.Checkpoi
 	if err != nil {
 		return nil, err
 	}
-	origin, whole, err := h.treeToSign(ctx)
-	if err != nil {
-		return nil, err
-	}
-	checkpoint, err := audit.SignCheckpoint(origin, whole, verifierKey, func(text []byte) ([]byte, error) {
-		sig, err := h.Sign(ctx, &SignRequest{
-			Identity: identity, Purpose: interceptor.Checkpoint, Subject: origin + "@" + strconv.FormatInt(whole.N, 10),
-			Payload: interceptor.Payload{Message: text}, KeyID: key.ID,
+	sign := func(dir, origin string, whole tlog.Tree) (*audit.Checkpoint, error) {
+		c, err := audit.SignCheckpoint(origin, whole, verifierKey, func(text []byte) ([]byte, error) {
+			sig, err := h.Sign(ctx, &SignRequest{
+				Identity: identity, Purpose: interceptor.Checkpoint, Subject: origin + "@" + strconv.FormatInt(whole.N, 10),
+				Payload: interceptor.Payload{Message: text}, KeyID: key.ID,
+			})
+			if err != nil {
+				return nil, err
+			}
+			return sig.Bytes, nil
 		})
 		if err != nil {
 			return nil, err
 		}
-		return sig.Bytes, nil
-	})
+		if err := c.Store(dir); err != nil {
+			return nil, fmt.Errorf("storing the checkpoint: %w", err)
+		}
+		return c, nil
+	}
+	dirs := audit.Lineage(h.auditDir)
+	for i, dir := range dirs[:len(dirs)-1] {
+		origin, whole, err := h.archiveToSign(dir, dirs[i+1])
+		if err != nil { // the live chain needs its checkpoint all the more
+			h.log.Warn("a restored chain gets no checkpoint; run sealhost audit verify", "error", err)
+		} else if whole.N > 0 {
+			if _, err := sign(dir, origin, whole); err != nil {
+				return nil, err
+			}
+		}
+	}
+	origin, whole, err := h.treeToSign(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkpoint.Store(h.auditDir); err != nil {
-		return nil, fmt.Errorf("storing the checkpoint: %w", err)
+	checkpoint, err := sign(h.auditDir, origin, whole)
+	if err != nil {
+		return nil, err
 	}
 	h.mirror.nudge()
 	if h.mirror != nil && h.mirror.required {
-		if _, err := h.SyncMirror(ctx); err != nil {
-			return nil, err
+		if err := h.mirror.Sync(ctx); err != nil {
+			return nil, fmt.Errorf("mirror: %w", err)
 		}
 	}
 	return checkpoint, nil
+}
+
+// archiveToSign returns the tree of the restored chain in dir, which the chain
+// in next continues. It is empty if a trusted checkpoint covers it already.
+func (h *Host) archiveToSign(dir, next string) (origin string, whole tlog.Tree, err error) {
+	genesis, err := readGenesis(next)
+	if err != nil || genesis.Previous == nil {
+		return "", whole, err
+	}
+	end := genesis.Previous
+	if last, err := audit.LatestCheckpoint(dir); err == nil && last.Size >= end.Size {
+		if _, _, err := h.checkpointSigner(last); !isRejection(err) {
+			return "", whole, err
+		}
+	}
+	view, err := tree.NewIndex(filepath.Join(dir, audit.FileName)).View()
+	if err != nil {
+		return "", whole, err
+	}
+	defer view.Close()
+	if view.Head.Origin != end.Origin || view.Head.Size != end.Size || view.Head.Hash != end.Hash {
+		return "", whole, fmt.Errorf("the chain in %s is not the one that was restored", dir)
+	}
+	whole.N = end.Size
+	whole.Hash, err = tlog.TreeHash(end.Size, view)
+	return end.Origin, whole, err
 }
 
 func (h *Host) treeToSign(ctx context.Context) (origin string, whole tlog.Tree, err error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/disk"
+	"github.com/sealhost/sealhost/host/internal/mirror"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -218,7 +219,7 @@ func (d *doctor) auditChain(ctx context.Context) {
 	report, err := d.VerifyAudit(ctx, AuditOptions{})
 	if interceptor.KindOf(err) == interceptor.NotFound {
 		d.add(LevelOK, subject, "", "none yet; it begins with the first key or signature")
-		d.mirrorReach(ctx, 0)
+		d.mirrorReach(ctx, audit.Head{Origin: "sealhost/none"})
 		return
 	}
 	if d.failed(subject, "check the permissions in "+d.auditDir, err) {
@@ -235,25 +236,32 @@ func (d *doctor) auditChain(ctx context.Context) {
 	if f, _, err := disk.OpenRegular(os.OpenFile, path, os.O_RDWR|os.O_APPEND); !d.failed(subject, "nothing is signed until this user can append to it", err) {
 		f.Close()
 	}
+	if live.Unfinished > 0 {
+		d.add(LevelWarn, subject, "check the space on its disk; the next signature recovers it", "it ends in an unfinished write")
+	}
 	if live.Witnessed == 0 {
 		d.add(LevelWarn, subject, "run sealhost audit checkpoint regularly, and keep its output elsewhere",
 			"it has no checkpoint, so a cut tail or a full rewrite would not show")
 	}
-	d.mirrorReach(ctx, live.Size)
+	d.mirrorReach(ctx, live.Head)
 }
 
-func (d *doctor) mirrorReach(ctx context.Context, size int64) {
+func (d *doctor) mirrorReach(ctx context.Context, head audit.Head) {
 	const subject = "mirror"
 	if d.mirror == nil {
 		return
 	}
-	_, err := d.mirror.sink.List(ctx, &interceptor.ListRequest{Prefix: "sealhost/doctor/"})
+	sent := d.mirror.Sent(head.Origin)
+	held, err := mirror.Held(ctx, d.mirror.sink, head.Origin)
 	if d.failed(subject, "check [audit.mirror] and its credentials", err) {
 		return
 	}
-	if lag := size - d.mirror.Mirrored(); lag > 0 {
-		d.add(LevelWarn, subject, "sealhost audit mirror", "it lags by %d line(s)", lag)
-	} else {
+	switch {
+	case held < sent:
+		d.add(LevelFail, subject, "find out who removed them; sealhost audit mirror sends them again", "%s", lostLines(sent, held))
+	case held < head.Size:
+		d.add(LevelWarn, subject, "sealhost audit mirror", "it lags by %d line(s)", head.Size-held)
+	default:
 		d.add(LevelOK, subject, "", "answers, and is level with the chain")
 	}
 }

@@ -140,7 +140,8 @@ func (h *Host) needMirror() error {
 	return nil
 }
 
-// SyncMirror copies whatever the mirror lacks, and returns the head reached.
+// SyncMirror copies whatever the mirror lacks, and returns the head reached. If
+// the mirror has lost lines, that is logged and the whole chain is sent again.
 func (h *Host) SyncMirror(ctx context.Context) (audit.Head, error) {
 	if err := h.needMirror(); err != nil {
 		return audit.Head{}, err
@@ -149,7 +150,16 @@ func (h *Host) SyncMirror(ctx context.Context) (audit.Head, error) {
 	if err != nil {
 		return head, err
 	}
-	if err := h.mirror.Sync(ctx); err != nil {
+	sent := h.mirror.Sent(head.Origin)
+	held, err := mirror.Held(ctx, h.mirror.sink, head.Origin)
+	if err == nil && held < sent {
+		h.mirror.log.Warn("the mirror has lost lines; sending the chain again", "took", sent, "has", held)
+		err = h.mirror.Rewind()
+	}
+	if err == nil {
+		err = h.mirror.Sync(ctx)
+	}
+	if err != nil {
 		return head, fmt.Errorf("mirror: %w", err)
 	}
 	return head, nil

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,8 +86,7 @@ func (h *Host) RestoreAudit(ctx context.Context, origin string) (*Restoration, e
 
 func (h *Host) chooseCopy(copies []*mirror.Copy, origin string) (*mirror.Copy, error) {
 	if origin == "" {
-		marked, _ := disk.ReadRegular(os.OpenFile, filepath.Join(h.auditDir, audit.FileName+journal.OriginSuffix), 256)
-		origin = strings.TrimSpace(string(marked))
+		origin = markedOrigin(h.auditDir)
 	}
 	var origins []string
 	for _, c := range copies {
@@ -102,29 +102,109 @@ func (h *Host) chooseCopy(copies []*mirror.Copy, origin string) (*mirror.Copy, e
 	return nil, err.WithHint("pass --origin; the mirror has %v, and sealhost audit verify --mirror lists all", origins[:min(len(origins), 10)])
 }
 
-// refuseIfWhole keeps a restore from setting aside a chain that has everything.
+// refuseIfWhole keeps a restore from setting aside a chain that nothing is
+// wrong with, and warns of the lines that the mirror never got.
 func (h *Host) refuseIfWhole(r *Restoration) error {
-	witnesses := []audit.Witness{{Source: "the mirror", Head: r.Restored}}
-	last, err := audit.LatestCheckpoint(h.auditDir)
-	if err == nil && last.Origin == r.Restored.Origin {
-		witnesses = append(witnesses, last.Witness("the last checkpoint"))
-		if last.Size > r.Restored.Size {
-			r.Warnings = append(r.Warnings, fmt.Sprintf("the mirror lagged: lines %d to at least %d are not in it", r.Restored.Size+1, last.Size))
-		}
+	origin := cmp.Or(markedOrigin(h.auditDir), r.Restored.Origin)
+	var witnesses []audit.Witness
+	var known int64 // lines that the folder's chain has had
+	if origin == r.Restored.Origin {
+		witnesses = append(witnesses, audit.Witness{Source: "the mirror", Head: r.Restored})
 	}
-	f, _, err := disk.OpenRegular(os.OpenFile, filepath.Join(h.auditDir, audit.FileName), os.O_RDONLY)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	if last, err := audit.LatestCheckpoint(h.auditDir); err == nil && last.Origin == origin {
+		witnesses, known = append(witnesses, last.Witness("the last checkpoint")), last.Size
+	}
+	live, err := verifyFolder(h.auditDir, witnesses)
+	if err != nil {
 		return err
 	}
-	defer f.Close()
-	result, err := audit.Verify(f, witnesses, nil)
-	if err == nil && result.Fault == "" {
+	whole := live.Fault == "" && live.Origin == origin
+	switch {
+	case whole && origin != r.Restored.Origin:
+		return interceptor.Errorf(interceptor.Invalid, "the chain in %s is whole, and is %s, not %s", h.auditDir, origin, r.Restored.Origin).
+			WithHint("leave out --origin, restore under another --root, or move the folder away first")
+	case whole && h.archiveIsWhole():
 		return interceptor.Errorf(interceptor.Invalid, "the chain in %s is whole, and has all that the mirror has", h.auditDir).
 			WithHint("there is nothing to restore")
+	case whole && live.Size > r.Restored.Size:
+		return interceptor.Errorf(interceptor.Invalid, "only the archive in %s is damaged, and the mirror lacks the chain's last lines", h.auditDir).
+			WithHint("run sealhost audit mirror first")
 	}
-	return err
+	if known = max(known, lastLine(h.auditDir, origin)); origin == r.Restored.Origin && known > r.Restored.Size {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("the mirror lagged: lines %d to at least %d are not in it", r.Restored.Size+1, known))
+	}
+	return nil
+}
+
+// archiveIsWhole reports whether each restored chain is as the next one names it.
+func (h *Host) archiveIsWhole() bool {
+	dirs := audit.Lineage(h.auditDir)
+	for i, dir := range dirs[:len(dirs)-1] {
+		next, err := readGenesis(dirs[i+1])
+		if err != nil || next.Previous == nil {
+			return false
+		}
+		if result, err := verifyFolder(dir, []audit.Witness{genesisWitness(next.Previous)}); err != nil || result.Fault != "" {
+			return false
+		}
+	}
+	return true
+}
+
+// verifyFolder takes a missing chain for a fault.
+func verifyFolder(dir string, witnesses []audit.Witness) (*audit.Result, error) {
+	f, _, err := disk.OpenRegular(os.OpenFile, filepath.Join(dir, audit.FileName), os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		return &audit.Result{Fault: err.Error()}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return audit.Verify(f, witnesses, nil)
+}
+
+// lastLine returns the number that the last entry of a damaged chain claims, or
+// 0 if the file has none or is of another origin.
+func lastLine(dir, origin string) int64 {
+	f, info, err := disk.OpenRegular(os.OpenFile, filepath.Join(dir, audit.FileName), os.O_RDONLY)
+	if err != nil {
+		return 0
+	}
+	defer f.Close()
+	if genesis, err := journal.ReadGenesis(f); err == nil && genesis.Origin != origin {
+		return 0
+	}
+	for lines := journal.NewBackward(f, info.Size()); ; {
+		line, err := lines.Prev()
+		if err != nil {
+			return 0
+		}
+		if e, err := audit.ParseEntry(line); err == nil {
+			return e.Seq + 1
+		}
+	}
+}
+
+// markedOrigin returns the origin that the chain in dir should have, or "".
+func markedOrigin(dir string) string {
+	marked, _ := disk.ReadRegular(os.OpenFile, filepath.Join(dir, audit.FileName+journal.OriginSuffix), 256)
+	return strings.TrimSpace(string(marked))
+}
+
+func readGenesis(dir string) (*journal.Header, error) {
+	f, _, err := disk.OpenRegular(os.OpenFile, filepath.Join(dir, audit.FileName), os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return journal.ReadGenesis(f)
+}
+
+func genesisWitness(previous *journal.Head) audit.Witness {
+	return audit.Witness{
+		Source: "the genesis of the next chain",
+		Head:   audit.Head{Origin: previous.Origin, Size: previous.Size, Hash: previous.Hash.String()},
+	}
 }
 
 // restoreLineage fetches a chain, and those that it continues, into dir.

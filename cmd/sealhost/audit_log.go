@@ -17,6 +17,7 @@ import (
 
 	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 const (
@@ -44,6 +45,9 @@ func (a *app) auditLogCommand() *cobra.Command {
 		if !slices.Contains([]audit.Outcome{"", audit.OK, audit.Refused, audit.Failed}, audit.Outcome(f.outcome)) {
 			return usagef("--outcome must be ok, refused or failed")
 		}
+		if f.purpose != "" && !slices.Contains(interceptor.Purposes(), interceptor.Purpose(f.purpose)) {
+			return usagef("--purpose must be blob, certificate, receipt or checkpoint")
+		}
 		for _, dir := range audit.Lineage(h.AuditDir()) {
 			if err := a.printLog(ctx, filepath.Join(dir, audit.FileName), &f, follow && dir == h.AuditDir()); err != nil {
 				return err
@@ -66,7 +70,7 @@ func (a *app) auditLogCommand() *cobra.Command {
 func (a *app) printLog(ctx context.Context, path string, filter *logFilter, follow bool) error {
 	f, err := os.Open(path)
 	if err != nil {
-		return usagef("%w", err).WithHint("the chain begins with the first key or signature; check --root and [audit] dir")
+		return usagef("%w", err).WithHint("check --root and [audit] dir; sealhost audit verify tells whether a chain was lost")
 	}
 	defer f.Close()
 	out := bufio.NewWriter(a.stdout)

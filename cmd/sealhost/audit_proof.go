@@ -66,6 +66,7 @@ func (a *app) proveCommand() *cobra.Command {
 
 func (a *app) checkProofCommand() *cobra.Command {
 	var keys []string
+	var from string
 	cmd := a.hostCommand("check PROOF", "Check a proof, without the chain", func(_ context.Context, h *host.Host, args []string) error {
 		data, err := a.readFile(args[0], maxProofFile)
 		if err != nil {
@@ -75,24 +76,36 @@ func (a *app) checkProofCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		kept, err := a.readCheckpoint(from)
+		if err != nil {
+			return err
+		}
 		c, err := checkProof(h, proof, keys)
 		if err != nil {
 			return err
+		}
+		old, _ := audit.ParseCheckpoint([]byte(proof.OldCheckpoint)) // nil in an inclusion proof
+		if kept != nil && (old == nil || old.Origin != kept.Origin || old.Size != kept.Size || old.Root != kept.Root) {
+			return interceptor.Errorf(interceptor.Denied, "the proof does not start from the checkpoint in %s", from).
+				WithHint("ask for the output of sealhost audit prove --from, with that file")
 		}
 		return report(a, struct {
 			OK     bool   `json:"ok"`
 			Origin string `json:"origin"`
 			Size   int64  `json:"size"`
 		}{true, c.Origin, c.Size}, func() {
-			if proof.Entry == "" {
-				old, _ := audit.ParseCheckpoint([]byte(proof.OldCheckpoint))
+			if old != nil {
 				a.printf("OK: the checkpoint of %s at %d lines extends the one at %d", c.Origin, c.Size, old.Size)
+				if kept == nil {
+					a.printf("the older one came with the proof; --from compares it with the one that you kept")
+				}
 				return
 			}
 			a.printf("OK: the checkpoint of %s at %d lines covers entry %d", c.Origin, c.Size, proof.Seq)
 			a.printf("%s", proof.Entry)
 		})
 	})
+	cmd.Flags().StringVar(&from, "from", "", "demand that a consistency proof starts from the checkpoint in this `file`")
 	cmd.Flags().StringArrayVar(&keys, "key", nil, "trust this verifier `key`, from key show, in place of the registry (repeatable)")
 	return cmd
 }

@@ -81,6 +81,69 @@ func TestPeerMirror(t *testing.T) {
 		w.run("audit", "verify", "--mirror", "--checkpoint", "kept.note")
 	})
 
+	t.Run("a restored chain", func(t *testing.T) {
+		w := mirrored(t, m, m.LockedBucket(t), true)
+		testkit.OK(t, writeRun(w.path("runs/r")))
+		w.run("certify", "--run-id", "r")
+		origin := strings.TrimSpace(w.read(".aes/audit/audit_chain.jsonl.origin"))
+		testkit.OK(t, os.RemoveAll(w.path(".aes/audit")))
+		w.run("audit", "restore")
+
+		// Its last lines were under no checkpoint. They get one, once.
+		w.says(exitFailed, "under no checkpoint yet", "gate", "--run-id", "r", "--audit")
+		w.run("audit", "checkpoint")
+		w.run("audit", "checkpoint")
+		w.run("gate", "--run-id", "r", "--audit")
+		if log := w.run("audit", "log", "--subject", origin+"@4"); strings.Count(log, "\n") != 1 {
+			t.Errorf("checkpoints of the restored chain:\n%s", log)
+		}
+		w.says(exitUsage, "is whole, and is sealhost/", "audit", "restore", "--origin", origin)
+
+		archive := ".aes/audit/archive/" + strings.TrimPrefix(origin, "sealhost/")
+		testkit.OK(t, os.Remove(w.path(archive+"/checkpoint")))
+		testkit.OK(t, os.RemoveAll(w.path(archive+"/checkpoints")))
+		w.write(archive+"/audit_chain.jsonl", strings.Replace(w.read(archive+"/audit_chain.jsonl"), `"subject":"r"`, `"subject":"x"`, 1))
+		w.says(0, "is not the one that was restored", "audit", "checkpoint")
+		w.says(exitFailed, "history was rewritten", "audit", "verify")
+		w.run("audit", "restore")
+		w.run("audit", "verify", "--mirror", "--certificates")
+
+		// A new bucket gets only the live chain.
+		w.write("hsm/config.toml", mirrorSettings(m, m.LockedBucket(t), true))
+		w.run("audit", "mirror")
+		w.says(0, "which the mirror lacks", "audit", "verify", "--mirror")
+	})
+
+	t.Run("a mirror that lags", func(t *testing.T) {
+		w := mirrored(t, m, m.LockedBucket(t), false)
+		settings := w.read("hsm/config.toml")
+		w.write("hsm/config.toml", "")
+		w.run("sign-blob", "blob")
+		w.write("hsm/config.toml", settings)
+		const chain = ".aes/audit/audit_chain.jsonl"
+		w.write(chain, strings.Replace(w.read(chain), "system_id", "system_ix", 1))
+		w.says(0, "the mirror lagged: lines 4 to at least 4", "audit", "restore")
+	})
+
+	t.Run("a mirror that loses its tail", func(t *testing.T) {
+		bucket := m.LockedBucket(t)
+		w := newWorkspace(t)
+		w.env = append(w.env, m.Env...)
+		w.configure(strings.Replace(mirrorSettings(m, bucket, true), "COMPLIANCE", "GOVERNANCE", 1))
+		w.run("key", "generate", "system_id")
+		w.run("key", "generate", "notary")
+		versions := testkit.Must(m.Client.ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: &bucket})).Versions
+		last := versions[len(versions)-1]
+		testkit.Must(m.Client.DeleteObject(t.Context(), &s3.DeleteObjectInput{
+			Bucket: &bucket, Key: last.Key, VersionId: last.VersionId, BypassGovernanceRetention: new(true),
+		}))
+		w.says(exitFailed, "it took 3, and now has 2", "audit", "verify", "--mirror")
+		w.says(exitFailed, "it took 3, and now has 2", "doctor")
+		w.says(0, "sending the chain again", "audit", "mirror")
+		w.says(0, "lags by 0", "audit", "verify", "--mirror")
+		w.says(0, "level with the chain", "doctor")
+	})
+
 	t.Run("tampering in the bucket", func(t *testing.T) {
 		bucket := m.LockedBucket(t)
 		w := mirrored(t, m, bucket, true)

@@ -54,7 +54,8 @@ func (c *Chain) guard(head journal.Head) error {
 	case interceptor.KindOf(err) == interceptor.NotFound:
 		return nil
 	case err != nil:
-		return err
+		return interceptor.Errorf(interceptor.Unavailable, "cannot read the audit chain's last checkpoint: %w", err).
+			WithHint("put a good copy in its place; %s has the stored ones", filepath.Join(c.dir, checkpointDir))
 	case head.Size < last.Size:
 		err = interceptor.Errorf(interceptor.Unavailable, "has %d lines, but its last checkpoint covers %d", head.Size, last.Size)
 	case head.Origin != last.Origin:

@@ -41,8 +41,28 @@ type segment struct {
 // List returns every chain in the sink, by origin, and the names under the
 // chains' prefix that are part of none.
 func List(ctx context.Context, sink interceptor.Sink) (copies []*Copy, strays []string, err error) {
+	return list(ctx, sink, "sealhost/")
+}
+
+// Held returns how many of a chain's first lines the sink lists.
+func Held(ctx context.Context, sink interceptor.Sink, origin string) (int64, error) {
+	copies, _, err := list(ctx, sink, origin+"/entries/")
+	i := slices.IndexFunc(copies, func(c *Copy) bool { return c.Origin == origin })
+	if i < 0 {
+		return 0, err
+	}
+	var held int64
+	for _, s := range copies[i].segments {
+		if s.first <= held {
+			held = max(held, s.end)
+		}
+	}
+	return held, nil
+}
+
+func list(ctx context.Context, sink interceptor.Sink, prefix string) (copies []*Copy, strays []string, err error) {
 	versions := map[string][]interceptor.Object{}
-	for req := (interceptor.ListRequest{Prefix: "sealhost/"}); ; {
+	for req := (interceptor.ListRequest{Prefix: prefix}); ; {
 		page, err := sink.List(ctx, &req)
 		if err != nil {
 			return nil, nil, err

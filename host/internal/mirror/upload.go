@@ -61,6 +61,20 @@ func NewUploader(dir, target string, sink interceptor.Sink, durable func(context
 // Mirrored returns how many lines are known to be in the sink.
 func (u *Uploader) Mirrored() int64 { return max(u.mirrored.Load(), u.readCursor().Head.Size) }
 
+// Sent returns how many lines of a chain the sink has acknowledged.
+func (u *Uploader) Sent(origin string) int64 {
+	if c := u.readCursor(); c.Head.Origin == origin {
+		return c.Head.Size
+	}
+	return 0
+}
+
+// Rewind has the next upload send everything again.
+func (u *Uploader) Rewind() error {
+	u.mirrored.Store(0)
+	return u.writeCursor(cursor{Target: u.target})
+}
+
 // Reach returns once the first size lines are in the sink. Callers who wait
 // together share uploads, and a failure.
 func (u *Uploader) Reach(ctx context.Context, size int64) error {
