@@ -128,9 +128,6 @@ func Parse(data []byte) (*Certificate, error) {
 	return c, nil
 }
 
-// Message returns what the key of one of c's signatures signed.
-func (c *Certificate) Message(s Signature) []byte { return message(s.Label, c.signed) }
-
 func (c *Certificate) parse() error {
 	if len(c.Raw) > MaxSize {
 		return errors.New("it is larger than the limit of 64 MiB")

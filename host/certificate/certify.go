@@ -152,7 +152,7 @@ func resolve(ctx context.Context, signer Signer, identities []string, pqc, preha
 
 // issue adds the signatures of keys to base, and commits the result.
 func (r *lockedRun) issue(ctx context.Context, signer Signer, keys []signingKey, role string, base *Certificate, tail []byte) (*Certificate, error) {
-	if err := checkRoom(keys, base); err != nil {
+	if err := checkRoom(base, len(keys)); err != nil {
 		return nil, err
 	}
 	chain := slices.Clone(base.chain)
@@ -185,19 +185,13 @@ func (r *lockedRun) issue(ctx context.Context, signer Signer, keys []signingKey,
 }
 
 // checkRoom finds a limit that would be passed before anything is signed.
-func checkRoom(keys []signingKey, base *Certificate) error {
+func checkRoom(base *Certificate, signatures int) error {
 	const entrySize = 12 << 10 // ML-DSA-87 in hex, and to spare
-	if len(base.chain)+len(keys) > maxSignatures {
+	if len(base.chain)+signatures > maxSignatures {
 		return errTooManySignatures()
 	}
-	for _, key := range keys {
-		if key.label == string(interceptor.Ed25519) && key.MaxMessage > 0 && len(base.signed) > key.MaxMessage {
-			return invalid("the certificate has %d bytes to sign, but the key of %s signs at most %d without --prehash",
-				len(base.signed), key.Identity, key.MaxMessage).WithHint("add --prehash, or use an ECDSA key")
-		}
-	}
 	text, err := assemble(base.signed, base.chain)
-	if err == nil && len(text)+len(keys)*entrySize > MaxSize {
+	if err == nil && len(text)+signatures*entrySize > MaxSize {
 		return denied("the certificate would be larger than the limit of 64 MiB").
 			WithHint("pack some of the evidence into an archive")
 	}

@@ -98,10 +98,8 @@ func TestAllOrNothing(t *testing.T) {
 	w.refuse(options{AuditHead: func(context.Context) (certificate.AuditHead, error) {
 		return certificate.AuditHead{}, errors.New("no chain")
 	}}, interceptor.Unavailable, "no chain")
-	w.keys.maxMessage = 100
-	w.refuse(options{}, interceptor.Invalid, "--prehash")
 	testkit.OK(t, errors.Join(os.Remove(w.copyPath()), os.Mkdir(w.copyPath(), 0o755)))
-	w.refuse(options{Prehash: true}, interceptor.Denied, "is a folder")
+	w.refuse(options{}, interceptor.Denied, "is a folder")
 	if w.keys.signatures.Load() != signed {
 		t.Error("something was signed for a certificate that could not be issued")
 	}

@@ -45,7 +45,6 @@ type keyring struct {
 	private    map[string]crypto.Signer
 	public     map[string]crypto.PublicKey
 	opaque     bool
-	maxMessage int
 	beforeSign func(identity string) error
 	signatures atomic.Int64
 }
@@ -85,7 +84,7 @@ func (k *keyring) Key(_ context.Context, identity string) (certificate.Key, erro
 		return certificate.Key{Identity: identity, Algorithm: "kms-hsm-hybrid"}, nil
 	}
 	key := testkit.Must(interceptor.NewPublicKey(k.public[identity]))
-	return certificate.Key{Identity: identity, KeyID: interceptor.KeyID(key.SPKI), Algorithm: key.Algorithm, MaxMessage: k.maxMessage}, nil
+	return certificate.Key{Identity: identity, KeyID: interceptor.KeyID(key.SPKI), Algorithm: key.Algorithm}, nil
 }
 
 func (k *keyring) Sign(_ context.Context, key certificate.Key, _ string, message []byte) ([]byte, error) {

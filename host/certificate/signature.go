@@ -24,8 +24,6 @@ const (
 type Key struct {
 	Identity, KeyID string
 	Algorithm       interceptor.Algorithm
-	// MaxMessage is the size of the largest message that the key signs, or 0.
-	MaxMessage int
 }
 
 // A Signer makes the signatures of a certificate.

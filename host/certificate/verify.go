@@ -112,7 +112,7 @@ func (r *Report) checkSignatures(ctx context.Context, verifier Verifier) {
 	messages := map[string][]byte{}
 	for _, s := range c.Signatures {
 		if messages[s.Label] == nil {
-			messages[s.Label] = c.Message(s)
+			messages[s.Label] = message(s.Label, c.signed)
 		}
 		result := SignerResult{Identity: show(s.Identity), Algorithm: show(s.Label)}
 		key, err := verifySignature(ctx, verifier, &Claim{
