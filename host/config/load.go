@@ -2,12 +2,14 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,6 +22,9 @@ import (
 )
 
 const maxFile = 1 << 20
+
+// wrongType matches the library's error that would name Go types.
+var wrongType = regexp.MustCompile(`cannot decode TOML (.+?) into `)
 
 // Load reads the file at path. If path is empty it reads $SEALHOST_CONFIG, or
 // else sealhost/config.toml in the user's configuration folder if that exists.
@@ -66,13 +71,23 @@ func Parse(name string, data []byte) (*Config, error) {
 			WithHint("correct its spelling or remove it; a plugin's own settings go in its config table")
 	} else if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := syntax.Position()
+		if match := wrongType.FindStringSubmatch(syntax.Error()); match != nil {
+			return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: this setting cannot be a TOML %s", name, line, match[1]).
+				WithHint("a list needs brackets, text needs quotes, and a number, true or false has none")
+		}
 		return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: %s", name, line, strings.TrimPrefix(syntax.Error(), "toml: ")).
 			WithHint("the file is TOML, in UTF-8; strings need straight quotes, and a Windows path single ones")
 	} else if err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)
 	}
 	c.lines = indexLines(text)
-	if err := c.Validate(); err != nil {
+	var written map[string]any
+	if err := toml.Unmarshal(text, &written); err != nil {
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)
+	}
+	v := &validator{c: c}
+	v.table("", written)
+	if err := cmp.Or(v.err, c.Validate()); err != nil {
 		return nil, err
 	}
 	return c, nil

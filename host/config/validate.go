@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"net"
 	"net/url"
@@ -20,6 +21,7 @@ import (
 var (
 	plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
 	sha256Hex = regexp.MustCompile(`^[0-9A-Fa-f]{64}$`)
+	commitHex = regexp.MustCompile(`^[0-9A-Fa-f]{7,64}$`)
 )
 
 // Validate returns the first mistake in c, with its line if it has one.
@@ -60,6 +62,38 @@ func (v *validator) need(ok bool, key, format string, args ...any) {
 	}
 }
 
+// table finds what decoding into a Config hides. Names are read in any letter
+// case, so a second spelling would replace the first; and a check that a
+// template left empty would look like one that was never asked for.
+func (v *validator) table(prefix string, table map[string]any) {
+	spelt := map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(table)) {
+		name := strings.ToLower(key)
+		at := prefix + name
+		// An array of tables has a line only under an index.
+		v.need(spelt[name] == "", at+".0", "%q is also spelt %q; use one spelling", key, spelt[name])
+		spelt[name] = key
+		const empty = "%s is empty; give it a value, or leave it out"
+		isCheck := prefix == "gate." || name == "sha256"
+		switch value := table[key].(type) {
+		case string:
+			v.need(value != "" || !isCheck, at, empty, name)
+			v.need(name != "dir" || !strings.HasPrefix(value, "~"), at, "dir does not expand ~; write the whole path")
+		case map[string]any:
+			if name != "config" && name != "claims" { // their names are not ours
+				v.table(at+".", value)
+			}
+		case []any:
+			v.need(len(value) > 0 || !isCheck, at, empty, name)
+			for i, item := range value {
+				if inner, ok := item.(map[string]any); ok {
+					v.table(fmt.Sprintf("%s.%d.", at, i), inner)
+				}
+			}
+		}
+	}
+}
+
 func (v *validator) name(at, name string, seen map[string]bool) {
 	v.need(plainName.MatchString(name), at+".name", "it needs a name of letters, digits, '.', '_' and '-'")
 	v.need(!seen[name], at+".name", "the name %q is used twice", name)
@@ -90,6 +124,7 @@ func (v *validator) gate(g Gate) {
 	v.need(g.MinScore == nil || (*g.MinScore >= 0 && *g.MinScore <= 1), "gate.min_score", "min_score must be from 0 to 1")
 	v.need(g.RetiredGraceDays == nil || (*g.RetiredGraceDays >= 0 && *g.RetiredGraceDays <= 36500),
 		"gate.retired_grace_days", "retired_grace_days must be from 0 to 36500")
+	v.need(g.Hash == "" || commitHex.MatchString(g.Hash), "gate.hash", "hash must be a commit of 7 to 64 hex digits")
 	for _, signer := range g.Signers {
 		identity, keyID, pinned := strings.Cut(signer, "=")
 		v.need(registry.CheckIdentity(identity) == nil && (!pinned || sha256Hex.MatchString(keyID)),
