@@ -42,8 +42,10 @@ func (h *Host) GenerateKey(ctx context.Context, identity string, opts KeyOptions
 	if err := h.checkReserved(identity, c.Algorithm); err != nil {
 		return nil, err
 	}
-	c.route, c.public, err = h.generate(ctx, &interceptor.GenerateRequest{Identity: identity, Algorithm: c.Algorithm, Rotate: opts.Rotate})
-	if err != nil {
+	req := &interceptor.GenerateRequest{Identity: identity, Algorithm: c.Algorithm, Rotate: opts.Rotate}
+	if opts.Rotate {
+		c.replace = req
+	} else if c.route, c.public, err = h.generate(ctx, req); err != nil {
 		return nil, err
 	}
 	return h.adopt(ctx, c)
@@ -82,6 +84,9 @@ type keyChange struct {
 	req    *interceptor.Request
 	route  *route // nil for a key from a file
 	public *interceptor.PublicKey
+	// replace, if set, makes the key under the registry's lock. Two rotations at
+	// once could otherwise lose a private key, or pin theirs in the wrong order.
+	replace *interceptor.GenerateRequest
 }
 
 // beginChange finds what would make a change fail, before a key is made that
@@ -126,6 +131,11 @@ func (h *Host) checkReserved(identity string, algorithm interceptor.Algorithm) e
 func (h *Host) adopt(ctx context.Context, c keyChange) (key *registry.Key, err error) {
 	identity := c.req.Identity
 	err = h.registry.Update(ctx, identity, func(ring *registry.Keyring) error {
+		if c.replace != nil {
+			if c.route, c.public, err = h.generate(ctx, c.replace); err != nil {
+				return err
+			}
+		}
 		if key, err = h.successor(ring, c); err != nil {
 			return err
 		}

@@ -86,6 +86,9 @@ type blobVerdict struct {
 func (a *app) verifyBlobCommand() *cobra.Command {
 	var identity, signature string
 	cmd := a.hostCommand("verify-blob FILE", "Check a file's signature against the pinned keys", func(ctx context.Context, h *host.Host, args []string) error {
+		if args[0] == "-" && (signature == "" || signature == "-") {
+			return usagef("the file is standard input, so --signature must name a file")
+		}
 		sig, err := a.readFile(cmp.Or(signature, args[0]+".sig"), maxSignatureFile)
 		if err != nil {
 			return err

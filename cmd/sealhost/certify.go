@@ -78,7 +78,7 @@ func (a *app) certifyCommand() *cobra.Command {
 	flags.StringVar(&opts.Status, "status", "", "the `result`: pass, warning, fail or error")
 	flags.Float64Var(&score, "score", 0, "the score, a `number` from 0 to 1 (default 1)")
 	flags.StringVar(&opts.PolicyRef, "policy-ref", opts.PolicyRef, "the `policy` evaluated against (default $TRUSTED_POLICY_REF, or NIST-AI-100-1)")
-	flags.IntVar(&opts.TTL, "ttl", opts.TTL, "the certificate's life in `days` ($GOVERNANCE_TTL_DAYS)")
+	flags.Var((*decimalFlag)(&opts.TTL), "ttl", "the certificate's life in `days` ($GOVERNANCE_TTL_DAYS)")
 	flags.StringVar(&opts.Fingerprint, "fingerprint", "", "the behavioural fingerprint's `ID` (default default_v1)")
 	flags.StringVar(&opts.GitHash, "git-hash", "", "the `commit` under test")
 	flags.StringArrayVar(&metadata, "metadata", nil, "a `KEY=VALUE` to sign (repeatable)")

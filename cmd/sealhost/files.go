@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -72,6 +73,21 @@ func sameFile(a, b string) bool {
 	x, errX := os.Stat(a)
 	y, errY := os.Stat(b)
 	return errX == nil && errY == nil && os.SameFile(x, y)
+}
+
+// A decimalFlag is an int. The library's own would read 030 as octal.
+type decimalFlag int
+
+func (d *decimalFlag) Type() string   { return "int" }
+func (d *decimalFlag) String() string { return strconv.Itoa(int(*d)) }
+
+func (d *decimalFlag) Set(text string) error {
+	n, err := strconv.Atoi(text)
+	if err != nil {
+		return errors.New("must be a whole number")
+	}
+	*d = decimalFlag(n)
+	return nil
 }
 
 // A timeFlag is an RFC 3339 time, in UTC if it has no zone, or only its date.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -63,7 +64,7 @@ func (a *app) gateCommand() *cobra.Command {
 	flags.StringVar(&g.hash, "hash", "", "demand this git `commit`")
 	flags.Float64Var(&g.minScore, "min-score", 0, "demand a score of at least this `number`")
 	flags.StringArrayVar(&g.signers, "signer", nil, "count only this `ID[=KEY_ID]` (repeatable)")
-	flags.IntVar(&g.quorum, "quorum", 0, "demand this `number` of the signers (default: all)")
+	flags.Var((*decimalFlag)(&g.quorum), "quorum", "demand this `number` of the signers (default: all)")
 	flags.StringVar(&g.algorithm, "require-algorithm", "", "count only signers who used this `algorithm`")
 	flags.BoolVar(&g.audit, "audit", false, "demand each signature in the audit chain, under a trusted checkpoint")
 	flags.StringVar(&g.server, "server", "", "take the proofs for --audit from the server at this `URL`")
@@ -85,12 +86,10 @@ func (g *gateFlags) policy(h *host.Host, flags *pflag.FlagSet) (*certificate.Pol
 		p.MinScore = &g.minScore
 	}
 	if len(g.signers) > 0 {
-		p.Signers, p.Quorum = make([]certificate.TrustedSigner, len(g.signers)), 0 // that quorum was of other signers
-		for i, text := range g.signers {
-			if p.Signers[i], err = certificate.ParseSigner(text); err != nil {
-				return nil, err
-			}
+		if p.Signers, err = chooseSigners(g.signers, p.Signers); err != nil {
+			return nil, err
 		}
+		p.Quorum = 0 // that quorum was of other signers
 	}
 	if flags.Changed("quorum") {
 		if p.Quorum = g.quorum; p.Quorum < 1 {
@@ -113,7 +112,31 @@ func (g *gateFlags) policy(h *host.Host, flags *pflag.FlagSet) (*certificate.Pol
 	return p, nil
 }
 
+// chooseSigners reads --signer. An identity that is given without a key keeps
+// the ones that the standing policy fixes for it.
+func chooseSigners(texts []string, standing []certificate.TrustedSigner) (chosen []certificate.TrustedSigner, err error) {
+	for _, text := range texts {
+		signer, err := certificate.ParseSigner(text)
+		if err == nil {
+			err = registry.CheckIdentity(signer.Identity)
+		}
+		if err != nil {
+			return nil, err
+		}
+		chosen = append(chosen, signer)
+		for _, fixed := range standing {
+			if signer.KeyID == "" && fixed.Identity == signer.Identity {
+				chosen = append(chosen, fixed)
+			}
+		}
+	}
+	return chosen, nil
+}
+
 func (a *app) judge(ctx context.Context, h *host.Host, f *verifyFlags, policy *certificate.Policy) (err error) {
+	if f.html == "-" {
+		return usagef("--html needs a file: standard output has the verdict")
+	}
 	opts := certificate.VerifyOptions{RunID: f.runID, At: f.at.Time, Policy: policy}
 	if strings.HasPrefix(f.certificate, "https://") || strings.HasPrefix(f.certificate, "http://") {
 		opts.Certificate, err = fetch(ctx, f.certificate, "", certificate.MaxSize)

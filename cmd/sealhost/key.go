@@ -152,10 +152,10 @@ func (a *app) showKeys(_ context.Context, h *host.Host, args []string) error {
 		rows = append(rows, []string{string(key.Status), cmp.Or(key.ID, "(opaque)")},
 			[]string{"  algorithm", string(key.Algorithm)}, []string{"  usage", usageText(key)})
 		if !key.ValidFrom.IsZero() {
-			rows = append(rows, []string{"  from", key.ValidFrom.Format(time.RFC3339)})
+			rows = append(rows, []string{"  from", key.ValidFrom.UTC().Format(time.RFC3339)})
 		}
 		if !key.ValidUntil.IsZero() {
-			rows = append(rows, []string{"  until", key.ValidUntil.Format(time.RFC3339)})
+			rows = append(rows, []string{"  until", key.ValidUntil.UTC().Format(time.RFC3339)})
 		}
 		var verifierKey string
 		if public, ok := key.Public().(ed25519.PublicKey); ok && key.Allows(interceptor.Checkpoint) {

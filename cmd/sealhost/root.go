@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -80,16 +81,46 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 			return usagef("unknown command %q", args[0])
 		},
 	}
+	for _, child := range commands {
+		child.Flags().VisitAll(func(f *pflag.Flag) {
+			if _, list := f.Value.(pflag.SliceValue); !list && f.NoOptDefVal == "" {
+				f.Value = onceFlag{f.Value, f}
+			}
+		})
+	}
 	cmd.AddCommand(commands...)
 	return cmd
+}
+
+// A onceFlag refuses a second value, which would silently drop the first: a
+// signer, a run or a demand.
+type onceFlag struct {
+	pflag.Value
+	flag *pflag.Flag
+}
+
+func (f onceFlag) Set(text string) error {
+	if f.flag.Changed {
+		return errors.New("it can be given only once")
+	}
+	return f.Value.Set(text)
 }
 
 // command returns a command that takes as many arguments as use names, such as
 // "pin ID". An argument in brackets is optional.
 func (a *app) command(use, short string, run func(ctx context.Context, args []string) error) *cobra.Command {
-	most := strings.Count(use, " ")
+	names := strings.Fields(use)[1:]
 	return &cobra.Command{
-		Use: use, Short: short, Args: cobra.RangeArgs(most-strings.Count(use, "["), most),
+		Use: use, Short: short,
+		Args: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case len(args) > len(names):
+				return usagef("unexpected argument %q", args[len(names)])
+			case len(args) < len(names)-strings.Count(use, "["):
+				return usagef("%s needs %s", cmd.CommandPath(), names[len(args)])
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			// An unset shell variable must not turn a check off.
 			cmd.Flags().Visit(func(f *pflag.Flag) {

@@ -26,6 +26,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sealhost/sealhost/host/internal/usertext"
 	"github.com/sealhost/sealhost/interceptor"
@@ -219,6 +220,20 @@ type keyringFile struct {
 	Keys    []*Key `json:"keys"`
 }
 
+// explain words a JSON error without the names of Go types and packages.
+func explain(err error) error {
+	if e, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return fmt.Errorf("bad JSON at byte %d: %w", e.ByteOffset, e.Err)
+	}
+	if e, ok := errors.AsType[*json.SemanticError](err); ok {
+		if errors.Is(e.Err, json.ErrUnknownName) {
+			return fmt.Errorf("unknown member %.80q", e.JSONPointer.LastToken())
+		}
+		return fmt.Errorf("the value at %.80q has the wrong type or form (times are RFC 3339, keys base64)", e.JSONPointer)
+	}
+	return err
+}
+
 func parseKeyring(data []byte) ([]*Key, error) {
 	text, err := usertext.Decode(data)
 	if err != nil {
@@ -231,7 +246,7 @@ func parseKeyring(data []byte) ([]*Key, error) {
 	case file.Version > version:
 		return nil, fmt.Errorf("it has version %d, which needs a newer sealhost", file.Version)
 	case err != nil:
-		return nil, err
+		return nil, explain(err)
 	case file.Version != version || len(file.Keys) == 0 || slices.Contains(file.Keys, nil):
 		return nil, errors.New("it needs version 1 and a list of keys")
 	}

@@ -66,7 +66,10 @@ func (r *Registry) Dir() string { return r.dir }
 // Identities returns the names that have a keyring or a public key, sorted.
 func (r *Registry) Identities() ([]string, error) {
 	entries, err := os.ReadDir(r.dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, syscall.ENOTDIR) {
+		return nil, interceptor.Errorf(interceptor.Invalid, "the registry %s is not a folder", r.dir).
+			WithHint("check --trust-root, TRUST_ROOT and [registry] dir")
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	var names []string

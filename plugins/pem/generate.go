@@ -82,6 +82,14 @@ func (s *store) keepOld(ctx context.Context, identity, path string) (kept bool, 
 	} else if err != nil {
 		return false, err
 	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return false, err
+	}
+	if block, err := findKey(text); err == nil && block.Type == encryptedKey {
+		return false, interceptor.Errorf(interceptor.Unsupported, "the key of %q has a password, and a generated one would have none", identity).
+			WithHint("replace %s with a key from openssl genpkey -aes256, then run: sealhost key rotate %s", path, identity)
+	}
 	keep := filepath.Join(filepath.Dir(path), "private_key."+interceptor.KeyID(old.SPKI)[:16]+".pem")
 	if err := os.Link(path, keep); err != nil && !errors.Is(err, fs.ErrExist) {
 		return false, err

@@ -15,9 +15,11 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-// parseKey reads the one private key in a PEM text. Other blocks, such as EC
-// parameters or a certificate, are passed over. No error quotes the text.
-func parseKey(text []byte, passwordSource string) (crypto.Signer, error) {
+const encryptedKey = "ENCRYPTED PRIVATE KEY"
+
+// findKey returns the one private key in a PEM text. Other blocks, such as EC
+// parameters or a certificate, are passed over.
+func findKey(text []byte) (*pem.Block, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	if err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "not text")
@@ -32,7 +34,16 @@ func parseKey(text []byte, passwordSource string) (crypto.Signer, error) {
 		return nil, interceptor.Errorf(interceptor.Invalid, "found %d private keys in PEM form, want one", len(found)).
 			WithHint("it needs one whole BEGIN PRIVATE KEY block, with its line breaks")
 	}
-	private, err := parseBlock(found[0], passwordSource)
+	return found[0], nil
+}
+
+// parseKey reads the key in a PEM text. No error quotes the text.
+func parseKey(text []byte, passwordSource string) (crypto.Signer, error) {
+	block, err := findKey(text)
+	if err != nil {
+		return nil, err
+	}
+	private, err := parseBlock(block, passwordSource)
 	if _, typed := errors.AsType[*interceptor.Error](err); typed {
 		return nil, err
 	} else if err != nil {
@@ -64,7 +75,7 @@ func parseBlock(block *pem.Block, passwordSource string) (crypto.PrivateKey, err
 			return private, nil
 		}
 		return contained(func() (crypto.PrivateKey, error) { return pki.UnmarshalPKIXPrivateKey(block.Bytes) })
-	case "ENCRYPTED PRIVATE KEY":
+	case encryptedKey:
 		return decrypt(block.Bytes, passwordSource)
 	}
 	return nil, interceptor.Errorf(interceptor.Unsupported, "the key is not in PKCS#8, PKCS#1 or SEC 1 form").
