@@ -33,6 +33,7 @@ func TestKillWhileSigning(t *testing.T) {
 		wg.Go(func() {
 			for random := rand.New(rand.NewPCG(1, i)); kills.Load() < wanted; kills.Add(1) {
 				s := w.serve()
+				client.sign(s.url) // the plugin is up, so the kill lands in the signing
 				var callers sync.WaitGroup
 				for range 4 {
 					callers.Go(func() {
@@ -43,7 +44,7 @@ func TestKillWhileSigning(t *testing.T) {
 						}
 					})
 				}
-				time.Sleep(time.Duration(random.IntN(150_000)) * time.Microsecond)
+				time.Sleep(time.Duration(random.IntN(40_000)) * time.Microsecond)
 				s.kill()
 				callers.Wait()
 			}

@@ -42,8 +42,8 @@ type Options struct {
 	LostHint string
 	// Previous goes into the genesis entry, if the journal has to be made.
 	Previous *Head
-	// Guard vets the head found on opening, or the zero Head before a new
-	// journal is started. An error keeps the journal shut.
+	// Guard vets each head that is found in the file and not in memory, or the
+	// zero Head before a new journal is started. An error keeps the journal shut.
 	Guard func(Head) error
 	// Reload is called under the lock whenever the last lines are not the ones
 	// that this journal's encoders wrote, and before they run again.
@@ -73,6 +73,7 @@ type Journal struct {
 	// The committing goroutine owns the rest.
 	lock  *flock.Flock
 	file  File        // nil after any failure
+	mark  mark        // open while file is
 	info  fs.FileInfo // of the file that holds head
 	head  Head        // the last line known to be durable
 	stale bool        // memory may differ from the file
@@ -225,6 +226,7 @@ func (j *Journal) commit(first *request) (batch []*request, err error) {
 		return batch, err
 	}
 	j.head, j.stale = head, false
+	j.mark.write(head.Offset)
 	return batch, nil
 }
 
@@ -270,6 +272,7 @@ func (j *Journal) flush(head Head) error {
 func (j *Journal) drop() {
 	if j.file != nil {
 		j.file.Close()
+		j.mark.Close()
 		j.file = nil
 	}
 }

@@ -274,6 +274,22 @@ func TestFileLostUnderAWriter(t *testing.T) {
 	}
 }
 
+func TestACutIntoAnotherWritersLinesIsNoticed(t *testing.T) {
+	path := tempPath(t)
+	running, _ := open(t, path)
+	other, _ := open(t, path)
+	seen := add(t, running, "one")
+	add(t, other, "two")
+	data := testkit.Must(os.ReadFile(path))
+	for _, size := range []int64{seen.Offset + 9, seen.Offset} {
+		testkit.OK(t, os.Truncate(path, size))
+		refuses(t, running, "was cut")
+	}
+	testkit.OK(t, os.WriteFile(path, data, 0o600))
+	add(t, running, "three")
+	holds(t, path, "one", "two", "three")
+}
+
 func TestFileDeletedDuringAWrite(t *testing.T) {
 	path := tempPath(t)
 	j, f := open(t, path)

@@ -42,8 +42,8 @@ func (j *Journal) prepare() (Head, error) {
 		return Head{}, err
 	}
 	if j.head.Size > 0 {
-		if info.Size() < j.head.Offset {
-			return Head{}, j.lost("was cut: it had %d bytes and now has %d", j.head.Offset, info.Size())
+		if had := max(j.head.Offset, j.mark.read()); info.Size() < had {
+			return Head{}, j.lost("was cut: it had %d bytes and now has %d", had, info.Size())
 		}
 		if !Holds(j.file, j.head) {
 			return Head{}, j.lost("was rewritten: line %d is not the one that was written", j.head.Size)
@@ -143,7 +143,7 @@ func (j *Journal) open() error {
 			return j.lost("was replaced by a damaged copy: %v", err)
 		}
 	}
-	j.file, j.info, j.stale = f, info, true
+	j.file, j.info, j.stale, j.mark = f, info, true, openMark(j.opts.Path)
 	if j.opts.Wrap != nil {
 		j.file = j.opts.Wrap(f)
 	}
@@ -194,6 +194,11 @@ func (j *Journal) readEnds(size int64) (Head, error) {
 	if before, err := lines.Prev(); last.Seq > 0 && (err != nil || sha256.Sum256(before) != last.Prev) {
 		return Head{}, j.lost("is broken: its last entry does not follow from the line before")
 	}
+	if j.opts.Guard != nil {
+		if err := j.opts.Guard(head); err != nil {
+			return Head{}, err
+		}
+	}
 	if j.head.Size == 0 {
 		if err := j.admit(head); err != nil {
 			return Head{}, err
@@ -210,11 +215,6 @@ func (j *Journal) readEnds(size int64) (Head, error) {
 
 // admit vets a journal that this process sees for the first time.
 func (j *Journal) admit(head Head) error {
-	if j.opts.Guard != nil {
-		if err := j.opts.Guard(head); err != nil {
-			return err
-		}
-	}
 	marker := j.opts.Path + OriginSuffix
 	origin, err := disk.ReadRegular(os.OpenFile, marker, MaxEntry)
 	if errors.Is(err, fs.ErrNotExist) {
