@@ -146,7 +146,9 @@ func (a *app) showKeys(_ context.Context, h *host.Host, args []string) error {
 		KeyID       string `json:"key_id,omitzero"`
 		PEM         string `json:"public_key,omitzero"`
 		VerifierKey string `json:"verifier_key,omitzero"`
-	}{Keyring: ring}
+		// VerifierKeys has the older ones too, by key ID.
+		VerifierKeys map[string]string `json:"verifier_keys"`
+	}{Keyring: ring, VerifierKeys: map[string]string{}}
 	rows := [][]string{{"identity", ring.Identity}}
 	for _, key := range slices.Backward(ring.Keys) {
 		rows = append(rows, []string{string(key.Status), cmp.Or(key.ID, "(opaque)")},
@@ -160,6 +162,7 @@ func (a *app) showKeys(_ context.Context, h *host.Host, args []string) error {
 		var verifierKey string
 		if public, ok := key.Public().(ed25519.PublicKey); ok && key.Allows(interceptor.Checkpoint) {
 			verifierKey, _ = audit.VerifierKey(ring.Identity, public)
+			shown.VerifierKeys[key.ID] = verifierKey
 			rows = append(rows, []string{"  verifier key", verifierKey})
 		}
 		if key.Status == registry.Active {

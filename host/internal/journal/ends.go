@@ -16,7 +16,9 @@ var errLongLine = errors.New("a line is longer than the limit of 1 MiB")
 var originPattern = regexp.MustCompile(`^sealhost/[0-9a-z]+$`)
 
 // ValidOrigin reports whether origin is one that a journal can have.
-func ValidOrigin(origin string) bool { return len(origin) <= len("sealhost/")+64 && originPattern.MatchString(origin) }
+func ValidOrigin(origin string) bool {
+	return len(origin) <= len("sealhost/")+64 && originPattern.MatchString(origin)
+}
 
 // ReadGenesis returns line 0.
 func ReadGenesis(r io.ReaderAt) (*Header, error) {
