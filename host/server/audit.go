@@ -58,11 +58,16 @@ func getAuditProof(c *call) error {
 		return err
 	}
 	proof, err := prove()
-	if interceptor.KindOf(err) == interceptor.NotFound {
+	if interceptor.KindOf(err) == interceptor.NotFound && c.cfg.Audit.Identity == "" {
+		// Not of kind NotFound, which says that the chain lacks the signature.
+		return interceptor.Errorf(interceptor.Unsupported, "this server signs no checkpoints, so it has no proofs").
+			WithHint("it needs identity under [audit]")
+	} else if interceptor.KindOf(err) == interceptor.NotFound {
 		// A gate asks right after signing, and cannot wait for the schedule.
-		if err = c.checkpoint(c.ctx); err == nil {
-			proof, err = prove()
+		if err := c.checkpoint(c.ctx); err != nil {
+			return interceptor.Errorf(interceptor.Unavailable, "cannot sign a checkpoint for the proof: %w", err)
 		}
+		proof, err = prove()
 	}
 	if err != nil {
 		return serversFault(err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -120,16 +121,26 @@ func reply[T any](c *call, v T) error {
 }
 
 func (c *call) send(contentType []string, body []byte) error {
-	// A slow reader may hold a place in a queue only while it also holds memory.
-	if len(body) <= 1<<20 {
+	// A slow reader may hold a place in a queue only while it also holds memory,
+	// and not for as long as hashing may take.
+	if len(body) <= smallAnswer {
 		c.endTurn()
+	} else {
+		_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(c.timeout))
 	}
 	c.w.Header()["Content-Type"] = contentType
 	if len(body) > 1024 {
 		c.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	}
 	c.w.WriteHeader(c.status)
-	_, _ = c.w.Write(body) // nobody is left to tell
+	for chunk := range slices.Chunk(body, answerChunk) {
+		if _, err := c.w.Write(chunk); err != nil {
+			break // nobody is left to tell
+		}
+		if c.caller == nil && len(chunk) == answerChunk {
+			c.load.rest(answerRest)
+		}
+	}
 	return nil
 }
 

@@ -17,12 +17,20 @@ const (
 	bodyBudget = 8 << 20
 	// smallBody is the size up to which a body is not worth accounting for.
 	smallBody = 8 << 10
+	// smallAnswer is the size up to which every connection may hold an answer.
+	smallAnswer = 32 << 10
+	// answerChunk is how much of a larger one is written at a time. While there is
+	// signing to do, the public waits answerRest for the next.
+	answerChunk = 256 << 10
+	answerRest  = 20 * time.Millisecond
 	// queueTimeout is how long a request waits for its turn.
 	queueTimeout = 5 * time.Second
 	// While there is signing to do, public hashing rests restRatio times as long
 	// as it works.
 	restRatio  = 9
 	signingLag = 250 * time.Millisecond
+	// longestWork bounds what one rest makes up for, such as parsing a certificate.
+	longestWork = 200 * time.Millisecond
 )
 
 var errBusy = interceptor.Errorf(interceptor.Unavailable, "the server is busy").WithHint("try again shortly")
@@ -35,14 +43,15 @@ type load struct {
 	draining   *atomic.Bool
 	bodies     *semaphore.Weighted
 
-	certifying, auditing, verifying, reading *pool
+	certifying, auditing, verifying, downloading, reading *pool
 }
 
 func newLoad() load {
 	return load{
 		inFlight: new(atomic.Int64), lastSigned: new(atomic.Int64), draining: new(atomic.Bool),
 		bodies:     semaphore.NewWeighted(bodyBudget),
-		certifying: newPool(4, 64), auditing: newPool(2, 64), verifying: newPool(2, 32), reading: newPool(8, 256),
+		certifying: newPool(4, 64), auditing: newPool(2, 64), verifying: newPool(2, 32),
+		downloading: newPool(4, 256), reading: newPool(8, 256),
 	}
 }
 
@@ -107,9 +116,14 @@ func (l *load) giveWay() func(done, total int64) {
 		if worked < time.Millisecond {
 			return
 		}
-		if l.inFlight.Load() > 0 || time.Since(time.Unix(0, l.lastSigned.Load())) < signingLag {
-			time.Sleep(restRatio * min(worked, 5*time.Millisecond))
-		}
+		l.rest(restRatio * min(worked, longestWork))
 		woke = time.Now()
+	}
+}
+
+// rest sleeps if there is signing to do.
+func (l *load) rest(d time.Duration) {
+	if l.inFlight.Load() > 0 || time.Since(time.Unix(0, l.lastSigned.Load())) < signingLag {
+		time.Sleep(d)
 	}
 }

@@ -11,6 +11,10 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
+// statusCallerLeft is counted, as in nginx, for a caller who hung up. That is no
+// failure of the server's.
+const statusCallerLeft = 499
+
 // A route is one row of the API.
 type route struct {
 	method, path string
@@ -29,8 +33,8 @@ func (s *Server) routes() []route {
 	const get, post = http.MethodGet, http.MethodPost
 	l := &s.load
 	return []route{
-		{method: get, path: "/v1/certificates", agentV: true, pool: l.reading, handle: listCertificates},
-		{method: get, path: "/v1/certificates/{run_id}", agentV: true, pool: l.reading, handle: getCertificate},
+		{method: get, path: "/v1/certificates", agentV: true, pool: l.downloading, handle: listCertificates},
+		{method: get, path: "/v1/certificates/{run_id}", agentV: true, pool: l.downloading, handle: getCertificate},
 		{method: get, path: "/v1/verify/{run_id}", agentV: true, hashes: true, pool: l.verifying, handle: verifyRun},
 		{method: get, path: "/v1/identity/{id}/public_key", agentV: true, handle: getPublicKey},
 		{method: post, path: "/v1/certify", agentV: true, private: true, hashes: true, handle: certify},
@@ -57,7 +61,9 @@ func (s *Server) newMux() *http.ServeMux {
 		}
 	}
 	mux.Handle("/", s.handler(route{path: "other", handle: func(*call) error {
-		return interceptor.Errorf(interceptor.NotFound, "no such route").WithHint("/openapi.yaml lists them")
+		// Not of kind NotFound, which a client with a wrong URL would take for a missing key.
+		return &statusError{http.StatusNotFound, interceptor.Errorf(interceptor.Unsupported, "no such route").
+			WithHint("check the server's URL; /openapi.yaml lists the routes")}
 	}}))
 	return mux
 }
@@ -69,6 +75,9 @@ func (s *Server) handler(rt route) http.HandlerFunc {
 		defer c.release()
 		if err := c.run(&rt); err != nil {
 			c.fail(&rt, err)
+		}
+		if c.status >= http.StatusInternalServerError && r.Context().Err() != nil {
+			c.status = statusCallerLeft
 		}
 		count(c.status)
 	}

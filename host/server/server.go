@@ -139,7 +139,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 
 	s.log.Info("draining")
 	s.load.draining.Store(true)
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(settings.Timeout.Duration, defaultTimeout))
+	g = s.acquire()
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), g.timeout)
+	g.release()
 	defer cancel()
 	if err := server.Shutdown(drain); err != nil {
 		s.log.Warn("cutting off the requests that did not finish", "error", errors.Join(err, server.Close()))

@@ -2,9 +2,11 @@ package server
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -208,5 +210,82 @@ func TestReadinessAndMetricsFollowTheChain(t *testing.T) {
 		if !strings.Contains(metrics, line) {
 			t.Errorf("the metrics lack %s", line)
 		}
+	}
+}
+
+func TestAWrongURLIsNoMissingKey(t *testing.T) {
+	t.Parallel()
+	if a := newRig(t, "").want(404, "", "GET /v1/v1/identity/org-key/public_key"); a.member("kind") != "unsupported" {
+		t.Error(a.body)
+	}
+}
+
+// A gate takes 404 to mean that a signature is not on record.
+func TestNoCheckpointIsNoVerdictOnASignature(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	proof := "GET /v1/audit/proof?seq=" + r.want(200, "admin", signBlob).member("audit_seq")
+	cfg := parse("")
+	cfg.Audit.Identity = "org-absent"
+	testkit.OK(t, r.Reload(t.Context(), cfg))
+	if a := r.want(503, "admin", proof); !strings.Contains(a.body, "cannot sign a checkpoint") {
+		t.Error(a.body)
+	}
+	cfg = parse("")
+	cfg.Audit.Identity = ""
+	testkit.OK(t, r.Reload(t.Context(), cfg))
+	if a := r.want(400, "admin", proof); !strings.Contains(a.body, "signs no checkpoints") {
+		t.Error(a.body)
+	}
+}
+
+// A stalledWriter is a reader that takes nothing until it is let go.
+type stalledWriter struct {
+	http.ResponseWriter
+	writing func()
+	letGo   chan struct{}
+}
+
+func (w stalledWriter) Write(p []byte) (int, error) {
+	w.writing()
+	<-w.letGo
+	return w.ResponseWriter.Write(p)
+}
+
+func TestSlowDownloadsAreBoundedAndHoldUpNoProof(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	stored := `{"padding": "` + strings.Repeat("x", 2*answerChunk) + `"}`
+	testkit.WriteFile(t, filepath.Join(r.root, "runs", "r", "run_manifest.json"), stored)
+	var wg sync.WaitGroup
+	var writing atomic.Int64
+	letGo, pool := make(chan struct{}), r.load.downloading
+	const readers = 12
+	for range readers {
+		wg.Go(func() {
+			got := httptest.NewRecorder()
+			r.ServeHTTP(stalledWriter{got, sync.OnceFunc(func() { writing.Add(1) }), letGo}, httptest.NewRequest(http.MethodGet, "/v1/certificates/r", nil))
+			if got.Code == http.StatusOK && got.Body.String() != stored {
+				t.Errorf("got %d bytes of %d", got.Body.Len(), len(stored))
+			}
+		})
+	}
+	eventually(t, "the downloads queued", func() bool { return len(pool.admitted) == readers && writing.Load() == int64(cap(pool.working)) })
+	id := r.want(200, "admin", `POST /v1/psi/seal {"digest": "sha256:`+strings.Repeat("ab", 32)+`"}`).member("receipt_id")
+	r.want(200, "", "GET /v1/psi/proof?receipt_id="+id)
+	close(letGo)
+	wg.Wait()
+}
+
+func TestACallerWhoLeftIsNoFailure(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	ctx, leave := context.WithCancel(t.Context())
+	leave()
+	req := httptest.NewRequestWithContext(ctx, http.MethodPost, "/v1/sign", strings.NewReader(`{"identity": "org-key", "data": ""}`))
+	req.Header.Set("Authorization", "Bearer admin")
+	r.ServeHTTP(httptest.NewRecorder(), req)
+	if metrics := r.want(200, "", "GET /metrics").body; !strings.Contains(metrics, `{code="499",route="/v1/sign"} 1`) {
+		t.Error(metrics)
 	}
 }
