@@ -6,13 +6,13 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -30,10 +30,17 @@ const (
 	maxTries  = 4
 )
 
+var kinds = []interceptor.Kind{
+	interceptor.NotFound, interceptor.Denied, interceptor.Unavailable, interceptor.Throttled, interceptor.Invalid, interceptor.Unsupported,
+}
+
 type client struct {
 	base        string
 	tokenSource string // empty if a client certificate is the proof
-	http        func() (*http.Client, error)
+	settings    settings
+
+	mu     sync.Mutex
+	loaded *http.Client
 }
 
 func newClient(s settings) (*client, error) {
@@ -49,15 +56,24 @@ func newClient(s settings) (*client, error) {
 			WithHint("over plain HTTP, anyone on the way could take the token")
 	}
 	if (s.ClientCert == "") != (s.ClientKey == "") {
-		return nil, interceptor.Errorf(interceptor.Invalid, `setting "client_cert" and "client_key" go together`)
+		return nil, interceptor.Errorf(interceptor.Invalid, `the settings "client_cert" and "client_key" go together`)
 	}
-	c := &client{base: strings.TrimRight(s.URL, "/"), tokenSource: s.TokenSource}
-	c.http = sync.OnceValues(func() (*http.Client, error) { return newHTTPClient(s) })
+	c := &client{base: strings.TrimRight(s.URL, "/"), tokenSource: s.TokenSource, settings: s}
 	if s.ClientCert != "" && s.TokenSource == "" {
 		return c, nil
 	}
 	c.tokenSource = cmp.Or(s.TokenSource, "env:SEALHOST_TOKEN")
 	return c, interceptor.CheckSecretSource(c.tokenSource)
+}
+
+// http reads the TLS files on first use, and again for as long as that fails.
+func (c *client) http() (_ *http.Client, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.loaded == nil {
+		c.loaded, err = newHTTPClient(c.settings)
+	}
+	return c.loaded, err
 }
 
 func newHTTPClient(s settings) (*http.Client, error) {
@@ -96,8 +112,12 @@ func post[Answer any](ctx context.Context, c *client, path string, body signRequ
 		if token, err = interceptor.ReadSecret(c.tokenSource); err != nil {
 			return nil, err
 		}
+		if token = strings.TrimSpace(token); token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return nil, interceptor.Errorf(interceptor.Invalid, "the token in %s has a space, or a character that no token has", c.tokenSource).
+				WithHint("put the token there alone")
+		}
 	}
-	return exchange[Answer](ctx, c, http.MethodPost, path, strings.TrimSpace(token), data)
+	return exchange[Answer](ctx, c, http.MethodPost, path, token, data)
 }
 
 // exchange tries again when the server says when, if the deadline allows.
@@ -153,6 +173,9 @@ func (c *client) send(ctx context.Context, method, path, token string, body []by
 	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil {
 		retryAfter = time.Duration(seconds) * time.Second
 	}
+	if token != "" { // the error goes into the audit chain
+		data = bytes.ReplaceAll(data, []byte(token), []byte("[token]"))
+	}
 	return nil, retryAfter, c.refusal(resp.StatusCode, data)
 }
 
@@ -164,10 +187,14 @@ func (c *client) refusal(status int, body []byte) error {
 		Kind  interceptor.Kind `json:"kind"`
 		Hint  string           `json:"hint"`
 	}
-	if json.Unmarshal(body, &answer) != nil || answer.Kind == "" {
+	if status/100 == 3 {
+		return interceptor.Errorf(interceptor.Invalid, "%s answered %d, and redirects are not followed", c.base, status).
+			WithHint(`put the server's own address in the setting "url"`)
+	}
+	if json.Unmarshal(body, &answer) != nil || !slices.Contains(kinds, answer.Kind) {
 		return interceptor.Errorf(interceptor.Unavailable, "%s answered %d, and not as a sealhost server does", c.base, status).
 			WithHint(`check the setting "url"`)
 	}
 	return interceptor.Errorf(answer.Kind, "%s answered %d: %s", c.base, status, cloud.Line(answer.Error)).
-		WithHint("%s", cloud.Line(answer.Hint)).WithProof(interceptor.Proof{"server": c.base, "status": fmt.Sprint(status)})
+		WithHint("%s", cloud.Line(answer.Hint)).WithProof(interceptor.Proof{"server": c.base, "status": strconv.Itoa(status)})
 }
