@@ -28,6 +28,7 @@ type recordFile struct {
 	// unlinked is the line of the first record that does not follow from the one
 	// before it, or 0.
 	unlinked int
+	chained  bool // a record has prev
 }
 
 // readRecords checks a whole file, so that nothing is done for half of it.
@@ -47,7 +48,7 @@ func (a *app) readRecords(ctx context.Context, path string) (*recordFile, error)
 		if n := len(f.digests); n > 0 && record.Prev != f.digests[n-1] && f.unlinked == 0 {
 			f.unlinked = record.Line
 		}
-		f.digests = append(f.digests, record.Digest)
+		f.digests, f.chained = append(f.digests, record.Digest), f.chained || record.Prev != psi.Hash{}
 	}
 	if len(f.digests) == 0 {
 		return nil, usagef("%s has no records", path)

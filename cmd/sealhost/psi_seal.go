@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
@@ -94,11 +96,14 @@ func (a *app) psiSealCommand() *cobra.Command {
 			return err
 		}
 		digests, last := records.digests, len(records.digests)-1
-		if final && records.unlinked != 0 {
+		switch {
+		case final && records.unlinked != 0:
 			return usagef("%s: line %d: its prev is not the digest of the record before it, so a receipt for the last would not cover the run", args[0], records.unlinked).
 				WithHint("chain the records with sealhost psi record, or leave out --final")
-		} else if final {
+		case final:
 			digests = digests[last:]
+		case records.chained && records.unlinked != 0:
+			fmt.Fprintf(a.stderr, "warning: line %d: its prev is not the digest of the record before it, so psi verify will fail this file\n", records.unlinked)
 		}
 		write := func(w io.Writer) error { return a.seal(ctx, &f, digests, w) }
 		if output == "-" {
@@ -132,7 +137,7 @@ func (a *app) seal(ctx context.Context, f *issuerFlags, digests []psi.Hash, out 
 		if err != nil {
 			return usagef("%w", err).WithHint("the server seals for a token with the action seal; see --token-source")
 		}
-		c, err := f.client(token)
+		c, err := f.client(strings.TrimSpace(token))
 		if err != nil {
 			return err
 		}

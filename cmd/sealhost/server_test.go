@@ -214,3 +214,19 @@ func TestCertifyWithOnlyAToken(t *testing.T) {
 		t.Error("the token was written down")
 	}
 }
+
+func TestGateAtABusyOrMisnamedServer(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t)
+	for _, identity := range []string{"a", "b", "notary"} {
+		w.run("key", "generate", identity)
+	}
+	w.configure("[audit]\nidentity = \"notary\"")
+	w.env = append(w.env, "SEALHOST_TOKEN="+w.allowCaller()+" ")
+	w.configure("rate = 1")
+	testkit.OK(t, writeRun(w.path("runs/r")))
+	w.run("certify", "--run-id", "r", "-i", "a", "-i", "b")
+	s := w.serve()
+	w.run("gate", "--run-id", "r", "--audit", "--server", s.url) // two proofs, at one a second
+	w.says(exitUsage, "no such route", "gate", "--run-id", "r", "--audit", "--server", s.url+"/v1")
+}

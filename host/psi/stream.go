@@ -35,6 +35,7 @@ type meter struct {
 	r           io.Reader
 	read, limit int64
 	newlines    int
+	err         error
 }
 
 func (m *meter) Read(p []byte) (int, error) {
@@ -42,7 +43,7 @@ func (m *meter) Read(p []byte) (int, error) {
 		return 0, errTooLarge
 	}
 	n, err := m.r.Read(p[:min(len(p), maxRead)])
-	m.read += int64(n)
+	m.read, m.err = m.read+int64(n), err
 	m.newlines += bytes.Count(p[:n], newline)
 	return n, err
 }
@@ -75,6 +76,9 @@ func (s *stream) next() (value jsontext.Value, line int, err error) {
 		line += bytes.Count(unread[:space], newline)
 		if _, syntax := errors.AsType[*jsontext.SyntacticError](err); syntax || errors.Is(err, errTooLarge) {
 			return nil, line, atLine(line, plain(err))
+		}
+		if s.in.err != nil && !errors.Is(s.in.err, io.EOF) {
+			err = s.in.err // without the JSON library's words around it
 		}
 		return nil, line, err
 	}

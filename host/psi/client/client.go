@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net/http"
@@ -150,7 +151,10 @@ func (c *Client) call(ctx context.Context, path string, query url.Values, body [
 	target.RawQuery = query.Encode()
 	for attempt := 1; ; attempt++ {
 		status, header, answer, err := c.send(ctx, target.String(), body)
-		switch {
+		switch _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); {
+		case untrusted:
+			return interceptor.Errorf(interceptor.Invalid, "%w", err).
+				WithHint("check the URL; for a private authority, name its PEM file in SSL_CERT_FILE")
 		case err != nil:
 			return interceptor.Errorf(interceptor.Unavailable, "cannot reach the server: %w", err).
 				WithHint("check its URL, and that it is running")

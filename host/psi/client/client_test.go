@@ -132,3 +132,12 @@ func TestURLs(t *testing.T) {
 		}
 	}
 }
+
+func TestUnknownAuthority(t *testing.T) {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	defer server.Close()
+	_, err := testkit.Must(client.New(server.URL, client.Options{})).TrustAnchor(t.Context())
+	if interceptor.KindOf(err) != interceptor.Invalid || !strings.Contains(interceptor.HintOf(err), "SSL_CERT_FILE") {
+		t.Errorf("got %v", err)
+	}
+}

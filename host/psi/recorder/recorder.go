@@ -18,6 +18,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -250,7 +251,7 @@ func (r *Recorder) Close(ctx context.Context) (Summary, error) {
 // Flush tries once to seal what ended runs left in the spool under dir, and
 // returns how many of their digests are still unsealed.
 func Flush(ctx context.Context, dir string, sealer psi.Sealer) (unsealed int, err error) {
-	var room room
+	room := room{limit: math.MaxInt64}
 	runs, err := spooledRuns(dir, &room)
 	if err != nil {
 		return 0, err

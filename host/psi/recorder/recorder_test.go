@@ -152,3 +152,23 @@ func TestLinksNoPluginCode(t *testing.T) {
 		t.Errorf("the recorder and the client import %q", found)
 	}
 }
+
+func TestKilledBeforeTheLastRecordWasSpooled(t *testing.T) {
+	for _, c := range []struct{ sealed, spooled int }{{0, 0}, {0, 2}, {2, 0}} {
+		dir, issuer := t.TempDir(), psitest.New(t, false)
+		var calls atomic.Int64
+		r := testkit.Must(recorder.New(dir, gated{issuer, func(context.Context) error {
+			if calls.Add(1) > int64(c.sealed) {
+				return errDown
+			}
+			return nil
+		}}, recorder.Options{}))
+		records := c.sealed + c.spooled + 1
+		act(t, r, records)
+		summary, _ := r.Close(t.Context())
+		last := testkit.Must(filepath.Glob(filepath.Join(dir, ".spool", "*", "*-"+summary.Final.String())))
+		testkit.OK(t, os.Remove(last[0]))
+		testkit.Must(recorder.Flush(t.Context(), dir, issuer))
+		verify(t, issuer, r.Dir(), summary.Final, records, records)
+	}
+}

@@ -51,6 +51,7 @@ func (s *sender) adopt(ctx context.Context, dir string, runs []string, room *roo
 			unreadable = errors.Join(unreadable, err)
 			continue
 		}
+		sp.catchUp()
 		if failure == nil {
 			failure = s.drain(ctx, sp)
 		}

@@ -1,6 +1,7 @@
 package recorder
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/go-json-experiment/json"
 	"github.com/gofrs/flock"
 
 	"github.com/sealhost/sealhost/host/internal/disk"
@@ -128,6 +130,37 @@ func (s *spool) push(digest psi.Hash, replace bool) {
 	select {
 	case s.pushed <- struct{}{}:
 	default:
+	}
+}
+
+// catchUp adds the run's last record, if the process died after writing it and
+// before spooling it. Nothing else would ever cover that record.
+func (s *spool) catchUp() {
+	var known psi.Hash // the newest digest that is spooled or sealed
+	if n := len(s.items); n > 0 {
+		known = s.items[n-1].digest
+	} else if receipts, err := os.Open(filepath.Join(s.run, receiptsName)); err == nil {
+		defer receipts.Close()
+		for lines := bufio.NewScanner(receipts); lines.Scan(); {
+			var sealed psi.Sealed
+			if json.Unmarshal(lines.Bytes(), &sealed) == nil && sealed.Receipt != nil {
+				_ = known.UnmarshalText([]byte(sealed.Receipt.DecisionHash))
+			}
+		}
+	}
+	records, err := os.Open(filepath.Join(s.run, recordsName))
+	if err != nil {
+		return // sending reports it
+	}
+	defer records.Close()
+	var last *psi.Record
+	for record, err := range psi.Records(records) {
+		if err == nil {
+			last, s.count = record, record.Line-1
+		}
+	}
+	if last != nil && last.Prev == known {
+		s.push(last.Digest, false)
 	}
 }
 
