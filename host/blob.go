@@ -80,6 +80,10 @@ func (b *blob) payload(algorithm interceptor.Algorithm) interceptor.Payload {
 // SignBlob signs what r holds. Under ECDSA and RSA it is streamed, and may be
 // of any size.
 func (h *Host) SignBlob(ctx context.Context, identity, subject string, r io.Reader) (*Signature, error) {
+	// The first plugin to be asked can start while the chain and the blob are read.
+	if all, _ := h.signers(identity); all[0].process != nil {
+		all[0].process.Warm()
+	}
 	s, err := h.begin(ctx, newRequest(ctx, identity, interceptor.Blob, subject))
 	if err != nil {
 		return nil, err

@@ -20,7 +20,9 @@ import (
 const (
 	// keyLifetime is how long a change by another client can go unnoticed.
 	keyLifetime = time.Second
-	minRSABits  = 2048
+	// justFound spares a signature from repeating the look-up that routed it.
+	justFound  = 5 * time.Millisecond
+	minRSABits = 2048
 )
 
 // A key is a private key as it was found. It is never changed.
@@ -71,7 +73,11 @@ func (c *conn) key(ctx context.Context, u URI, pin string) (*key, error) {
 }
 
 func (k *key) serves(pin string) bool {
-	return k != nil && time.Since(k.found) < keyLifetime && (pin == "" || pin == k.pin)
+	if k == nil {
+		return false
+	}
+	age := time.Since(k.found)
+	return age < keyLifetime && (pin == "" || pin == k.pin || (k.pin == "" && age < justFound))
 }
 
 func (c *conn) cached(u URI) *key {

@@ -25,6 +25,9 @@ import (
 
 // BenchmarkPeers runs sealhost beside each peer, in turns, and prints medians.
 func BenchmarkPeers(b *testing.B) {
+	// Like the peers, sealhost runs as it is installed.
+	testkit.OK(b, os.RemoveAll(binDir))
+	testkit.OK(b, os.CopyFS(binDir, os.DirFS(filepath.Join(testkit.Root(), "bin"))))
 	table := &results{}
 	defer table.print()
 	for _, part := range []struct {
@@ -79,10 +82,10 @@ func medians(rounds int, measure ...func() float64) []float64 {
 
 func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
 
-// tool returns a command of a peer, or of sealhost as make build made it.
+// tool returns a command of a peer, or of sealhost.
 func (w *workspace) tool(name string, args ...string) *exec.Cmd {
 	if name == "sealhost" {
-		name = filepath.Join(testkit.Root(), "bin", name)
+		name = filepath.Join(binDir, name)
 	}
 	cmd := exec.Command(testkit.Tool(w.t, name), args...)
 	cmd.Dir, cmd.Env = w.dir, w.env

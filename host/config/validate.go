@@ -19,10 +19,13 @@ import (
 )
 
 var (
-	plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
-	sha256Hex = regexp.MustCompile(`^[0-9A-Fa-f]{64}$`)
-	commitHex = regexp.MustCompile(`^[0-9A-Fa-f]{7,64}$`)
+	nameForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+	hexForm  = regexp.MustCompile(`^[0-9A-Fa-f]*$`)
 )
+
+func plainName(s string) bool { return len(s) <= 64 && nameForm.MatchString(s) }
+func commitHex(s string) bool { return len(s) >= 7 && len(s) <= 64 && hexForm.MatchString(s) }
+func sha256Hex(s string) bool { return len(s) == 64 && hexForm.MatchString(s) }
 
 // Validate returns the first mistake in c, with its line if it has one.
 func (c *Config) Validate() error {
@@ -37,7 +40,7 @@ func (c *Config) Validate() error {
 		v.patterns(at+".identities", ic.Identities)
 		if ic.Opaque != "" {
 			_, unknown := interceptor.ParseAlgorithm(ic.Opaque)
-			v.need(unknown != nil && plainName.MatchString(ic.Opaque) && !strings.EqualFold(ic.Opaque, "ED25519-SHAKE256"),
+			v.need(unknown != nil && plainName(ic.Opaque) && !strings.EqualFold(ic.Opaque, "ED25519-SHAKE256"),
 				at+".opaque", "opaque must be a plain name, and none of sealhost's own algorithms")
 			v.need(len(ic.Identities) > 0, at+".opaque", "an opaque interceptor needs explicit identities")
 		}
@@ -95,7 +98,7 @@ func (v *validator) table(prefix string, table map[string]any) {
 }
 
 func (v *validator) name(at, name string, seen map[string]bool) {
-	v.need(plainName.MatchString(name), at+".name", "it needs a name of letters, digits, '.', '_' and '-'")
+	v.need(plainName(name), at+".name", "it needs a name of letters, digits, '.', '_' and '-'")
 	v.need(!seen[name], at+".name", "the name %q is used twice", name)
 	seen[name] = true
 }
@@ -109,9 +112,9 @@ func (v *validator) patterns(at string, patterns []string) {
 
 func (v *validator) program(at string, p Program) {
 	v.need((p.Plugin == "") != (len(p.Command) == 0), at, "it needs either plugin or command")
-	v.need(p.Plugin == "" || plainName.MatchString(p.Plugin), at+".plugin", "plugin is the name of a bundled plugin; a path goes in command")
+	v.need(p.Plugin == "" || plainName(p.Plugin), at+".plugin", "plugin is the name of a bundled plugin; a path goes in command")
 	v.need(len(p.Command) == 0 || filepath.IsAbs(p.Command[0]), at+".command", "command must start with an absolute path")
-	v.need(p.SHA256 == "" || sha256Hex.MatchString(p.SHA256), at+".sha256", "sha256 must be 64 hex digits")
+	v.need(p.SHA256 == "" || sha256Hex(p.SHA256), at+".sha256", "sha256 must be 64 hex digits")
 	for i, variable := range p.Env {
 		name, _, _ := strings.Cut(variable, "=")
 		_, err := path.Match(name, "")
@@ -124,10 +127,10 @@ func (v *validator) gate(g Gate) {
 	v.need(g.MinScore == nil || (*g.MinScore >= 0 && *g.MinScore <= 1), "gate.min_score", "min_score must be from 0 to 1")
 	v.need(g.RetiredGraceDays == nil || (*g.RetiredGraceDays >= 0 && *g.RetiredGraceDays <= 36500),
 		"gate.retired_grace_days", "retired_grace_days must be from 0 to 36500")
-	v.need(g.Hash == "" || commitHex.MatchString(g.Hash), "gate.hash", "hash must be a commit of 7 to 64 hex digits")
+	v.need(g.Hash == "" || commitHex(g.Hash), "gate.hash", "hash must be a commit of 7 to 64 hex digits")
 	for _, signer := range g.Signers {
 		identity, keyID, pinned := strings.Cut(signer, "=")
-		v.need(registry.CheckIdentity(identity) == nil && (!pinned || sha256Hex.MatchString(keyID)),
+		v.need(registry.CheckIdentity(identity) == nil && (!pinned || sha256Hex(keyID)),
 			"gate.signers", "%q is not ID or ID=KEY_ID, with a key ID of 64 hex digits", signer)
 	}
 }
@@ -176,7 +179,7 @@ func (v *validator) server(s Server) {
 func (v *validator) caller(at string, c Caller, s Server) {
 	ways := slices.DeleteFunc([]bool{c.TokenSHA256 != "", c.ClientName != "", c.OIDC != nil}, func(set bool) bool { return !set })
 	v.need(len(ways) == 1, at, "a caller needs exactly one of token_sha256, client_name and oidc")
-	v.need(c.TokenSHA256 == "" || sha256Hex.MatchString(c.TokenSHA256), at+".token_sha256", "token_sha256 must be 64 hex digits, as from: sealhost token")
+	v.need(c.TokenSHA256 == "" || sha256Hex(c.TokenSHA256), at+".token_sha256", "token_sha256 must be 64 hex digits, as from: sealhost token")
 	v.need(c.ClientName == "" || s.ClientCA != "", at+".client_name", "client_name needs client_ca under [server]")
 	v.need(c.Rate >= 0 && !math.IsInf(c.Rate, 0) && c.Burst >= 0, at+".rate", "rate and burst cannot be negative")
 	v.patterns(at+".identities", c.Identities)

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/interceptor"
@@ -19,7 +20,10 @@ import (
 // required has about one for each signature.
 const prefetch = 4
 
-var namePattern = regexp.MustCompile(`^(sealhost/[0-9a-z]{1,64})/(?:entries/0*(\d{1,18})-0*(\d{1,18})\.jsonl|checkpoints/[^/]+\.note)$`)
+// namePattern is compiled on first use, as every command would pay for it.
+var namePattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(sealhost/[0-9a-z]{1,64})/(?:entries/0*(\d{1,18})-0*(\d{1,18})\.jsonl|checkpoints/[^/]+\.note)$`)
+})
 
 // A Copy is what a sink holds of one chain. Where a name has several versions,
 // it reads the first, which is the one that the lock protected.
@@ -78,7 +82,7 @@ func list(ctx context.Context, sink interceptor.Sink, prefix string) (copies []*
 		req.Cursor = page.Next
 	}
 	for _, name := range slices.Sorted(maps.Keys(versions)) {
-		match := namePattern.FindStringSubmatch(name)
+		match := namePattern().FindStringSubmatch(name)
 		if match == nil {
 			strays = append(strays, name)
 			continue

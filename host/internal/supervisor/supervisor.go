@@ -79,6 +79,13 @@ func (p *Plugin) Ping(ctx context.Context) error {
 	return err
 }
 
+// Warm starts the process in the background, unless it runs or is backing off.
+func (p *Plugin) Warm() {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	_, _ = p.acquire(ctx)
+}
+
 // Close ends the process. Later calls fail.
 func (p *Plugin) Close() error {
 	p.mu.Lock()
