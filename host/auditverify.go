@@ -13,6 +13,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/auditdir"
 	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/host/internal/mirror"
 	"github.com/sealhost/sealhost/interceptor"
@@ -68,7 +69,7 @@ func (a *auditor) warn(format string, args ...any) {
 // nothing. A chain that fails is a report that is not OK, and no error.
 func (h *Host) VerifyAudit(ctx context.Context, opts AuditOptions) (*AuditReport, error) {
 	a := &auditor{Host: h, witnesses: map[string][]audit.Witness{}, seen: map[string]bool{}, wanted: map[string]wantedSignature{}}
-	dirs := audit.Lineage(h.auditDir)
+	dirs := auditdir.Lineage(h.auditDir)
 	// Witnesses come first, so that a chain that grows meanwhile has them all.
 	for _, dir := range dirs {
 		if err := a.storedCheckpoints(dir); err != nil {
@@ -125,12 +126,12 @@ func (a *auditor) origin(dir string) string {
 }
 
 func (a *auditor) storedCheckpoints(dir string) error {
-	paths, err := audit.CheckpointFiles(dir)
+	paths, err := auditdir.CheckpointFiles(dir)
 	for _, path := range paths {
 		c, err := audit.ReadCheckpoint(path)
 		if err != nil {
 			a.fault("%v", err)
-		} else if !a.seen[c.Name()] {
+		} else if !a.seen[string(c.Note)] {
 			if err := a.checkpoint(a.witnesses, c, fmt.Sprintf("the stored checkpoint at %d lines", c.Size), true); err != nil {
 				return err
 			}
@@ -155,11 +156,11 @@ func (a *auditor) checkpoint(witnesses map[string][]audit.Witness, c *audit.Chec
 		w := c.Witness(source)
 		w.NotAfter = notAfter
 		witnesses[c.Origin] = append(witnesses[c.Origin], w)
-		if !a.seen[c.Name()] {
+		if !a.seen[string(c.Note)] {
 			a.Checkpoints++
 		}
 	}
-	a.seen[c.Name()] = true
+	a.seen[string(c.Note)] = true
 	return nil
 }
 

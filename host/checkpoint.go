@@ -14,6 +14,8 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/auditdir"
+	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/host/internal/tree"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -54,14 +56,14 @@ func (h *Host) Checkpoint(ctx context.Context, identity string) (*audit.Checkpoi
 		if err != nil {
 			return nil, err
 		}
-		if err := c.Store(dir); err != nil {
+		if err := storeCheckpoint(dir, c); err != nil {
 			return nil, fmt.Errorf("storing the checkpoint: %w", err)
 		}
 		return c, nil
 	}
-	dirs := audit.Lineage(h.auditDir)
+	dirs := auditdir.Lineage(h.auditDir)
 	for i, dir := range dirs[:len(dirs)-1] {
-		origin, whole, err := h.archiveToSign(dir, dirs[i+1])
+		origin, whole, err := h.archiveToSign(ctx, dir, dirs[i+1])
 		if err != nil { // the live chain needs its checkpoint all the more
 			h.log.Warn("a restored chain gets no checkpoint; run sealhost audit verify", "error", err)
 		} else if whole.N > 0 {
@@ -87,9 +89,23 @@ func (h *Host) Checkpoint(ctx context.Context, identity string) (*audit.Checkpoi
 	return checkpoint, nil
 }
 
+func storeCheckpoint(dir string, c *audit.Checkpoint) error {
+	all, latest := filepath.Join(dir, auditdir.Checkpoints), filepath.Join(dir, auditdir.Latest)
+	if err := disk.MkdirAll(all, 0o750); err != nil {
+		return err
+	}
+	if err := disk.WriteFile(filepath.Join(all, auditdir.CheckpointName(c.Size, c.Note)), c.Note, 0o644); err != nil {
+		return err
+	}
+	if newest, err := audit.ReadCheckpoint(latest); err == nil && newest.Size > c.Size {
+		return nil
+	}
+	return disk.WriteFile(latest, c.Note, 0o644)
+}
+
 // archiveToSign returns the tree of the restored chain in dir, which the chain
 // in next continues. It is empty if a trusted checkpoint covers it already.
-func (h *Host) archiveToSign(dir, next string) (origin string, whole tlog.Tree, err error) {
+func (h *Host) archiveToSign(ctx context.Context, dir, next string) (origin string, whole tlog.Tree, err error) {
 	genesis, err := readGenesis(next)
 	if err != nil || genesis.Previous == nil {
 		return "", whole, err
@@ -100,7 +116,7 @@ func (h *Host) archiveToSign(dir, next string) (origin string, whole tlog.Tree, 
 			return "", whole, err
 		}
 	}
-	view, err := tree.NewIndex(filepath.Join(dir, audit.FileName)).View()
+	view, err := tree.NewIndex(filepath.Join(dir, audit.FileName)).View(ctx)
 	if err != nil {
 		return "", whole, err
 	}
@@ -122,7 +138,7 @@ func (h *Host) treeToSign(ctx context.Context) (origin string, whole tlog.Tree, 
 	if err != nil {
 		return "", whole, err
 	}
-	view, err := h.index.View()
+	view, err := h.index.View(ctx)
 	if err != nil {
 		return "", whole, err
 	}

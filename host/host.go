@@ -26,6 +26,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/auditdir"
 	"github.com/sealhost/sealhost/host/internal/ledger"
 	"github.com/sealhost/sealhost/host/internal/tree"
 	"github.com/sealhost/sealhost/host/registry"
@@ -59,8 +60,15 @@ type Options struct {
 
 	// Signed, if set, is told how each signing sequence ended, and Synced how
 	// long each fsync of the chain took.
-	Signed func(interceptor string, outcome audit.Outcome, took time.Duration)
+	Signed func(Attempt)
 	Synced func(took time.Duration)
+}
+
+// An Attempt is a signing sequence that has ended.
+type Attempt struct {
+	Interceptor string // empty if it ended before routing
+	Outcome     audit.Outcome
+	Took        time.Duration
 }
 
 // A Host signs, verifies and keeps the record. It is safe for concurrent use.
@@ -148,6 +156,15 @@ func (h *Host) Registry() *registry.Registry { return h.registry }
 
 // AuditDir returns the folder of the audit chain.
 func (h *Host) AuditDir() string { return h.auditDir }
+
+// ChainFiles returns the paths of the restored chains that the host's own
+// continues, oldest first, and then that of its own.
+func (h *Host) ChainFiles() (paths []string) {
+	for _, dir := range auditdir.Lineage(h.auditDir) {
+		paths = append(paths, filepath.Join(dir, audit.FileName))
+	}
+	return paths
+}
 
 // Close lets the mirror catch up, ends every plugin and releases the files.
 // The error is always nil: a mirror that is left behind is logged.

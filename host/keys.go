@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/pattern"
@@ -166,8 +167,9 @@ func (h *Host) adopt(ctx context.Context, c keyChange) (key *registry.Key, err e
 		default:
 			if active != nil {
 				entry.PreviousKeyID = active.ID
+				active.Status, active.ValidUntil = registry.Retired, key.ValidFrom
 			}
-			ring.Adopt(key)
+			ring.Keys = append(ring.Keys, key)
 		}
 		return h.recordKey(ctx, c.req, key, entry)
 	})
@@ -245,7 +247,10 @@ func (h *Host) revoke(ctx context.Context, identity, keyID string) (key *registr
 		if key.Status == registry.Revoked {
 			return nil
 		}
-		key.Revoke()
+		key.Status = registry.Revoked
+		if key.ValidUntil.IsZero() {
+			key.ValidUntil = time.Now().UTC().Truncate(time.Millisecond)
+		}
 		return h.recordKey(ctx, newRequest(ctx, identity, "", ""), key, audit.Entry{Action: "revoke"})
 	})
 	return key, err

@@ -12,13 +12,14 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/auditdir"
 	"github.com/sealhost/sealhost/host/internal/tree"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
 // Entries returns up to limit lines of the chain from seq on, without newlines.
-func (h *Host) Entries(seq int64, limit int) ([][]byte, error) {
-	view, err := h.index.View()
+func (h *Host) Entries(ctx context.Context, seq int64, limit int) ([][]byte, error) {
+	view, err := h.index.View(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -28,17 +29,17 @@ func (h *Host) Entries(seq int64, limit int) ([][]byte, error) {
 
 // viewUnder opens the chain that a checkpoint is of, and checks the two against
 // each other. A nil checkpoint means the latest.
-func (h *Host) viewUnder(c *audit.Checkpoint) (view *tree.View, _ *audit.Checkpoint, err error) {
+func (h *Host) viewUnder(ctx context.Context, c *audit.Checkpoint) (view *tree.View, _ *audit.Checkpoint, err error) {
 	if c == nil {
 		if c, err = audit.LatestCheckpoint(h.auditDir); err != nil {
 			return nil, nil, err
 		}
 	}
 	index := h.index
-	if archive := audit.ArchiveDir(h.auditDir, c.Origin); slices.Contains(audit.Lineage(h.auditDir), archive) {
+	if archive := auditdir.Archive(h.auditDir, c.Origin); slices.Contains(auditdir.Lineage(h.auditDir), archive) {
 		index = tree.NewIndex(filepath.Join(archive, audit.FileName))
 	}
-	if view, err = index.View(); err != nil {
+	if view, err = index.View(ctx); err != nil {
 		return nil, nil, err
 	}
 	if err := extends(view, c); err != nil {
@@ -50,8 +51,8 @@ func (h *Host) viewUnder(c *audit.Checkpoint) (view *tree.View, _ *audit.Checkpo
 
 // ProveEntry returns the proof that the entry at seq is under a checkpoint,
 // which is the latest if it is nil. An entry past it is of kind NotFound.
-func (h *Host) ProveEntry(seq int64, under *audit.Checkpoint) (*audit.Proof, error) {
-	view, under, err := h.viewUnder(under)
+func (h *Host) ProveEntry(ctx context.Context, seq int64, under *audit.Checkpoint) (*audit.Proof, error) {
+	view, under, err := h.viewUnder(ctx, under)
 	if err != nil {
 		return nil, err
 	}
@@ -83,8 +84,8 @@ func proveEntry(view *tree.View, seq int64, under *audit.Checkpoint) (*audit.Pro
 
 // ProveGrowth returns the proof that a checkpoint, the latest if it is nil,
 // extends an old one.
-func (h *Host) ProveGrowth(old, under *audit.Checkpoint) (*audit.Proof, error) {
-	view, under, err := h.viewUnder(under)
+func (h *Host) ProveGrowth(ctx context.Context, old, under *audit.Checkpoint) (*audit.Proof, error) {
+	view, under, err := h.viewUnder(ctx, under)
 	if err != nil {
 		return nil, err
 	}
@@ -108,8 +109,8 @@ type Prover func(ctx context.Context, runID string, signature []byte) (*audit.Pr
 
 // ProveSignature is the [Prover] of the host's own chain, and of the restored
 // ones before it.
-func (h *Host) ProveSignature(_ context.Context, runID string, signature []byte) (*audit.Proof, error) {
-	for _, dir := range slices.Backward(audit.Lineage(h.auditDir)) {
+func (h *Host) ProveSignature(ctx context.Context, runID string, signature []byte) (*audit.Proof, error) {
+	for _, dir := range slices.Backward(auditdir.Lineage(h.auditDir)) {
 		under, err := audit.LatestCheckpoint(dir)
 		if err != nil && interceptor.KindOf(err) != interceptor.NotFound {
 			return nil, err
@@ -118,15 +119,15 @@ func (h *Host) ProveSignature(_ context.Context, runID string, signature []byte)
 		if dir != h.auditDir {
 			index = tree.NewIndex(filepath.Join(dir, audit.FileName))
 		}
-		if proof, err := proveSignature(index, under, runID, signature); proof != nil || err != nil {
+		if proof, err := proveSignature(ctx, index, under, runID, signature); proof != nil || err != nil {
 			return proof, err
 		}
 	}
 	return nil, interceptor.Errorf(interceptor.NotFound, "the chain has no entry in which it was made for this certificate")
 }
 
-func proveSignature(index *tree.Index, under *audit.Checkpoint, runID string, signature []byte) (*audit.Proof, error) {
-	view, err := index.View()
+func proveSignature(ctx context.Context, index *tree.Index, under *audit.Checkpoint, runID string, signature []byte) (*audit.Proof, error) {
+	view, err := index.View(ctx)
 	if err != nil {
 		return nil, err
 	}

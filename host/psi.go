@@ -99,7 +99,7 @@ func (h *Host) ReceiptProof(ctx context.Context, receiptID string) (*psi.Proof, 
 
 // TrustAnchor lists every key that the issuer has had for receipts, as the
 // registry has them now. It starts no plugin.
-func (h *Host) TrustAnchor() (*psi.TrustAnchor, error) {
+func (h *Host) TrustAnchor(context.Context) (*psi.TrustAnchor, error) {
 	identity, err := h.receiptIdentity()
 	if err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ func TestPSIRecorderOnAHybridHost(t *testing.T) {
 		testkit.Must(r.Record(recorder.Action{Event: "decision", Name: "route", Outputs: i}))
 	}
 	opts := psi.VerifyOptions{Final: testkit.Must(r.Close(t.Context())).Final, RequireHybrid: true}
-	if report := psiVerify(t, r.Dir(), testkit.Must(h.TrustAnchor()), opts); report.Hybrid != 3 || report.Issuer != "Example" {
+	if report := psiVerify(t, r.Dir(), testkit.Must(h.TrustAnchor(t.Context())), opts); report.Hybrid != 3 || report.Issuer != "Example" {
 		t.Errorf("%+v", report)
 	}
 	receipt := testkit.Must(h.Seal(t.Context(), psi.Hash{1}.Digest()))
@@ -100,7 +100,7 @@ func TestPSISealAll(t *testing.T) {
 		}
 		testkit.OK(t, testkit.Must(h.ReceiptProof(t.Context(), s.Receipt.ID)).Check(s.Receipt))
 	}
-	python := exec.Command(testkit.Python(t, "cryptography"), "-c", psiInPython, string(testkit.Must(json.Marshal(testkit.Must(h.TrustAnchor())))))
+	python := exec.Command(testkit.Python(t, "cryptography"), "-c", psiInPython, string(testkit.Must(json.Marshal(testkit.Must(h.TrustAnchor(t.Context()))))))
 	python.Stdin = bytes.NewReader(testkit.Must(json.Marshal(all)))
 	if out, err := python.CombinedOutput(); err != nil || strings.TrimSpace(string(out)) != "300" {
 		t.Errorf("%v: %s", err, out)
@@ -112,7 +112,7 @@ func TestPSIAnchorFollowsTheRegistry(t *testing.T) {
 	old := testkit.Must(h.Seal(t.Context(), psi.Hash{1}.Digest()))
 	second := testkit.Must(h.GenerateKey(t.Context(), "issuer", host.KeyOptions{Rotate: true}))
 	fresh := testkit.Must(h.Seal(t.Context(), psi.Hash{2}.Digest()))
-	anchor := testkit.Must(h.TrustAnchor())
+	anchor := testkit.Must(h.TrustAnchor(t.Context()))
 	testkit.OK(t, anchor.Check(old))
 	testkit.OK(t, anchor.Check(fresh))
 	if anchor.ActiveKeyID != second.ID || anchor.Keys[0].Status != "retired" {
@@ -122,7 +122,7 @@ func TestPSIAnchorFollowsTheRegistry(t *testing.T) {
 	testkit.Must(h.ImportKey(t.Context(), "alias", second.SPKI, host.KeyOptions{}))
 	testkit.Must(h.RevokeKey(t.Context(), "alias", ""))
 	testkit.Must(h.GenerateKey(t.Context(), "issuer", host.KeyOptions{Rotate: true, Usage: []interceptor.Purpose{interceptor.Blob}}))
-	anchor = testkit.Must(h.TrustAnchor())
+	anchor = testkit.Must(h.TrustAnchor(t.Context()))
 	testkit.OK(t, anchor.Check(old))
 	if err := anchor.Check(fresh); err == nil || !strings.Contains(err.Error(), "revoked") || anchor.ActiveKeyID != "" || len(anchor.Keys) != 2 {
 		t.Errorf("%v, under %+v", err, anchor)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/auditdir"
 	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/host/internal/mirror"
@@ -138,7 +139,7 @@ func (h *Host) refuseIfWhole(r *Restoration) error {
 
 // archiveIsWhole reports whether each restored chain is as the next one names it.
 func (h *Host) archiveIsWhole() bool {
-	dirs := audit.Lineage(h.auditDir)
+	dirs := auditdir.Lineage(h.auditDir)
 	for i, dir := range dirs[:len(dirs)-1] {
 		next, err := readGenesis(dirs[i+1])
 		if err != nil || next.Previous == nil {
@@ -212,7 +213,7 @@ func restoreLineage(ctx context.Context, copies []*mirror.Copy, c *mirror.Copy, 
 	var newest audit.Head
 	var witnesses []audit.Witness
 	for range copies { // no lineage is longer
-		result, err := restoreCopy(ctx, c, audit.ArchiveDir(dir, c.Origin), witnesses)
+		result, err := restoreCopy(ctx, c, auditdir.Archive(dir, c.Origin), witnesses)
 		if err != nil {
 			return newest, err
 		}
@@ -243,7 +244,7 @@ func restoreCopy(ctx context.Context, c *mirror.Copy, dir string, witnesses []au
 	}
 	for _, checkpoint := range checkpoints {
 		witnesses = append(witnesses, checkpoint.Witness(fmt.Sprintf("its checkpoint at %d lines", checkpoint.Size)))
-		if err := checkpoint.Store(dir); err != nil {
+		if err := storeCheckpoint(dir, checkpoint); err != nil {
 			return nil, err
 		}
 	}

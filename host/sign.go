@@ -256,7 +256,7 @@ func (s *sequence) fail(ctx context.Context, cause error) error {
 
 func (s *sequence) observe(outcome audit.Outcome) {
 	if s.opts.Signed != nil {
-		s.opts.Signed(s.entry.Interceptor, outcome, time.Since(s.started))
+		s.opts.Signed(Attempt{Interceptor: s.entry.Interceptor, Outcome: outcome, Took: time.Since(s.started)})
 	}
 }
 

@@ -76,7 +76,7 @@ func newHost(t *testing.T, opts host.Options, signer *fake, interceptors ...*fak
 }
 
 func chainOf(h *host.Host) (entries []*audit.Entry) {
-	for _, line := range testkit.Must(h.Entries(0, 1<<20)) {
+	for _, line := range testkit.Must(h.Entries(context.Background(), 0, 1<<20)) {
 		entries = append(entries, testkit.Must(audit.ParseEntry(line)))
 	}
 	return entries

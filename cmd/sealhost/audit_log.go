@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -48,8 +47,9 @@ func (a *app) auditLogCommand() *cobra.Command {
 		if f.purpose != "" && !slices.Contains(interceptor.Purposes(), interceptor.Purpose(f.purpose)) {
 			return usagef("--purpose must be blob, certificate, receipt or checkpoint")
 		}
-		for _, dir := range audit.Lineage(h.AuditDir()) {
-			if err := a.printLog(ctx, filepath.Join(dir, audit.FileName), &f, follow && dir == h.AuditDir()); err != nil {
+		chains := h.ChainFiles()
+		for i, path := range chains {
+			if err := a.printLog(ctx, path, &f, follow && i == len(chains)-1); err != nil {
 				return err
 			}
 		}

@@ -34,7 +34,7 @@ func (a *app) readCheckpoint(path string) (*audit.Checkpoint, error) {
 
 func (a *app) proveCommand() *cobra.Command {
 	var from, checkpoint string
-	cmd := a.hostCommand("prove [SEQ]", "Print the proof that a checkpoint covers an entry, or extends an older one", func(_ context.Context, h *host.Host, args []string) error {
+	cmd := a.hostCommand("prove [SEQ]", "Print the proof that a checkpoint covers an entry, or extends an older one", func(ctx context.Context, h *host.Host, args []string) error {
 		if (len(args) == 0) == (from == "") {
 			return usagef("give either an entry's SEQ or --from").WithHint("sealhost audit log shows each seq")
 		}
@@ -48,11 +48,11 @@ func (a *app) proveCommand() *cobra.Command {
 		}
 		var proof *audit.Proof
 		if old != nil {
-			proof, err = h.ProveGrowth(old, under)
+			proof, err = h.ProveGrowth(ctx, old, under)
 		} else if seq, parseErr := strconv.ParseInt(args[0], 10, 64); parseErr != nil {
 			err = usagef("%q is not the number of an entry", args[0])
 		} else {
-			proof, err = h.ProveEntry(seq, under)
+			proof, err = h.ProveEntry(ctx, seq, under)
 		}
 		if err != nil {
 			return err

@@ -67,7 +67,7 @@ func (a *app) issuerAnchor(ctx context.Context, f *issuerFlags) (*psi.TrustAncho
 		return nil, err
 	}
 	defer h.Close()
-	return h.TrustAnchor()
+	return h.TrustAnchor(ctx)
 }
 
 func (a *app) psiAnchorCommand() *cobra.Command {

@@ -5,12 +5,13 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/sealhost/sealhost/host/internal/auditdir"
 	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
 // FileName is the chain's name in its folder.
-const FileName = "audit_chain.jsonl"
+const FileName = auditdir.Chain
 
 const lostHint = "put the whole file back, or run: sealhost audit restore; " +
 	"to begin a new chain on purpose, move its whole folder away"
@@ -55,7 +56,7 @@ func (c *Chain) guard(head journal.Head) error {
 		return nil
 	case err != nil:
 		return interceptor.Errorf(interceptor.Unavailable, "cannot read the audit chain's last checkpoint: %w", err).
-			WithHint("put a good copy in its place; %s has the stored ones", filepath.Join(c.dir, checkpointDir))
+			WithHint("put a good copy in its place; %s has the stored ones", filepath.Join(c.dir, auditdir.Checkpoints))
 	case head.Size < last.Size:
 		err = interceptor.Errorf(interceptor.Unavailable, "has %d lines, but its last checkpoint covers %d", head.Size, last.Size)
 	case head.Origin != last.Origin:

@@ -60,15 +60,13 @@ type Key struct {
 // NewKey returns an active key, valid from now. An empty algorithm means the
 // key's default, no usage means all, and no SPKI means an opaque algorithm.
 func NewKey(spki []byte, algorithm interceptor.Algorithm, usage []interceptor.Purpose) (*Key, error) {
-	k := &Key{SPKI: spki, Algorithm: algorithm, Usage: usage, Status: Active, ValidFrom: now()}
+	k := &Key{SPKI: spki, Algorithm: algorithm, Usage: usage, Status: Active}
+	k.ValidFrom = time.Now().UTC().Truncate(time.Millisecond) // as precise as certificates and receipts
 	if len(usage) == 0 {
 		k.Usage = interceptor.Purposes()
 	}
 	return k, k.complete()
 }
-
-// now has the precision of the times in certificates and receipts.
-func now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
 
 // complete checks a key as a file or a caller gave it, and derives the rest.
 func (k *Key) complete() error {
@@ -197,22 +195,6 @@ func (r *Keyring) Find(id string) *Key {
 		}
 	}
 	return nil
-}
-
-// Adopt makes k the active key, and retires the one before it.
-func (r *Keyring) Adopt(k *Key) {
-	if old := r.Active(); old != nil {
-		old.Status, old.ValidUntil = Retired, k.ValidFrom
-	}
-	r.Keys = append(r.Keys, k)
-}
-
-// Revoke withdraws all trust in k, which is one of the ring's keys.
-func (k *Key) Revoke() {
-	k.Status = Revoked
-	if k.ValidUntil.IsZero() {
-		k.ValidUntil = now()
-	}
 }
 
 type keyringFile struct {

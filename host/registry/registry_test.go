@@ -20,7 +20,14 @@ func newKey() *Key {
 
 func adopt(t testing.TB, r *Registry, identity string) *Key {
 	k := newKey()
-	if err := r.Update(t.Context(), identity, func(ring *Keyring) error { ring.Adopt(k); return nil }); err != nil {
+	err := r.Update(t.Context(), identity, func(ring *Keyring) error {
+		if old := ring.Active(); old != nil {
+			old.Status, old.ValidUntil = Retired, k.ValidFrom
+		}
+		ring.Keys = append(ring.Keys, k)
+		return nil
+	})
+	if err != nil {
 		t.Error(err)
 	}
 	return k

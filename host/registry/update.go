@@ -21,7 +21,8 @@ import (
 const lockTimeout = 30 * time.Second
 
 // Update lets change edit an identity's keyring, which is empty for a new one,
-// and stores it unless change fails. Other writers wait meanwhile.
+// and stores it unless change fails. Other writers wait meanwhile. It writes no
+// audit entry: the host's key methods do.
 func (r *Registry) Update(ctx context.Context, identity string, change func(*Keyring) error) error {
 	if err := CheckIdentity(identity); err != nil {
 		return err

@@ -3,13 +3,13 @@ package server
 import (
 	"bytes"
 	"encoding/hex"
-	"fmt"
 	"math"
 	"path/filepath"
 	"strings"
 
 	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/auditdir"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -34,7 +34,7 @@ func getEntries(c *call) error {
 	if err != nil {
 		return err
 	}
-	lines, err := c.host.Entries(start, int(limit))
+	lines, err := c.host.Entries(c.ctx, start, int(limit))
 	if err != nil {
 		return serversFault(err)
 	}
@@ -80,7 +80,7 @@ func (c *call) prover() (func() (*audit.Proof, error), error) {
 	switch query := c.r.URL.Query(); {
 	case query.Get("seq") != "" && len(query) == 1:
 		seq, err := c.intParam("seq", 0, math.MaxInt64)
-		return func() (*audit.Proof, error) { return c.host.ProveEntry(seq, nil) }, err
+		return func() (*audit.Proof, error) { return c.host.ProveEntry(c.ctx, seq, nil) }, err
 	case query.Get("from") != "" && len(query) == 1:
 		size, err := c.intParam("from", 0, math.MaxInt64)
 		return func() (*audit.Proof, error) { return c.proveGrowth(size) }, err
@@ -95,17 +95,17 @@ func (c *call) prover() (func() (*audit.Proof, error), error) {
 }
 
 func (c *call) proveGrowth(size int64) (*audit.Proof, error) {
-	paths, err := audit.CheckpointFiles(c.host.AuditDir())
+	paths, err := auditdir.CheckpointFiles(c.host.AuditDir())
 	if err != nil {
 		return nil, err
 	}
 	for _, path := range paths {
-		if strings.HasPrefix(filepath.Base(path), fmt.Sprintf("%020d-", size)) {
+		if strings.HasPrefix(filepath.Base(path), auditdir.CheckpointPrefix(size)) {
 			old, err := audit.ReadCheckpoint(path)
 			if err != nil {
 				return nil, err
 			}
-			return c.host.ProveGrowth(old, nil)
+			return c.host.ProveGrowth(c.ctx, old, nil)
 		}
 	}
 	return nil, interceptor.Errorf(interceptor.NotFound, "there is no checkpoint at %d lines", size)

@@ -45,7 +45,7 @@ func (s *Server) checkpoint(ctx context.Context) error {
 	defer s.checkpointing.Unlock()
 	if last, err := audit.LatestCheckpoint(g.host.AuditDir()); err == nil {
 		// The one entry after a checkpoint is that of its own signature.
-		if next, err := g.host.Entries(last.Size, 2); err == nil && len(next) == 1 {
+		if next, err := g.host.Entries(ctx, last.Size, 2); err == nil && len(next) == 1 {
 			return nil
 		}
 	}

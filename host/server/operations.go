@@ -15,7 +15,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sealhost/sealhost/host"
-	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -126,8 +125,8 @@ func newMetrics(s *Server) *metrics {
 	return m
 }
 
-func (m *metrics) signed(interceptor string, outcome audit.Outcome, took time.Duration) {
-	m.signing.WithLabelValues(interceptor, string(outcome)).Observe(took.Seconds())
+func (m *metrics) signed(a host.Attempt) {
+	m.signing.WithLabelValues(a.Interceptor, string(a.Outcome)).Observe(a.Took.Seconds())
 }
 
 func (m *metrics) synced(took time.Duration) { m.fsyncs.Observe(took.Seconds()) }

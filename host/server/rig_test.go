@@ -139,7 +139,7 @@ func (r *rig) want(status int, token, request string) answer {
 }
 
 func (r *rig) chain() (entries []*audit.Entry) {
-	for _, line := range testkit.Must(r.cli.Entries(0, 1<<20)) {
+	for _, line := range testkit.Must(r.cli.Entries(context.Background(), 0, 1<<20)) {
 		entries = append(entries, testkit.Must(audit.ParseEntry(line)))
 	}
 	return entries

@@ -167,7 +167,7 @@ func getTrustAnchor(c *call) error {
 	if c.cfg.PSI.Identity == "" {
 		return interceptor.Errorf(interceptor.NotFound, "this server issues no receipts")
 	}
-	anchor, err := c.host.TrustAnchor()
+	anchor, err := c.host.TrustAnchor(c.ctx)
 	if err != nil {
 		return public(err, "key for receipts")
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/auditdir"
 	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/interceptor"
@@ -154,7 +155,7 @@ func (u *Uploader) upload(ctx context.Context) error {
 	if err := u.uploadLines(ctx, &c, head.Size); err != nil {
 		return err
 	}
-	if latest == nil || latest.Name() == c.Checkpoint {
+	if latest == nil || nameOf(latest) == c.Checkpoint {
 		return nil
 	}
 	return u.uploadCheckpoints(ctx, c)
@@ -200,7 +201,7 @@ func (u *Uploader) uploadLines(ctx context.Context, c *cursor, size int64) error
 }
 
 func (u *Uploader) uploadCheckpoints(ctx context.Context, c cursor) error {
-	paths, err := audit.CheckpointFiles(u.dir)
+	paths, err := auditdir.CheckpointFiles(u.dir)
 	if err != nil {
 		return err
 	}
@@ -214,14 +215,16 @@ func (u *Uploader) uploadCheckpoints(ctx context.Context, c cursor) error {
 		if err != nil {
 			return err
 		}
-		if checkpoint.Size > c.Head.Size || checkpoint.Name() == c.Checkpoint {
+		if checkpoint.Size > c.Head.Size || nameOf(checkpoint) == c.Checkpoint {
 			continue
 		}
-		name := checkpoint.Origin + "/checkpoints/" + checkpoint.Name()
+		name := checkpoint.Origin + "/checkpoints/" + nameOf(checkpoint)
 		if err := u.sink.Put(ctx, &interceptor.PutRequest{Name: name, Data: checkpoint.Note}); err != nil {
 			return err
 		}
-		c.Checkpoint = checkpoint.Name()
+		c.Checkpoint = nameOf(checkpoint)
 	}
 	return u.writeCursor(c)
 }
+
+func nameOf(c *audit.Checkpoint) string { return auditdir.CheckpointName(c.Size, c.Note) }

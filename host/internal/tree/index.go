@@ -2,6 +2,7 @@ package tree
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -48,7 +49,10 @@ func NewIndex(path string) *Index { return &Index{path: path} }
 
 // View opens the journal, and indexes and checks the lines that are new. It
 // writes nothing. The caller must close the view.
-func (x *Index) View() (*View, error) {
+func (x *Index) View(ctx context.Context) (*View, error) {
+	if err := ctx.Err(); err != nil { // once begun, the work serves the next caller too
+		return nil, err
+	}
 	f, info, err := disk.OpenRegular(os.OpenFile, x.path, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, interceptor.Errorf(interceptor.NotFound, "there is no audit chain at %s", x.path).

@@ -45,7 +45,7 @@ func agrees(t *testing.T, x *Index) {
 	for i, line := range lines {
 		stored = append(stored, testkit.Must(tlog.StoredHashes(int64(i), line, reference))...)
 	}
-	v, err := x.View()
+	v, err := x.View(t.Context())
 	testkit.OK(t, err)
 	defer v.Close()
 	random, all := rand.New(rand.NewPCG(1, 2)), int64(len(lines))
@@ -92,12 +92,12 @@ func TestAnIndexedLineThatChangesIsNotProved(t *testing.T) {
 	x := NewIndex(path)
 	agrees(t, x)
 	testkit.OK(t, os.WriteFile(path, bytes.Replace(testkit.Must(os.ReadFile(path)), []byte("note"), []byte("nope"), 1), 0o600))
-	v := testkit.Must(x.View())
+	v := testkit.Must(x.View(t.Context()))
 	defer v.Close()
 	if _, err := v.Lines(1, 1); err == nil || !strings.Contains(err.Error(), "changed after they were indexed") {
 		t.Errorf("got %v", err)
 	}
-	if _, err := NewIndex(path).View(); err == nil || !strings.Contains(err.Error(), "line 2 (seq 1) was edited") {
+	if _, err := NewIndex(path).View(t.Context()); err == nil || !strings.Contains(err.Error(), "line 2 (seq 1) was edited") {
 		t.Errorf("got %v", err)
 	}
 }
