@@ -149,7 +149,7 @@ func (a *auditor) checkpoint(witnesses map[string][]audit.Witness, c *audit.Chec
 	case rejected && kept && failure.Reason == certificate.RevokedKey:
 		a.warn("%s proves nothing: %v", source, err)
 	case rejected:
-		a.fault("%s is not trusted: %v", source, err)
+		a.fault("%s is not trusted: %v (if it is signed under another registry, name that with --trust-root)", source, err)
 	case err != nil:
 		return err
 	default:

@@ -226,7 +226,7 @@ func (d *doctor) auditChain(ctx context.Context) {
 		return
 	}
 	for _, fault := range report.Faults {
-		d.add(LevelFail, subject, "keep the folder as evidence; with a mirror, sealhost audit restore brings the chain back", "%s", fault)
+		d.add(LevelFail, subject, "if the settings are right, keep the folder as evidence; with a mirror, sealhost audit restore brings the chain back", "%s", fault)
 	}
 	if !report.OK {
 		return

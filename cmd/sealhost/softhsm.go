@@ -21,8 +21,11 @@ import (
 	"github.com/sealhost/sealhost/softhsm"
 )
 
-// ownSettings divides the part of the file that init rewrites from the user's.
-const ownSettings = "# sealhost softhsm init rewrites all above this line. Add your own settings below.\n"
+// These lines enclose the part of the configuration that init rewrites.
+const (
+	beginOurs = "# BEGIN sealhost softhsm init. Interceptors to ask before the token go above this line.\n"
+	endOurs   = "# END sealhost softhsm init, which rewrites the lines in between. Other settings go below.\n"
+)
 
 func (a *app) softhsmCommand() *cobra.Command {
 	var keys []string
@@ -89,6 +92,7 @@ func (a *app) initSoftHSM(ctx context.Context, dir string, specs []string) error
 		}
 		a.notef("%s: %s %s, on the token %s", wanted.identity, key.Algorithm, key.ID, token.Label)
 	}
+	a.notef("with this configuration the registry is %s, in place of the workspace's", h.Registry().Dir())
 	return report(a, struct {
 		Config        string `json:"config"`
 		SoftHSMConfig string `json:"softhsm2_conf"`
@@ -119,7 +123,8 @@ func ensureKey(ctx context.Context, h *host.Host, wanted wantedKey) (*registry.K
 func (a *app) writeSoftHSMConfig(path string, token *softhsm.Token, keys []wantedKey) (*config.Config, error) {
 	identities := []string{"hsm-*"}
 	old, err := os.ReadFile(path)
-	_, own, ours := strings.Cut(strings.ReplaceAll(string(old), "\r\n", "\n"), ownSettings)
+	above, rest, _ := strings.Cut(strings.ReplaceAll(string(old), "\r\n", "\n"), beginOurs)
+	_, below, ours := strings.Cut(rest, strings.TrimSuffix(endOurs, "\n"))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
@@ -131,8 +136,10 @@ func (a *app) writeSoftHSMConfig(path string, token *softhsm.Token, keys []wante
 		if err != nil {
 			return nil, err
 		}
-		if len(c.Interceptors) > 0 {
-			identities = append(identities, c.Interceptors[0].Identities...)
+		for _, i := range c.Interceptors {
+			if i.Name == "softhsm" {
+				identities = append(identities, i.Identities...)
+			}
 		}
 	}
 	for _, key := range keys {
@@ -145,7 +152,7 @@ func (a *app) writeSoftHSMConfig(path string, token *softhsm.Token, keys []wante
 	for i, identity := range identities {
 		identities[i] = strconv.Quote(identity)
 	}
-	text := fmt.Sprintf(`[registry]
+	text := fmt.Sprintf(`%s%s[registry]
 dir = %q
 
 [[interceptor]]
@@ -154,9 +161,8 @@ plugin = "pkcs11"
 identities = [%s]
 env = [%q]
 config = { module = %q, token = %q, pin_source = %q, verify = true }
-
-%s%s`, filepath.Join(filepath.Dir(path), ".aes", "keys"), strings.Join(identities, ", "), token.Env()[0],
-		token.Module, token.Label, "file:"+token.PINFile, ownSettings, own)
+%s%s`, above, beginOurs, filepath.Join(filepath.Dir(path), ".aes", "keys"), strings.Join(identities, ", "), token.Env()[0],
+		token.Module, token.Label, "file:"+token.PINFile, endOurs, strings.TrimPrefix(below, "\n"))
 	c, err := config.Parse(path, []byte(text))
 	if err != nil {
 		return nil, err
