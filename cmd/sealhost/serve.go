@@ -9,7 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
+	"runtime"
 	"syscall"
 
 	"github.com/hashicorp/go-hclog"
@@ -45,7 +45,10 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 	a.drains.Store(true)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
-	tuneCollector()
+	// Go collects whenever the heap has doubled, which for a small one is all the
+	// time. These pages count towards it, but are never touched and take no memory.
+	ballast := make([]byte, 24<<20)
+	defer runtime.KeepAlive(ballast)
 
 	var opts server.Options
 	if opts.Host, err = a.hostOptions(); err != nil {
@@ -83,15 +86,6 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 		}
 	}()
 	return s.Serve(ctx, listener)
-}
-
-// tuneCollector suits Go's collector to a small heap that turns over fast: it
-// runs less often, until memory nears the limit. The environment outranks it.
-func tuneCollector() {
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetGCPercent(400)
-		debug.SetMemoryLimit(72 << 20)
-	}
 }
 
 func (a *app) tokenCommand() *cobra.Command {
