@@ -31,6 +31,7 @@ type load struct {
 	w           *workspace
 	url, script string
 	p99         []float64 // of each run, in milliseconds
+	answers     int       // in all runs
 }
 
 func (w *workspace) newLoad(url, header, token, body string) *load {
@@ -44,8 +45,17 @@ func (l *load) rate() float64 {
 	if strings.Contains(out, "Non-2xx") || strings.Contains(out, "Socket errors") {
 		l.w.t.Fatalf("requests failed:\n%s", out)
 	}
+	l.answers += testkit.Must(strconv.Atoi(firstGroup(`(\d+) requests in`, out)))
 	l.p99 = append(l.p99, testkit.Must(time.ParseDuration(firstGroup(`99%\s+(\S+)`, out))).Seconds()*1000)
 	return testkit.Must(strconv.ParseFloat(firstGroup(`Requests/sec:\s+(\S+)`, out), 64))
+}
+
+// audited checks that the rates are of audited signatures.
+func (w *workspace) audited(s *serving, answers int) {
+	s.drain()
+	if lines := testkit.Must(strconv.Atoi(firstGroup(`(\d+) lines link up`, w.run("audit", "verify")))); lines < answers {
+		w.t.Fatalf("the chain has %d lines for %d answers", lines, answers)
+	}
 }
 
 func benchVault(b *testing.B, table *results) {
@@ -62,6 +72,7 @@ func benchVault(b *testing.B, table *results) {
 	seal := w.newLoad(s.url+"/v1/psi/seal", "Authorization", token, `{"digest": "sha256:`+strings.Repeat("ab", 32)+`"}`)
 
 	rates := medians(loadRounds, sign.rate, theirs.rate, seal.rate)
+	w.audited(s, sign.answers+seal.answers)
 	table.add("POST /v1/sign, Ed25519 in pem", "Vault Transit, with audit", "/s", rates[0], rates[1], ">=", 2)
 	table.add("  its p99", "Vault's", "ms", median(sign.p99), median(theirs.p99), "<=", 1)
 	table.add("POST /v1/psi/seal", "POST /v1/sign", "/s", rates[2], rates[0], ">=", 0.7)
@@ -101,5 +112,6 @@ func benchSoftHSM(b *testing.B, table *results) {
 	token, s := "Bearer "+w.allowCaller(), w.serve()
 	sign := w.newLoad(s.url+"/v1/sign", "Authorization", token, `{"identity": "hsm-bench", "data": "`+message+`"}`)
 	rates := medians(loadRounds, sign.rate, directly(2), directly(64))
+	w.audited(s, sign.answers)
 	table.add("POST /v1/sign, P-256 on SoftHSM", "crypto11 called directly", "/s", rates[0], max(rates[1], rates[2]), ">=", 0.4)
 }

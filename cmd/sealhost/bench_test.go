@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,6 +29,9 @@ func BenchmarkPeers(b *testing.B) {
 	// Like the peers, sealhost runs as it is installed.
 	testkit.OK(b, os.RemoveAll(binDir))
 	testkit.OK(b, os.CopyFS(binDir, os.DirFS(filepath.Join(testkit.Root(), "bin"))))
+	w := newWorkspace(b)
+	fmt.Printf("%d cores, %s, files in %s\n%s%scosign %s\n", runtime.NumCPU(), runtime.Version(), os.TempDir(),
+		w.output("vault", "version"), w.output("openssl", "version"), firstGroup(`GitVersion:\s+(\S+)`, w.output("cosign", "version")))
 	table := &results{}
 	defer table.print()
 	for _, part := range []struct {
@@ -165,6 +169,7 @@ func benchEvidence(b *testing.B, table *results) {
 		w.run("certify", "--run-id", run)
 	}
 	w.output("sync")
+	w.env = append(w.env, "GOMAXPROCS=2") // the target is for two cores
 	ms := medians(7, w.timed("sealhost", "gate", "--run-id", "large"), w.timed("openssl", digest...), w.timed("sealhost", "gate", "--run-id", "tenth"))
 	table.add("gate, 2,000 files of 256 KiB", "openssl dgst -sha3-256", "ms", ms[0], ms[1], "<=", 0.6)
 	table.add("  its growth", "a tenth of the input", "ms", ms[0], ms[2], "<=", 11)
