@@ -1,6 +1,8 @@
 PREFIX  ?= /usr/local
-VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.1.0+g$$(git rev-parse --short HEAD 2>/dev/null || echo unknown))
+VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.1.0-dev.$$(git rev-list --count HEAD 2>/dev/null || echo 0)+g$$(git rev-parse --short HEAD 2>/dev/null || echo unknown))
 BUILD    = go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+# Not every shell expands the ~ in PREFIX=~/.local.
+BINDIR   = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))/bin
 # Only the PKCS#11 plugin needs cgo.
 PURE     = $(addprefix ./cmd/sealhost,-awskms -vault -remote -s3) ./cmd/sealhost
 # ./... leaves out the test helpers under testdata.
@@ -24,7 +26,7 @@ test:
 	go test -race -count=1 ./...
 
 test-peers:
-	@.ci/need softhsm opensc openssl python python-grpc chromium vault minio buf
+	@.ci/need softhsm opensc openssl python python-grpc vault minio buf
 	go test -race -count=1 -tags peers -run '^TestPeer' ./...
 
 # 1,000 kills of signing processes, and a minute of load on a server.
@@ -46,9 +48,13 @@ generate:
 	@.ci/need buf
 	cd interceptor/rpc && buf generate
 
-install: build
-	install -d '$(DESTDIR)$(PREFIX)/bin'
-	install -m 755 bin/sealhost bin/sealhost-* '$(DESTDIR)$(PREFIX)/bin'
+# After make build, sudo make install needs no Go.
+bin/sealhost-pkcs11: go.mod $(shell find cmd host interceptor pkcs11 plugins softhsm -name testdata -prune -o -type f -print)
+	$(MAKE) build
+
+install: bin/sealhost-pkcs11
+	install -d '$(BINDIR)'
+	install -m 755 bin/sealhost bin/sealhost-* '$(BINDIR)'
 
 dist: build
 	.ci/dist '$(VERSION)' $(PURE)
