@@ -25,7 +25,7 @@ func TestReadmeCommands(t *testing.T) {
 	t.Parallel()
 	testkit.Tool(t, "softhsm2-util")
 	readme, w := readDoc(filepath.Join(testkit.Root(), "README.md")), newWorkspace(t)
-	cmd := exec.Command("sh", "-euxc", "mkdir work; cd work\n"+strings.Join(codeBlocks(readme, "sh"), ""))
+	cmd := exec.Command("sh", "-euxc", strings.Join(codeBlocks(readme, "sh"), ""))
 	cmd.Dir, cmd.Env = w.dir, w.env
 	if out, err := cmd.CombinedOutput(); err != nil || strings.Count(string(out), "PASSED") != 2 {
 		t.Errorf("%v\n%s", err, out)
