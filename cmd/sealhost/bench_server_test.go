@@ -46,7 +46,7 @@ func (l *load) rate() float64 {
 		l.w.t.Fatalf("requests failed:\n%s", out)
 	}
 	l.answers += testkit.Must(strconv.Atoi(firstGroup(`(\d+) requests in`, out)))
-	l.p99 = append(l.p99, testkit.Must(time.ParseDuration(firstGroup(`99%\s+(\S+)`, out))).Seconds()*1000)
+	l.p99 = append(l.p99, testkit.Must(time.ParseDuration(firstGroup(`\s99%\s+(\S+)`, out))).Seconds()*1000)
 	return testkit.Must(strconv.ParseFloat(firstGroup(`Requests/sec:\s+(\S+)`, out), 64))
 }
 
