@@ -165,6 +165,8 @@ func (c *Client) watchConnection() {
 			cancel()
 		}()
 	}
+	// gRPC lets calls through a moment before it reports the connection ready.
+	c.conn.WaitForStateChange(ctx, connectivity.Connecting)
 	c.conn.WaitForStateChange(ctx, connectivity.Ready)
 	close(c.done)
 }
