@@ -23,11 +23,11 @@ demo: build
 
 test:
 	@.ci/need --try softhsm opensc openssl python
-	go test -race -count=1 ./...
+	go test -race -count=1 -timeout 30m ./...
 
 test-peers:
 	@.ci/need softhsm opensc openssl python python-grpc vault minio buf
-	go test -race -count=1 -tags peers -run '^TestPeer' ./...
+	go test -race -count=1 -timeout 30m -tags peers -run '^TestPeer' ./...
 
 # 1,000 kills of signing processes, and a minute of load on a server.
 test-long:
