@@ -112,7 +112,7 @@ func (h *Host) VerifyAudit(ctx context.Context, opts AuditOptions) (*AuditReport
 // origin returns the origin of the chain in dir, or "" if it has none.
 func (a *auditor) origin(dir string) string {
 	origin := markedOrigin(dir)
-	genesis, err := readGenesis(dir)
+	genesis, err := auditdir.Genesis(dir)
 	if err != nil {
 		return origin
 	}

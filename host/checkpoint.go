@@ -106,7 +106,7 @@ func storeCheckpoint(dir string, c *audit.Checkpoint) error {
 // archiveToSign returns the tree of the restored chain in dir, which the chain
 // in next continues. It is empty if a trusted checkpoint covers it already.
 func (h *Host) archiveToSign(ctx context.Context, dir, next string) (origin string, whole tlog.Tree, err error) {
-	genesis, err := readGenesis(next)
+	genesis, err := auditdir.Genesis(next)
 	if err != nil || genesis.Previous == nil {
 		return "", whole, err
 	}
@@ -116,7 +116,7 @@ func (h *Host) archiveToSign(ctx context.Context, dir, next string) (origin stri
 			return "", whole, err
 		}
 	}
-	view, err := tree.NewIndex(filepath.Join(dir, audit.FileName)).View(ctx)
+	view, err := h.view(ctx, dir)
 	if err != nil {
 		return "", whole, err
 	}

@@ -27,6 +27,14 @@ func (h *Host) Entries(ctx context.Context, seq int64, limit int) ([][]byte, err
 	return view.Lines(seq, limit)
 }
 
+// view opens the chain in dir. Only the live chain's index is kept in memory.
+func (h *Host) view(ctx context.Context, dir string) (*tree.View, error) {
+	if dir == h.auditDir {
+		return h.index.View(ctx)
+	}
+	return tree.NewIndex(filepath.Join(dir, audit.FileName)).View(ctx)
+}
+
 // viewUnder opens the chain that a checkpoint is of, and checks the two against
 // each other. A nil checkpoint means the latest.
 func (h *Host) viewUnder(ctx context.Context, c *audit.Checkpoint) (view *tree.View, _ *audit.Checkpoint, err error) {
@@ -35,11 +43,11 @@ func (h *Host) viewUnder(ctx context.Context, c *audit.Checkpoint) (view *tree.V
 			return nil, nil, err
 		}
 	}
-	index := h.index
+	dir := h.auditDir
 	if archive := auditdir.Archive(h.auditDir, c.Origin); slices.Contains(auditdir.Lineage(h.auditDir), archive) {
-		index = tree.NewIndex(filepath.Join(archive, audit.FileName))
+		dir = archive
 	}
-	if view, err = index.View(ctx); err != nil {
+	if view, err = h.view(ctx, dir); err != nil {
 		return nil, nil, err
 	}
 	if err := extends(view, c); err != nil {
@@ -115,19 +123,15 @@ func (h *Host) ProveSignature(ctx context.Context, runID string, signature []byt
 		if err != nil && interceptor.KindOf(err) != interceptor.NotFound {
 			return nil, err
 		}
-		index := h.index
-		if dir != h.auditDir {
-			index = tree.NewIndex(filepath.Join(dir, audit.FileName))
-		}
-		if proof, err := proveSignature(ctx, index, under, runID, signature); proof != nil || err != nil {
+		if proof, err := h.proveSignature(ctx, dir, under, runID, signature); proof != nil || err != nil {
 			return proof, err
 		}
 	}
 	return nil, interceptor.Errorf(interceptor.NotFound, "the chain has no entry in which it was made for this certificate")
 }
 
-func proveSignature(ctx context.Context, index *tree.Index, under *audit.Checkpoint, runID string, signature []byte) (*audit.Proof, error) {
-	view, err := index.View(ctx)
+func (h *Host) proveSignature(ctx context.Context, dir string, under *audit.Checkpoint, runID string, signature []byte) (*audit.Proof, error) {
+	view, err := h.view(ctx, dir)
 	if err != nil {
 		return nil, err
 	}

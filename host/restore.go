@@ -141,7 +141,7 @@ func (h *Host) refuseIfWhole(r *Restoration) error {
 func (h *Host) archiveIsWhole() bool {
 	dirs := auditdir.Lineage(h.auditDir)
 	for i, dir := range dirs[:len(dirs)-1] {
-		next, err := readGenesis(dirs[i+1])
+		next, err := auditdir.Genesis(dirs[i+1])
 		if err != nil || next.Previous == nil {
 			return false
 		}
@@ -190,15 +190,6 @@ func lastLine(dir, origin string) int64 {
 func markedOrigin(dir string) string {
 	marked, _ := disk.ReadRegular(os.OpenFile, filepath.Join(dir, audit.FileName+journal.OriginSuffix), 256)
 	return strings.TrimSpace(string(marked))
-}
-
-func readGenesis(dir string) (*journal.Header, error) {
-	f, _, err := disk.OpenRegular(os.OpenFile, filepath.Join(dir, audit.FileName), os.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return journal.ReadGenesis(f)
 }
 
 func genesisWitness(previous *journal.Head) audit.Witness {

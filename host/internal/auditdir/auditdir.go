@@ -57,17 +57,22 @@ func CheckpointFiles(dir string) ([]string, error) {
 // chain with the given origin.
 func Archive(dir, origin string) string { return filepath.Join(dir, "archive", path.Base(origin)) }
 
+// Genesis reads the first line of the chain in dir.
+func Genesis(dir string) (*journal.Header, error) {
+	f, _, err := disk.OpenRegular(os.OpenFile, filepath.Join(dir, Chain), os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return journal.ReadGenesis(f)
+}
+
 // Lineage returns the folders of the restored chains that the one in dir
 // continues, oldest first, and then dir.
 func Lineage(dir string) []string {
 	dirs := []string{dir}
 	for {
-		f, _, err := disk.OpenRegular(os.OpenFile, filepath.Join(dirs[0], Chain), os.O_RDONLY)
-		if err != nil {
-			return dirs
-		}
-		genesis, err := journal.ReadGenesis(f)
-		f.Close()
+		genesis, err := Genesis(dirs[0])
 		if err != nil || genesis.Previous == nil || slices.Contains(dirs, Archive(dir, genesis.Previous.Origin)) {
 			return dirs
 		}
