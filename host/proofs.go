@@ -72,31 +72,37 @@ func (h *Host) CheckProof(proof *audit.Proof) (*audit.Checkpoint, error) {
 	return h.trust().Check(context.Background(), proof)
 }
 
+// CheckNotary returns an error of kind Invalid if neither [Options.Notaries] nor
+// [audit] names a notary. No signature can then be shown to be on record.
+func (h *Host) CheckNotary() error { return h.gateTrust().Named() }
+
 // Audited returns the check for [certificate.Policy.Audited]. Nothing that the
 // prover says is taken on trust. Only the checkpoints of [Options.Notaries] count,
-// or else those of the identity under [audit]. Without either, any do that the
-// registry allows, and a warning is logged.
+// or else those of the identity under [audit]. Without either, the check fails
+// as [Host.CheckNotary] does.
 func (h *Host) Audited(prove Prover) func(context.Context, *certificate.Certificate, certificate.Signature) error {
-	return h.gateTrust().Audited(notary.Prover(prove), h.opts.Logger)
+	return h.gateTrust().Audited(notary.Prover(prove))
 }
 
 // AuditedBy is like [Host.Audited], for a function like [Host.FindProof]. As that
 // is told the identity, the entry must also be that identity's.
 func (h *Host) AuditedBy(find func(context.Context, ProofQuery) (*audit.Proof, error)) func(context.Context, *certificate.Certificate, certificate.Signature) error {
-	return h.gateTrust().AuditedBy(find, h.opts.Logger)
+	return h.gateTrust().AuditedBy(find)
 }
 
 // AuditedByProofs is like [Host.AuditedBy], for the proofs that came with a
-// certificate. It needs no chain. If no notary is named, the checkpoints of the
-// certificate's own signers do not count.
+// certificate. It needs no chain.
 func (h *Host) AuditedByProofs(proofs []*audit.Proof) func(context.Context, *certificate.Certificate, certificate.Signature) error {
-	return h.gateTrust().AuditedByProofs(proofs, h.opts.Logger)
+	return h.gateTrust().AuditedByProofs(proofs)
 }
 
 // VerifyBlobOnRecord is like [Host.VerifyBlob], and also demands that one of the
 // proofs has this signature, as made by this identity and key for this blob. It
 // returns that proof. Checkpoints count as for [Host.AuditedByProofs].
 func (h *Host) VerifyBlobOnRecord(ctx context.Context, identity, subject string, r io.Reader, signature []byte, proofs []*audit.Proof) (*registry.Key, *audit.Proof, error) {
+	if err := h.CheckNotary(); err != nil {
+		return nil, nil, err
+	}
 	ring, err := h.trusted.Trusted(ctx, identity)
 	if err != nil {
 		return nil, nil, err
@@ -105,7 +111,7 @@ func (h *Host) VerifyBlobOnRecord(ctx context.Context, identity, subject string,
 	if blob.Key, err = h.VerifyBlob(ctx, identity, subject, io.TeeReader(r, blob.Digests), signature); err != nil {
 		return nil, nil, err
 	}
-	proof, err := h.gateTrust().CheckBlob(ctx, blob, proofs, h.opts.Logger)
+	proof, err := h.gateTrust().CheckBlob(ctx, blob, proofs)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -136,6 +136,9 @@ func (g *gateFlags) policy(h *host.Host, flags *pflag.FlagSet) (*certificate.Pol
 	case g.audit:
 		p.Audited = h.AuditedBy(h.FindProof)
 	}
+	if p.Audited != nil {
+		return p, h.CheckNotary()
+	}
 	return p, nil
 }
 

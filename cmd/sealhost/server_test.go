@@ -167,7 +167,7 @@ func TestCertifyWithOnlyAToken(t *testing.T) {
 	for _, w := range []*workspace{central, runner} {
 		w.says(0, signature, "audit", "log", "--json", "--subject", "r", "--purpose", "certificate")
 	}
-	runner.run("gate", "--run-id", "r", "--offline", "--audit", "--server", s.url)
+	runner.run("gate", "--run-id", "r", "--offline", "--audit", "--notary", "hsm-audit", "--server", s.url)
 	runner.run("plugin", "check", "central", "--identity", "hsm-release")
 
 	// Only a digest travels where the algorithm allows it.
@@ -179,7 +179,7 @@ func TestCertifyWithOnlyAToken(t *testing.T) {
 	// A signature that the server did not make is not on its record.
 	runner.run("key", "generate", "local")
 	runner.run("countersign", "--run-id", "r", "-i", "local")
-	runner.says(exitFailed, "not_audited", "gate", "--run-id", "r", "--audit", "--server", s.url)
+	runner.says(exitFailed, "not_audited", "gate", "--run-id", "r", "--audit", "--notary", "hsm-audit", "--server", s.url)
 
 	// The server publishes certificates and seals receipts.
 	testkit.OK(t, os.CopyFS(central.path("runs"), os.DirFS(runner.path("runs"))))

@@ -155,7 +155,7 @@ func TestUpgradeClients(t *testing.T) {
 		if !central.recorded()[signature] {
 			t.Errorf("the server has no record of the signature %q", signature)
 		}
-		runner.run("gate", "--run-id", "r", "--audit", "--server", s.url)
+		runner.run("gate", "--run-id", "r", "--audit", "--notary", "org-audit", "--server", s.url)
 		testkit.OK(t, os.CopyFS(central.path("runs"), os.DirFS(runner.path("runs"))))
 		runner.run("gate", "--run-id", "r", "--certificate", s.url+"/v1/certificates/r")
 
@@ -180,7 +180,7 @@ func TestUpgradeClients(t *testing.T) {
 		// Each refusal keeps its meaning, and so its exit code.
 		runner.run("key", "generate", "local")
 		runner.run("countersign", "--run-id", "r", "-i", "local")
-		runner.says(exitFailed, "not_audited", "gate", "--run-id", "r", "--audit", "--server", s.url)
+		runner.says(exitFailed, "not_audited", "gate", "--run-id", "r", "--audit", "--notary", "org-audit", "--server", s.url)
 		central.run("key", "revoke", "org-ec")
 		runner.says(exitUsage, "has no active key", "sign-blob", "large", "-i", "org-ec")
 		runner.env = append(runner.env, "SEALHOST_TOKEN=unknown")

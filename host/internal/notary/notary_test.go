@@ -4,10 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"strings"
 	"testing"
-
-	"github.com/hashicorp/go-hclog"
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
@@ -29,7 +26,7 @@ func certify(t *testing.T, p *hosttest.Process) certificate.Signature {
 }
 
 func gate(t *testing.T, trust notary.Trust, prove notary.Prover, sig certificate.Signature) error {
-	return trust.Audited(prove, hclog.NewNullLogger())(t.Context(), &certificate.Certificate{RunID: "run"}, sig)
+	return trust.Audited(prove)(t.Context(), &certificate.Certificate{RunID: "run"}, sig)
 }
 
 func wantNotAudited(t *testing.T, err error, phrase string) {
@@ -53,11 +50,6 @@ func TestOnlyTheNotarysCheckpointsCountAtTheGate(t *testing.T) {
 	wantNotAudited(t, gate(t, n.Trust, n.ProveSignature, sig), "under no checkpoint of notary")
 	selfVouched := always(testkit.Must(n.ProveEntry(t.Context(), 4, own)))
 	wantNotAudited(t, gate(t, n.Trust, selfVouched, sig), `the notary is "notary"`)
-
-	var logged strings.Builder
-	anybody := notary.Trust{Keys: p.Keys}.Audited(selfVouched, hclog.New(&hclog.LoggerOptions{Output: &logged}))
-	testkit.OK(t, anybody(t.Context(), &certificate.Certificate{RunID: "run"}, sig))
-	hosttest.WantPhrase(t, []string{logged.String()}, "no notary is named")
 
 	p.Checkpoint()
 	testkit.Must(n.Checkpoint(t.Context(), "k")) // a later one by another hides nothing

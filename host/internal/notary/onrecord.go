@@ -4,10 +4,6 @@ import (
 	"context"
 	"crypto"
 	"fmt"
-	"slices"
-	"sync"
-
-	"github.com/hashicorp/go-hclog"
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
@@ -25,10 +21,8 @@ type AuditCheck = func(context.Context, *certificate.Certificate, certificate.Si
 
 // AuditedBy returns the check that asks find for the proof of each signature.
 // Nothing in the answer is taken on trust.
-func (t Trust) AuditedBy(find Finder, log hclog.Logger) AuditCheck {
-	warn := t.warning(log, ownKey)
+func (t Trust) AuditedBy(find Finder) AuditCheck {
 	return func(ctx context.Context, c *certificate.Certificate, s certificate.Signature) error {
-		warn()
 		return notAudited(s.Identity, t.findAndCheck(ctx, find, certificateClaim(c, s)))
 	}
 }
@@ -39,11 +33,9 @@ type Prover func(ctx context.Context, runID string, signature []byte) (*audit.Pr
 
 // Audited is like [Trust.AuditedBy]. A Prover cannot tell apart two identities
 // that share a key, so the entry may be of either.
-func (t Trust) Audited(prove Prover, log hclog.Logger) AuditCheck {
-	warn := t.warning(log, ownKey)
+func (t Trust) Audited(prove Prover) AuditCheck {
 	find := func(ctx context.Context, q Query) (*audit.Proof, error) { return prove(ctx, q.RunID, q.Signature) }
 	return func(ctx context.Context, c *certificate.Certificate, s certificate.Signature) error {
-		warn()
 		cl := certificateClaim(c, s)
 		cl.identity = ""
 		return notAudited(s.Identity, t.findAndCheck(ctx, find, cl))
@@ -51,6 +43,9 @@ func (t Trust) Audited(prove Prover, log hclog.Logger) AuditCheck {
 }
 
 func (t Trust) findAndCheck(ctx context.Context, find Finder, cl *claim) error {
+	if err := t.Named(); err != nil {
+		return err
+	}
 	proof, err := find(ctx, Query{Signature: cl.signature, Identity: cl.identity, RunID: cl.runID})
 	if err != nil {
 		return err
@@ -59,15 +54,9 @@ func (t Trust) findAndCheck(ctx context.Context, find Finder, cl *claim) error {
 }
 
 // AuditedByProofs returns the check that each signature has one of the proofs.
-func (t Trust) AuditedByProofs(proofs []*audit.Proof, log hclog.Logger) AuditCheck {
-	warn := t.warning(log, anyOtherKey)
+func (t Trust) AuditedByProofs(proofs []*audit.Proof) AuditCheck {
 	return func(ctx context.Context, c *certificate.Certificate, s certificate.Signature) error {
-		warn()
-		var signers []string
-		for _, other := range c.Signatures {
-			signers = append(signers, other.Identity)
-		}
-		_, err := t.checkCarried(ctx, certificateClaim(c, s), proofs, signers)
+		_, err := t.checkCarried(ctx, certificateClaim(c, s), proofs)
 		return notAudited(s.Identity, err)
 	}
 }
@@ -82,33 +71,16 @@ type Blob struct {
 
 // CheckBlob returns the proof which shows that the blob's signature is on record.
 // If none does, the error is of kind Denied and wraps a [*certificate.Failure].
-func (t Trust) CheckBlob(ctx context.Context, b Blob, proofs []*audit.Proof, log hclog.Logger) (*audit.Proof, error) {
-	t.warning(log, anyOtherKey)()
+func (t Trust) CheckBlob(ctx context.Context, b Blob, proofs []*audit.Proof) (*audit.Proof, error) {
 	proof, err := t.checkCarried(ctx, &claim{
 		identity: b.Identity, keyID: b.Key.ID, algorithm: b.Key.Algorithm, purpose: interceptor.Blob,
 		signature: b.Signature, digest: b.Digests.sum,
-	}, proofs, []string{b.Identity})
+	}, proofs)
 	err = notAudited(b.Identity, err)
 	if keys.IsRejection(err) {
 		return nil, interceptor.Errorf(interceptor.Denied, "%w", err)
 	}
 	return proof, err
-}
-
-// What follows from naming no notary, for proofs that are looked up and for those
-// that came with the artefact.
-const (
-	ownKey      = "a key that signs certificates may vouch for its own record"
-	anyOtherKey = "any other key in the registry may vouch for the signer's record"
-)
-
-// warning returns what logs, once, the consequence of naming no notary.
-func (t Trust) warning(log hclog.Logger, consequence string) func() {
-	return sync.OnceFunc(func() {
-		if len(t.Notaries) == 0 {
-			log.Warn("no notary is named, so " + consequence + "; pass --notary ID, or set identity under [audit]")
-		}
-	})
 }
 
 func certificateClaim(c *certificate.Certificate, s certificate.Signature) *claim {
@@ -127,12 +99,9 @@ func certificateClaim(c *certificate.Certificate, s certificate.Signature) *clai
 }
 
 // checkCarried returns the first of the proofs that bears the claim out.
-//
-// Such proofs come from whoever made the signature, who can also write a chain
-// and sign its checkpoint. So unless a notary is named, no key of the signers counts.
-func (t Trust) checkCarried(ctx context.Context, cl *claim, proofs []*audit.Proof, signers []string) (*audit.Proof, error) {
-	if len(t.Notaries) == 0 {
-		t.Keys = otherKeys{t.Keys, keyIDsOf(ctx, t.Keys, signers, cl.keyID)}
+func (t Trust) checkCarried(ctx context.Context, cl *claim, proofs []*audit.Proof) (*audit.Proof, error) {
+	if err := t.Named(); err != nil {
+		return nil, err
 	}
 	var refusal error
 	for _, proof := range proofs {
@@ -164,34 +133,6 @@ func (t Trust) checkProofOf(ctx context.Context, cl *claim, proof *audit.Proof) 
 		return interceptor.Errorf(interceptor.Denied, "the proof is of another entry: %s", difference)
 	}
 	return nil
-}
-
-// keyIDsOf returns the known key ID and those of the identities. An identity
-// without a readable keyring has no signature that passes, and is left out.
-func keyIDsOf(ctx context.Context, trusted Keys, identities []string, known string) []string {
-	ids := []string{known}
-	for _, identity := range identities {
-		if ring, err := trusted.Trusted(ctx, identity); err == nil {
-			for _, key := range ring.Keys {
-				ids = append(ids, key.ID)
-			}
-		}
-	}
-	return ids
-}
-
-// otherKeys refuses some keys, under whichever name they are registered.
-type otherKeys struct {
-	Keys
-	barred []string
-}
-
-func (k otherKeys) MayVerify(key *registry.Key, use keys.Use) error {
-	if slices.Contains(k.barred, key.ID) {
-		return keys.Reject(certificate.NotAudited, "the key of %q is a signer's, and cannot vouch for its own record", use.Identity).
-			WithHint("name whose checkpoints count with --notary ID")
-	}
-	return k.Keys.MayVerify(key, use)
 }
 
 // notAudited turns a verdict into a [*certificate.Failure]. Any other error means

@@ -8,13 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
-	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary"
 	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/signer"
@@ -65,12 +62,12 @@ func TestAnEntryMustSayAllThatABlobClaims(t *testing.T) {
 		wrong := right
 		change(&wrong)
 		proofs := proofOfEntry(t, p, wrong)
-		_, err := p.Notary.Trust.CheckBlob(t.Context(), blob, proofs, hclog.NewNullLogger())
+		_, err := p.Notary.Trust.CheckBlob(t.Context(), blob, proofs)
 		wantNotAudited(t, err, phrase)
 
 		// A wrong proof does not hide the right one after it.
 		proofs = append(proofs, proofOfEntry(t, p, right)...)
-		if got := testkit.Must(p.Notary.Trust.CheckBlob(t.Context(), blob, proofs, hclog.NewNullLogger())); got != proofs[1] {
+		if got := testkit.Must(p.Notary.Trust.CheckBlob(t.Context(), blob, proofs)); got != proofs[1] {
 			t.Errorf("%s: entry %d passed", phrase, got.Seq)
 		}
 	}
@@ -85,7 +82,7 @@ func TestAnEntryMustSayAllThatACertificateClaims(t *testing.T) {
 		KeyID: s.KeyID, PayloadKind: "message", PayloadSHA256: hexSum(c.Message(s)), Signature: hex.EncodeToString(s.Bytes),
 	}
 	check := func(e audit.Entry) error {
-		return p.Notary.Trust.AuditedByProofs(proofOfEntry(t, p, e), hclog.NewNullLogger())(t.Context(), c, s)
+		return p.Notary.Trust.AuditedByProofs(proofOfEntry(t, p, e))(t.Context(), c, s)
 	}
 	testkit.OK(t, check(right))
 	for phrase, change := range map[string]func(*audit.Entry){
@@ -100,19 +97,26 @@ func TestAnEntryMustSayAllThatACertificateClaims(t *testing.T) {
 	}
 }
 
-func TestNoSignerVouchesForACarriedCertificate(t *testing.T) {
+func TestNothingIsOnRecordUnlessANotaryIsNamed(t *testing.T) {
 	p := hosttest.NewSite(t, nil).StartWithKeys()
-	testkit.Must(p.Keys.Pin(t.Context(), "k", keys.Options{Usage: interceptor.Purposes()}))
-	sig := certify(t, p)
-	check := func(vouching string, signatures ...certificate.Signature) error {
-		under := testkit.Must(p.Notary.Checkpoint(t.Context(), vouching))
-		proof := testkit.Must(p.Notary.FindProof(t.Context(), notary.Query{Signature: sig.Bytes, Under: under}))
-		audited := notary.Trust{Keys: p.Keys}.AuditedByProofs([]*audit.Proof{proof}, hclog.NewNullLogger())
-		return audited(t.Context(), &certificate.Certificate{RunID: "run", Signatures: signatures}, sig)
+	sig, c := certify(t, p), &certificate.Certificate{RunID: "run"}
+	blob, entry := blobWithEntry(t, p)
+	proofs := proofOfEntry(t, p, entry)
+	proofs = append(proofs, testkit.Must(p.Notary.FindProof(t.Context(), notary.Query{Signature: sig.Bytes})))
+	for name, check := range map[string]func(notary.Trust) error{
+		"a prover": func(trust notary.Trust) error { return trust.Audited(p.Notary.ProveSignature)(t.Context(), c, sig) },
+		"a finder": func(trust notary.Trust) error { return trust.AuditedBy(p.Notary.FindProof)(t.Context(), c, sig) },
+		"proofs":   func(trust notary.Trust) error { return trust.AuditedByProofs(proofs)(t.Context(), c, sig) },
+		"a blob": func(trust notary.Trust) error {
+			_, err := trust.CheckBlob(t.Context(), blob, proofs)
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testkit.OK(t, check(p.Notary.Trust))
+			parttest.WantError(t, check(notary.Trust{Keys: p.Keys}), interceptor.Invalid, "no notary is named")
+		})
 	}
-	wantNotAudited(t, check("k", sig), "cannot vouch for its own record")
-	testkit.OK(t, check("notary", sig))
-	wantNotAudited(t, check("notary", sig, certificate.Signature{Identity: "notary"}), "cannot vouch for its own record")
 }
 
 func TestWhichOfSeveralEntriesWithOneSignatureIsProved(t *testing.T) {
@@ -168,7 +172,7 @@ func TestProofsFromAnArchiveAndTheLiveChainShareAFile(t *testing.T) {
 	if proofs[0].Checkpoint == proofs[1].Checkpoint {
 		t.Error("both are under one checkpoint")
 	}
-	audited := p.Notary.Trust.AuditedByProofs(testkit.Must(audit.ParseProofs(testkit.Must(audit.FormatProofs(proofs...)))), hclog.NewNullLogger())
+	audited := p.Notary.Trust.AuditedByProofs(testkit.Must(audit.ParseProofs(testkit.Must(audit.FormatProofs(proofs...)))))
 	for _, s := range signatures {
 		testkit.OK(t, audited(t.Context(), &certificate.Certificate{RunID: "run", Signatures: signatures}, s))
 	}

@@ -27,10 +27,20 @@ type Keys interface {
 type Trust struct {
 	Keys Keys
 	// Notaries are the only signers that count. If there is none, every key
-	// with the usage checkpoint does.
+	// with the usage checkpoint does, but no signature passes as on record.
 	Notaries []certificate.TrustedSigner
 	// Witnesses must have cosigned the checkpoint of a proof.
 	Witnesses cosig.Policy
+}
+
+// Named returns an error of kind Invalid unless a notary is named. Without one, a
+// signer could write a chain of its own and vouch for that.
+func (t Trust) Named() error {
+	if len(t.Notaries) > 0 {
+		return nil
+	}
+	return interceptor.Errorf(interceptor.Invalid, "no notary is named, so nothing says whose record counts").
+		WithHint("pass --notary ID, or set identity under [audit]")
 }
 
 // identities returns the names on the note that can be ours. Anybody may add a
