@@ -19,6 +19,7 @@ if why=$(sealhost softhsm init "$scratch/probe" --key hsm-probe 2>&1); then
 	signer=hsm-demo notary=hsm-audit
 else
 	printf '%s\nSoftHSM cannot be used here, so the demo goes on with PEM keys.\n' "$why"
+	run 'export TRUST_ROOT=../keys'
 	run 'sealhost key generate demo'
 	run 'sealhost key generate audit'
 	signer=demo notary=audit

@@ -41,17 +41,43 @@ func (h *Host) Countersign(ctx context.Context, runID, identity string, opts cer
 }
 
 // VerifyRun is [certificate.Store.Verify] against the host's registry. With a
-// policy, such as [Host.GatePolicy], it is the gate.
+// policy, such as [Host.GatePolicy], it is the gate. That fails as
+// [Host.CheckPins] does, unless it fixes the key of each signer and notary.
 func (h *Host) VerifyRun(ctx context.Context, opts certificate.VerifyOptions) (*certificate.Report, error) {
-	opts.Registry = h.trusted.Registry().Dir()
-	opts.RegistryInWorkspace = disk.Within(h.opts.Root, opts.Registry)
+	if p := opts.Policy; p != nil {
+		fixed := certificate.FixesKeys(p.Signers) && (p.Audited == nil || certificate.FixesKeys(h.opts.Notaries))
+		if err := h.CheckPins(); err != nil && !fixed {
+			return nil, interceptor.Errorf(interceptor.Invalid, "%v", err).
+				WithHint("name the pins' folder with --trust-root, or fix every key with --signer ID=KEY_ID " +
+					"and, under --audit, --notary ID=KEY_ID")
+		}
+	}
+	opts.Registry, opts.RegistryInWorkspace = h.trusted.Registry().Dir(), !h.pinsAreNamed()
 	return h.Certificates().Verify(ctx, h.verifier.ForRuns(), opts)
+}
+
+// CheckPins returns an error of kind Invalid if the pins could have come with a
+// branch: nothing names their place, and the default one is in a git work tree.
+func (h *Host) CheckPins() error {
+	dir := h.folders().Keys
+	if h.pinsAreNamed() || !disk.InWorkTree(dir) {
+		return nil
+	}
+	return interceptor.Errorf(interceptor.Invalid, "%s is in a git work tree, where a branch can bring its own keys", dir).
+		WithHint("name the pins' folder with --trust-root")
+}
+
+func (h *Host) pinsAreNamed() bool {
+	return cmp.Or(h.opts.TrustRoot, h.opts.Export, h.cfg.Registry.Dir, h.cfg.Store.Postgres) != ""
 }
 
 // GatePolicy returns the standing policy under [gate].
 func (h *Host) GatePolicy() (*certificate.Policy, error) {
 	g := h.cfg.Gate
-	policy := &certificate.Policy{StrictLedger: g.StrictLedger, GitHash: g.Hash, MinScore: g.MinScore, RequireMetrics: g.RequireMetrics, Quorum: g.Quorum}
+	policy := &certificate.Policy{
+		AllowUnlisted: g.StrictLedger != nil && !*g.StrictLedger,
+		GitHash:       g.Hash, MinScore: g.MinScore, RequireMetrics: g.RequireMetrics, Quorum: g.Quorum,
+	}
 	for _, text := range g.Signers {
 		signer, err := certificate.ParseSigner(text)
 		if err != nil {

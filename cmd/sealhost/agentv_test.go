@@ -23,7 +23,8 @@ func TestAgentVCases(t *testing.T) {
 			if fields[1] == "ok" {
 				code = 0
 			}
-			out := newWorkspace(t).exits(code, "gate", "--root", root, "--run-id", fields[0], "--at", "2027-01-01T00:00:00Z", "--json")
+			out := newWorkspace(t).exits(code, "gate", "--root", root, "--trust-root", filepath.Join(root, ".aes", "keys"),
+				"--run-id", fields[0], "--at", "2027-01-01T00:00:00Z", "--json")
 			var verdict struct {
 				OK      bool     `json:"ok"`
 				Reasons []string `json:"reasons"`

@@ -83,7 +83,7 @@ func (a *app) certifyCommand() *cobra.Command {
 	flags.BoolVar(&opts.Prehash, "prehash", false, "have Ed25519 keys sign a hash, for back ends with a size limit")
 	flags.StringVar(&metrics, "metrics", "", "a JSON `file` with the seven WSM scores, which decide status and score")
 	flags.StringVar(&opts.Status, "status", "", "the `result`: pass, warning, fail or error")
-	flags.Float64Var(&score, "score", 0, "the score, a `number` from 0 to 1 (default 1)")
+	flags.Float64Var(&score, "score", 0, "the score, a `number` from 0 to 1 (default: none is stated)")
 	flags.StringVar(&opts.PolicyRef, "policy-ref", opts.PolicyRef, "the `policy` evaluated against (default $TRUSTED_POLICY_REF, or NIST-AI-100-1)")
 	flags.Var((*decimalFlag)(&opts.TTL), "ttl", "the certificate's life in `days` ($GOVERNANCE_TTL_DAYS)")
 	flags.StringVar(&opts.Fingerprint, "fingerprint", "", "the behavioural fingerprint's `ID` (default default_v1)")

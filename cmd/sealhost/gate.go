@@ -82,7 +82,7 @@ func (a *app) gateCommand() *cobra.Command {
 	a.witnessFlags(cmd)
 	flags := cmd.Flags()
 	flags.Bool("verify-ledger", false, "accepted, as in AgentV; the ledger is always checked")
-	flags.BoolVar(&g.strictLedger, "strict-ledger", false, "fail if the run has a file that the ledger does not list")
+	flags.BoolVar(&g.strictLedger, "strict-ledger", true, "fail if the run has a file that the ledger does not list")
 	flags.StringVar(&g.hash, "hash", "", "demand this git `commit`")
 	flags.Float64Var(&g.minScore, "min-score", 0, "demand a score of at least this `number`")
 	flags.BoolVar(&g.requireMetrics, "require-metrics", false, "demand that the score comes from WSM metrics")
@@ -103,7 +103,9 @@ func (g *gateFlags) policy(h *host.Host, flags *pflag.FlagSet) (*certificate.Pol
 	if err != nil {
 		return nil, err
 	}
-	p.StrictLedger = p.StrictLedger || g.strictLedger
+	if flags.Changed("strict-ledger") {
+		p.AllowUnlisted = !g.strictLedger
+	}
 	p.RequireMetrics = p.RequireMetrics || g.requireMetrics
 	if g.hash != "" {
 		p.GitHash = g.hash

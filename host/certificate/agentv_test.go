@@ -29,7 +29,7 @@ func TestAgentVCases(t *testing.T) {
 			if cells[1] != "ok" {
 				want = reasons{certificate.Reason(cells[1])}
 			}
-			opts := certificate.VerifyOptions{RunID: cells[0], At: sampleTime, Policy: &policy{StrictLedger: true}}
+			opts := certificate.VerifyOptions{RunID: cells[0], At: sampleTime, Policy: &policy{}}
 			wantReasons(t, testkit.Must(store.Verify(t.Context(), keys, opts)), want...)
 			opts.Policy = nil
 			if cells[1] == "not_compliant" {
@@ -48,7 +48,7 @@ func TestCertifiesAgentVRunsAgain(t *testing.T) {
 			testkit.OK(t, os.CopyFS(w.path(""), os.DirFS(filepath.Join(samples, "runs", name))))
 			if name != "edited-trace" {
 				w.certify(options{})
-				w.gate(policy{StrictLedger: true})
+				w.gate(policy{})
 				w.write("run.jsonl", strings.Replace(string(testkit.Must(os.ReadFile(filepath.Join(samples, "runs", name, "run.jsonl")))), "18.5", "18.6", 1))
 			}
 			w.refuse(options{}, interceptor.Denied, "changed since it was sealed")
@@ -62,7 +62,7 @@ func TestAgentVRealRun(t *testing.T) {
 	store, keys := openAgentV(dir)
 	ids, _, err := store.List("", 1)
 	testkit.OK(t, err)
-	opts := certificate.VerifyOptions{RunID: ids[0], At: sampleTime, Policy: &policy{StrictLedger: true}}
+	opts := certificate.VerifyOptions{RunID: ids[0], At: sampleTime, Policy: &policy{}}
 	theirs := testkit.Must(store.Verify(t.Context(), keys, opts))
 	wantReasons(t, theirs)
 
@@ -109,7 +109,7 @@ func TestPythonAcceptsOurs(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%v\n%s", err, out)
 		}
-		wantText(t, string(out), label+" {'policy_ref': 'NIST-AI-100-1', 'score': 1.0, 'status': 'pass'} 90 2 "+
+		wantText(t, string(out), label+" {'policy_ref': 'NIST-AI-100-1', 'status': 'pass'} 90 2 "+
 			"['behavioral_fingerprint_id', 'compliance', 'evidence_ledger', 'governance_ttl', 'harness_version', "+
 			"'hash_algorithm', 'metadata', 'run_id', 'timestamp', 'trace_file', 'trace_hash', 'vc_version']",
 			"\n"+hex.EncodeToString(c.Message(c.Signatures[1]))+"\n")

@@ -40,15 +40,15 @@ func TestCertify(t *testing.T) {
 	if string(c.Raw) != w.read("run_manifest.json") || string(c.Raw) != string(testkit.Must(os.ReadFile(w.copyPath()))) {
 		t.Error("the stored certificates are not the one returned")
 	}
-	if report := w.gate(policy{StrictLedger: true}); len(report.Warnings) > 0 {
+	if report := w.gate(policy{}); len(report.Warnings) > 0 {
 		t.Error(report.Warnings)
 	}
 }
 
 func TestResultDefaults(t *testing.T) {
 	for want, opts := range map[string]options{
-		`"pass", score 1,`: {}, `"fail", score 0.3,`: {Score: new(0.3)}, `"pass", score 0.5,`: {Score: new(0.5)},
-		`"error", score 0,`: {Status: "Error"}, `"warning", score 0.2,`: {Status: "warning", Score: new(0.2)},
+		`"pass", policy`: {}, `"fail", score 0.3,`: {Score: new(0.3)}, `"pass", score 0.5,`: {Score: new(0.5)},
+		`"error", policy`: {Status: "Error"}, `"warning", score 0.2,`: {Status: "warning", Score: new(0.2)},
 	} {
 		wantText(t, newWorkspace(t).certify(opts).Compliance.String(), want)
 	}
@@ -103,7 +103,7 @@ func TestAllOrNothing(t *testing.T) {
 	if w.keys.signatures.Load() != signed {
 		t.Error("something was signed for a certificate that could not be issued")
 	}
-	w.gate(policy{StrictLedger: true})
+	w.gate(policy{})
 }
 
 func TestUndoesTheSealIfTheManifestCannotBePlaced(t *testing.T) {
@@ -158,7 +158,7 @@ func TestConcurrentCertifiers(t *testing.T) {
 		})
 	}
 	group.Wait()
-	report := w.gate(policy{StrictLedger: true, Quorum: 5})
+	report := w.gate(policy{Quorum: 5})
 	if seals := strings.Count(w.read("run.jsonl"), "seal_hash"); seals != 8 || len(report.Warnings) > 0 {
 		t.Errorf("%d seals, warnings %v", seals, report.Warnings)
 	}
@@ -191,7 +191,7 @@ func TestCertifiesAfterACrash(t *testing.T) {
 			t.Fatalf("at %d bytes:\n%s", size, textOf(report))
 		}
 		c := w.certify(options{})
-		w.gate(policy{StrictLedger: true})
+		w.gate(policy{})
 		if len(c.Evidence) != 1 || !strings.HasPrefix(w.read("run.jsonl"), after[:size]) {
 			t.Fatalf("at %d bytes: the ledger is %v, or the trace lost bytes", size, c.Evidence)
 		}

@@ -23,7 +23,7 @@
 //	run_id                     the name of the run's folder
 //	trace_file, trace_hash     "run.jsonl" and its hash
 //	hash_algorithm             "sha3_256"
-//	compliance                 status (pass, warning, fail, error), score, policy_ref
+//	compliance                 status (pass, warning, fail, error), policy_ref, and any score
 //	evidence_ledger            path, with slashes, to hash; at most 250,000
 //	governance_ttl             days
 //	behavioral_fingerprint_id  free text

@@ -31,7 +31,7 @@ func TestLinksOutOfTheRun(t *testing.T) {
 					outside = testkit.Must(filepath.Rel(filepath.Dir(w.path(name)), outside))
 				}
 				testkit.OK(t, os.Symlink(outside, w.path(name)))
-				w.gate(policy{}, certificate.PathEscape)
+				w.gate(policy{AllowUnlisted: true}, certificate.PathEscape)
 				if name != "run_manifest.json" {
 					w.refuse(options{}, interceptor.Denied, "symbolic link")
 					return
@@ -75,8 +75,8 @@ func TestWhatIsNotARegularFile(t *testing.T) {
 	testkit.OK(t, errors.Join(syscall.Mkfifo(w.path("pipe"), 0o600), os.Link(w.path("run.jsonl"), w.path("hard"))))
 	c := w.certify(options{})
 	wantText(t, fmt.Sprint(slices.Sorted(maps.Keys(c.Evidence))), "[file reports/summary.html]")
-	w.gate(policy{})
-	wantText(t, textOf(w.gate(policy{StrictLedger: true}, certificate.EvidenceUnlisted)), "pipe is not", "folder is not")
+	w.gate(policy{AllowUnlisted: true})
+	wantText(t, textOf(w.gate(policy{}, certificate.EvidenceUnlisted)), "pipe is not", "folder is not")
 }
 
 func TestFIFONeverBlocks(t *testing.T) {
@@ -87,7 +87,7 @@ func TestFIFONeverBlocks(t *testing.T) {
 		w := newWorkspace(t)
 		w.certify(options{})
 		testkit.OK(t, errors.Join(os.RemoveAll(w.path(name)), syscall.Mkfifo(w.path(name), 0o600)))
-		w.gate(policy{}, want)
+		w.gate(policy{AllowUnlisted: true}, want)
 		switch name {
 		case "":
 			w.refuse(options{}, interceptor.NotFound, "not a folder")
@@ -105,5 +105,5 @@ func TestNameThatIsNotUTF8(t *testing.T) {
 	}
 	w.write("caf\xe9/x", "")
 	w.refuse(options{}, interceptor.Denied, `caf\xe9/x is not UTF-8`)
-	wantText(t, textOf(w.gate(policy{StrictLedger: true}, certificate.EvidenceUnlisted)), `caf\xe9/x`)
+	wantText(t, textOf(w.gate(policy{}, certificate.EvidenceUnlisted)), `caf\xe9/x`)
 }

@@ -29,7 +29,7 @@ type CertifyOptions struct {
 	Metrics *Metrics
 	// Status is pass, warning, fail or error. By default it follows from Score.
 	Status string
-	// Score is from 0 to 1. The default is 1, or 0 under fail and error.
+	// Score is from 0 to 1. Without it the certificate states none.
 	Score *float64
 	// PolicyRef is NIST-AI-100-1 by default.
 	PolicyRef string
@@ -86,10 +86,10 @@ func (o *CertifyOptions) draft() (*manifest, *extension, error) {
 		m.Metadata["git_hash"] = quote(strings.ToLower(o.GitHash))
 	}
 	m.Compliance, err = pythonJSON(struct {
-		Status    string       `json:"status"`
-		Score     pyjson.Float `json:"score"`
-		PolicyRef string       `json:"policy_ref"`
-	}{status, pyjson.Float(score), cmp.Or(o.PolicyRef, "NIST-AI-100-1")})
+		Status    string        `json:"status"`
+		Score     *pyjson.Float `json:"score,omitzero"`
+		PolicyRef string        `json:"policy_ref"`
+	}{status, (*pyjson.Float)(score), cmp.Or(o.PolicyRef, "NIST-AI-100-1")})
 
 	ext := &extension{Version: extensionVersion}
 	if err == nil && o.Metrics != nil {
@@ -123,28 +123,24 @@ func (o *CertifyOptions) checkText() error {
 	return nil
 }
 
-func (o *CertifyOptions) result() (status string, score float64, err error) {
-	status = strings.ToLower(o.Status)
+func (o *CertifyOptions) result() (status string, score *float64, err error) {
+	status, score = strings.ToLower(o.Status), o.Score
 	switch {
 	case o.Metrics != nil && (status != "" || o.Score != nil):
-		return "", 0, invalid("the metrics decide the status and the score").
+		return "", nil, invalid("the metrics decide the status and the score").
 			WithHint("give --metrics, or --status and --score")
 	case status != "" && !slices.Contains([]string{"pass", "warning", "fail", "error"}, status):
-		return "", 0, invalid("unknown status %q", printableName(o.Status)).WithHint("use pass, warning, fail or error")
+		return "", nil, invalid("unknown status %q", printableName(o.Status)).
+			WithHint("use pass, warning, fail or error")
 	case o.Metrics != nil:
-		score, err = o.Metrics.Score(), o.Metrics.check()
-	case o.Score != nil:
-		score = *o.Score
-		if !isScore(score) {
-			err = invalid("the score is %v, not a number from 0 to 1", score)
-		}
-	case status == "" || isCompliant(status):
-		score = 1
+		score, err = new(o.Metrics.Score()), o.Metrics.check()
+	case score != nil && !isScore(*score):
+		err = invalid("the score is %v, not a number from 0 to 1", *score)
 	}
 	switch {
 	case status != "":
 		return status, score, err
-	case score >= passMark:
+	case score == nil || *score >= passMark:
 		return "pass", score, err
 	default:
 		return "fail", score, err

@@ -11,14 +11,14 @@ import (
 // A Policy says which authentic runs may ship. The zero policy accepts the
 // statuses pass and warning, and a certificate that states no result.
 type Policy struct {
-	// StrictLedger fails a run that holds anything that the ledger leaves out.
-	StrictLedger bool
+	// AllowUnlisted only warns of what the run holds and the ledger leaves out.
+	AllowUnlisted bool
 	// GitHash is the certificate's commit, or its first 7 digits or more.
 	GitHash string
 	// MinScore fails a certificate whose score is lower or missing.
 	MinScore *float64
 	// RequireMetrics fails a certificate that was issued without WSM metrics.
-	// Its score is whatever the issuer stated, and 1 if it stated none.
+	// Its score is whatever the issuer stated.
 	RequireMetrics bool
 	// Signers are who counts. If there are none, every trusted identity does.
 	Signers []TrustedSigner
@@ -95,8 +95,10 @@ func (p *Policy) Validate() error {
 	return nil
 }
 
-// fixesKeys reports whether a changed registry could not change who counts.
-func (p *Policy) fixesKeys() bool {
+// FixesKeys reports whether there are signers, and each has a key ID. A changed
+// registry then cannot change who counts.
+func FixesKeys(signers []TrustedSigner) bool {
+	p := Policy{Signers: signers}
 	for _, s := range p.Signers {
 		if len(p.keysOf(s.Identity)) == 0 {
 			return false
@@ -149,7 +151,7 @@ func (c *Compliance) String() string {
 func (p *Policy) checkScore(result *Compliance) (string, error) {
 	switch {
 	case result == nil || result.Score == nil:
-		return "", failf(NotCompliant, "the certificate has no score, and %v is required", *p.MinScore)
+		return "", failf(NotCompliant, "no score was given when the run was certified, and %v is required", *p.MinScore)
 	case *result.Score < *p.MinScore:
 		return "", failf(NotCompliant, "the score %v is below %v", *result.Score, *p.MinScore)
 	}

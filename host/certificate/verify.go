@@ -55,7 +55,7 @@ func (s Store) Verify(ctx context.Context, verifier Verifier, opts VerifyOptions
 		return r.finish()
 	}
 	c := r.Certificate
-	if opts.RegistryInWorkspace && !policy.fixesKeys() {
+	if opts.RegistryInWorkspace && !FixesKeys(policy.Signers) {
 		r.warnf("the registry is inside the workspace, so whoever can change the run can change the keys; " +
 			"use --trust-root, or gate with --signer ID=KEY_ID")
 	}
@@ -69,7 +69,7 @@ func (s Store) Verify(ctx context.Context, verifier Verifier, opts VerifyOptions
 		r.checkPostQuantum()
 	}
 	r.checkAge()
-	s.checkFiles(ctx, r, opts.RunID, policy.StrictLedger, opts.Progress)
+	s.checkFiles(ctx, r, opts.RunID, r.Gate && !policy.AllowUnlisted, opts.Progress)
 	if r.Gate {
 		policy.apply(ctx, r)
 	}

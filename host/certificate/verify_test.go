@@ -92,14 +92,14 @@ func TestAuthenticButWrong(t *testing.T) {
 			w := newWorkspace(t)
 			w.certify(options{})
 			w.edit(true, test.change)
-			w.gate(policy{}, test.want...)
+			w.gate(policy{AllowUnlisted: true}, test.want...)
 		})
 	}
 }
 
 func TestMalformed(t *testing.T) {
 	w := newWorkspace(t)
-	good := string(w.certify(options{}).Raw)
+	good := string(w.certify(options{Score: new(1.0)}).Raw)
 	swap := func(from, to string) string { return regexp.MustCompile(from).ReplaceAllString(good, to) }
 	for want, text := range map[string]string{
 		"no JSON value":                   "",
@@ -178,11 +178,12 @@ func TestUnlistedFiles(t *testing.T) {
 	w := newWorkspace(t)
 	w.certify(options{})
 	w.write("reports/.DS_Store", "")
-	w.gate(policy{StrictLedger: true})
+	w.gate(policy{})
 	for _, name := range []string{"added.txt", ".sealhost-tmp-x", "Thumbs.db/inside"} {
 		w.write(name, "")
-		wantText(t, strings.Join(w.gate(policy{}).Warnings, "\n"), name)
-		wantText(t, textOf(w.gate(policy{StrictLedger: true}, certificate.EvidenceUnlisted)), name)
+		wantText(t, strings.Join(w.gate(policy{AllowUnlisted: true}).Warnings, "\n"), name)
+		wantText(t, strings.Join(w.verify(certificate.VerifyOptions{}).Warnings, "\n"), name)
+		wantText(t, textOf(w.gate(policy{}, certificate.EvidenceUnlisted)), name)
 	}
 }
 

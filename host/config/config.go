@@ -91,11 +91,12 @@ type Gate struct {
 	MinScore         *float64 `toml:"min_score"`
 	Hash             string   `toml:"hash"`
 	// VerifyLedger has no effect: the ledger is always checked.
-	VerifyLedger   bool `toml:"verify_ledger"`
-	StrictLedger   bool `toml:"strict_ledger"`
-	RequireMetrics bool `toml:"require_metrics"`
-	Audit          bool `toml:"audit"`
-	Offline        bool `toml:"offline"`
+	VerifyLedger bool `toml:"verify_ledger"`
+	// StrictLedger is true unless it is set.
+	StrictLedger   *bool `toml:"strict_ledger"`
+	RequireMetrics bool  `toml:"require_metrics"`
+	Audit          bool  `toml:"audit"`
+	Offline        bool  `toml:"offline"`
 	// Witnesses are the verifier keys of those who must have cosigned the
 	// checkpoint: WitnessQuorum of them, or all if that is zero.
 	Witnesses     []string `toml:"witnesses"`
