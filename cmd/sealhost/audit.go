@@ -9,6 +9,7 @@ import (
 
 	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 func (a *app) auditCommand() *cobra.Command {
@@ -28,11 +29,16 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 				return err
 			}
 		}
+		opts.Stamped = opts.TimestampRoots != ""
 		r, err := h.VerifyAudit(ctx, opts)
 		if err != nil {
 			return err
 		}
-		return verdict(a, r.OK, r, func() { a.printAudit(r, opts.Mirror) })
+		if err := verdict(a, len(r.Faults) == 0, r, func() { a.printAudit(r, opts.Mirror) }); err != nil || r.OK {
+			return err
+		}
+		return interceptor.Errorf(interceptor.NotFound, "no fault was found, but only a part of the record was checked").
+			WithHint("put the archive back, or check just that part with --origin %s", r.Chains[0].Origin)
 	})
 	cmd.PreRunE = a.takeExport
 	a.offlineFlag(cmd)
@@ -44,7 +50,9 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 	flags.StringArrayVar(&checkpoints, "checkpoint", nil, "also check against the checkpoint in this `file` (repeatable)")
 	flags.BoolVar(&opts.Certificates, "certificates", false, "also check against every authentic certificate in the workspace")
 	flags.StringArrayVar(&opts.AllowOrigins, "allow-origin", nil, "excuse the certificates that name this `origin` (repeatable)")
-	flags.StringVar(&opts.TimestampRoots, "tsa-root", "", "check time stamps against the root certificates in this PEM `file` (default: ca_cert under [audit.timestamp])")
+	flags.StringVar(&opts.TimestampRoots, "tsa-root", "",
+		"demand time stamps that lead to the root certificates in this PEM `file`")
+	flags.StringVar(&opts.Origin, "origin", "", "begin with the chain of this `origin`, and leave out those before it")
 	flags.BoolVar(&opts.Mirror, "mirror", false, "also check every chain in the mirror, and this one against its copy")
 	return cmd
 }
@@ -67,6 +75,9 @@ func (a *app) printAudit(r *host.AuditReport, mirrored bool) {
 	}
 	for _, warning := range r.Warnings {
 		a.printf("warning: %s", warning)
+	}
+	for _, unread := range r.Unread {
+		a.printf("not checked: %s", unread)
 	}
 	for _, fault := range r.Faults {
 		a.printf("FAIL: %s", fault)

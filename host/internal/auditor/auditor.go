@@ -39,10 +39,15 @@ type Options struct {
 	// TimestampRoots is a PEM file with the roots that time stamps must lead to, in
 	// place of the one in the configuration.
 	TimestampRoots string
+	// Stamped demands a time stamp on the live chain, and on each archive's end.
+	Stamped bool
+	// Origin, if set, is the chain to begin with. Those before it are left out.
+	Origin string
 }
 
 // A Report is the verdict on the chain.
 type Report struct {
+	// OK says that there are no Faults, and that nothing is Unread.
 	OK bool `json:"ok"`
 	// Chains are the archived ones, oldest first, then the live one.
 	Chains []*audit.Result `json:"chains"`
@@ -61,7 +66,9 @@ type Report struct {
 	Stamps  int       `json:"time_stamps"`
 	Stamped []Stamped `json:"stamped"`
 	// Faults has everything that is wrong, the chains' own faults included.
-	Faults   []string `json:"faults"`
+	Faults []string `json:"faults"`
+	// Unread has what could not be checked, because an archive is elsewhere.
+	Unread   []string `json:"unread"`
 	Warnings []string `json:"warnings"`
 }
 
@@ -83,7 +90,7 @@ type Auditor struct {
 	Trust Trust
 	// Chosen says that Trust admits only signers whom the caller has named.
 	Chosen bool
-	// Cosigners must have cosigned a checkpoint of the live chain.
+	// Cosigners must have cosigned a checkpoint of the live chain, and each archive's end.
 	Cosigners cosig.Policy
 	// Objection, if set, returns the error of a chain that a witness has stopped.
 	Objection func(context.Context) error
@@ -107,20 +114,18 @@ type run struct {
 	given      givenKeys
 	chosen     bool
 	passedOver int
-	// volumes are oldest first. An origin is empty if it cannot be read.
-	volumes []store.Volume
-	origins []string
-	marks   []store.Mark
-	// admitted has the heads that resume entries say are lost, and excused the
-	// origins of the archives that are missing or short for that reason.
-	admitted []audit.Head
-	excused  []string
+	parts      store.Reading
+	partial    bool // the caller has left out the parts before these
+	marks      []store.Mark
+	// excused has the origins of the archives that resume entries say are missing or short.
+	excused []string
 
 	witnesses map[string][]audit.Witness // by origin
 	seen      map[string]bool            // the text of each checkpoint
 	wanted    map[string]wantedSignature // by hex
 	cosigned  map[string]*Cosigned       // by origin
 	trusted   map[string]bool            // the text of each checkpoint that counts
+	certified map[string][]audit.Witness // by origin, which may be another host's
 	history   history
 
 	roots        *x509.CertPool  // nil if there are none
@@ -139,7 +144,7 @@ func (r *run) warn(format string, args ...any) {
 // is a report that is not OK, and no error.
 func (a *Auditor) Verify(ctx context.Context, opts Options) (*Report, error) {
 	r := &run{
-		auditor: a, volumes: store.Lineage(ctx, a.Log), history: history{state: chain.NewState()},
+		auditor: a, history: history{state: chain.NewState()}, certified: map[string][]audit.Witness{},
 		witnesses: map[string][]audit.Witness{}, seen: map[string]bool{}, wanted: map[string]wantedSignature{},
 		cosigned: map[string]*Cosigned{}, trusted: map[string]bool{}, stampedNotes: map[string]bool{},
 	}
@@ -154,7 +159,6 @@ func (a *Auditor) Verify(ctx context.Context, opts Options) (*Report, error) {
 	if err := r.readRoots(opts); err != nil {
 		return nil, err
 	}
-	// Witnesses come first, so that a chain that grows meanwhile has them all.
 	if err := r.gather(ctx, opts); err != nil {
 		return nil, err
 	}
@@ -173,59 +177,77 @@ func (a *Auditor) Verify(ctx context.Context, opts Options) (*Report, error) {
 	if err := r.checkObjection(ctx); err != nil {
 		return nil, err
 	}
+	if opts.Stamped {
+		r.checkStamped()
+	}
 	r.reportStamps()
-	r.report.OK = len(r.report.Faults) == 0
+	r.report.OK = len(r.report.Faults) == 0 && len(r.report.Unread) == 0
 	return &r.report, nil
 }
 
+// gather reads all that can name a later chain before it fixes which chains to
+// check. So a record that grows or rolls over meanwhile has all that they saw.
 func (r *run) gather(ctx context.Context, opts Options) (err error) {
-	r.admitted = chain.AdmittedLosses(ctx, r.volumes)
-	for _, volume := range r.volumes {
-		if err := r.addStoredCheckpoints(ctx, volume); err != nil {
+	if opts.Certificates {
+		if err := r.addCertificates(ctx, opts.AllowOrigins); err != nil {
 			return err
 		}
-		r.addGenesis(ctx, volume)
 	}
-	// A checkpoint that cannot be read makes this fail too, and is a fault already.
-	if r.marks, err = r.auditor.Log.Marks(ctx); err != nil && len(r.report.Faults) == 0 {
-		return err
+	var bucket *listing
+	if opts.Mirror {
+		if bucket, err = r.listMirror(ctx); err != nil {
+			return err
+		}
 	}
-	if live := &r.origins[len(r.origins)-1]; *live == "" {
-		*live = store.MarkedOrigin(r.marks)
+	marks, marksErr := r.auditor.Log.Marks(ctx)
+	r.marks, r.parts = marks, store.Read(ctx, r.auditor.Log)
+	if live := &r.parts[len(r.parts)-1]; live.Origin == "" {
+		live.Origin = store.MarkedOrigin(r.marks)
+	}
+	admitted := chain.AdmittedLosses(ctx, r.parts.Volumes())
+	if opts.Origin != "" {
+		first, err := r.parts.Find(ctx, opts.Origin)
+		if err != nil {
+			return err
+		}
+		r.parts, r.partial = r.parts[first:], first > 0
+	}
+	for _, part := range r.parts {
+		if err := r.addStoredCheckpoints(ctx, part); err != nil {
+			return err
+		}
+		r.witnesses[part.Origin] = append(r.witnesses[part.Origin], r.certified[part.Origin]...)
+		if part.End != nil && slices.Contains(admitted, chain.HeadOf(*part.End)) {
+			r.excused = append(r.excused, part.Origin)
+		} else if part.End != nil {
+			r.witnesses[part.Origin] = append(r.witnesses[part.Origin], GenesisWitness(*part.End))
+		}
+	}
+	// A checkpoint that cannot be read makes that fail too, and is a fault already.
+	if marksErr != nil && len(r.report.Faults) == 0 {
+		return marksErr
 	}
 	for _, name := range slices.Sorted(maps.Keys(opts.Checkpoints)) {
 		if err := r.addCheckpoint(ctx, r.witnesses, opts.Checkpoints[name], "the checkpoint "+name, false); err != nil {
 			return err
 		}
 	}
-	if opts.Certificates {
-		if err := r.addCertificates(ctx, opts.AllowOrigins); err != nil {
-			return err
-		}
-	}
 	if opts.Mirror {
-		return r.addMirror(ctx)
+		return r.addMirror(ctx, bucket)
 	}
 	return nil
 }
 
-// addGenesis notes the volume's origin, and what it says of the volume before.
-func (r *run) addGenesis(ctx context.Context, volume store.Volume) {
-	genesis, err := store.Genesis(ctx, volume)
-	if err != nil {
-		r.origins = append(r.origins, "")
-		return
+// before reports whether an origin is that of an earlier chain which is left out:
+// by [Options.Origin], or because an archive is away.
+func (r *run) before(origin string) bool {
+	first := r.parts[0]
+	if first.Genesis == nil && len(r.parts) > 1 && !slices.Contains(r.excused, first.Origin) {
+		first = r.parts[1]
+	} else if !r.partial {
+		return false
 	}
-	r.origins = append(r.origins, genesis.Origin)
-	if p := genesis.Previous; p != nil {
-		if slices.Contains(r.admitted, chain.HeadOf(*p)) {
-			r.excused = append(r.excused, p.Origin)
-		} else {
-			r.witnesses[p.Origin] = append(r.witnesses[p.Origin], GenesisWitness(*p))
-		}
-		// The volume before is named by that origin, even if it is missing.
-		r.origins[max(len(r.origins)-2, 0)] = p.Origin
-	}
+	return first.Genesis != nil && first.Genesis.Replaces(origin)
 }
 
 // GenesisWitness returns what a genesis says of the chain that it continues.
@@ -235,20 +257,29 @@ func GenesisWitness(previous journal.Head) audit.Witness {
 
 func (r *run) checkVolumes(ctx context.Context) error {
 	// A witness of no chain here is held against the live one, which fails it.
-	last := len(r.volumes) - 1
-	live := r.origins[last]
+	live := r.parts.Live()
 	for _, origin := range slices.Sorted(maps.Keys(r.witnesses)) {
-		if !slices.Contains(r.origins, origin) {
-			r.witnesses[live] = append(r.witnesses[live], r.witnesses[origin]...)
+		switch {
+		case r.parts.Index(origin) >= 0:
+		case r.before(origin):
+			for _, w := range r.witnesses[origin] {
+				r.report.Unread = append(r.report.Unread, fmt.Sprintf("%s is of %s, which was not read", w.Source, origin))
+			}
+		default:
+			r.witnesses[live.Origin] = append(r.witnesses[live.Origin], r.witnesses[origin]...)
 		}
 	}
-	for i, volume := range r.volumes {
+	for _, volume := range r.parts {
 		lines, err := volume.Open(ctx)
 		missing := errors.Is(err, store.ErrMissing)
+		excused := slices.Contains(r.excused, volume.Origin)
 		switch {
-		case missing && i < last && slices.Contains(r.excused, r.origins[i]) && len(r.witnesses[r.origins[i]]) == 0:
+		case missing && excused && len(r.witnesses[volume.Origin]) == 0:
 			continue // its resume entry is a warning
-		case missing && (i < last || len(r.marks) > 0 || len(r.witnesses[live]) > 0 || len(r.wanted) > 0):
+		case missing && volume.End != nil && !excused:
+			r.report.Unread = slices.Insert(r.report.Unread, 0, store.Away(volume).Error())
+			continue
+		case missing && (excused || len(r.marks) > 0 || len(r.witnesses[live.Origin]) > 0 || len(r.wanted) > 0):
 			r.fault("the chain %s is missing", volume.Name())
 			continue
 		case missing && len(r.report.Mirrored) > 0:
@@ -259,7 +290,7 @@ func (r *run) checkVolumes(ctx context.Context) error {
 		case err != nil:
 			return err
 		}
-		err = r.checkVolume(ctx, i, lines)
+		err = r.checkVolume(ctx, volume, lines)
 		lines.Close()
 		if err != nil {
 			return err
@@ -268,15 +299,19 @@ func (r *run) checkVolumes(ctx context.Context) error {
 	return nil
 }
 
-func (r *run) checkVolume(ctx context.Context, i int, lines store.Snapshot) error {
-	result, err := audit.Verify(store.Stream(ctx, lines), r.witnesses[r.origins[i]], func(line []byte) {
+func (r *run) checkVolume(ctx context.Context, part store.Part, lines store.Snapshot) error {
+	result, err := audit.Verify(store.Stream(ctx, lines), r.witnesses[part.Origin], func(line []byte) {
 		r.crossOff(line)
 		r.history.visit(line)
 	})
 	if err != nil {
 		return err
 	}
-	if result.Fault == "" && i == len(r.volumes)-1 {
+	if result.Fault == "" && part.Genesis == nil && result.Previous != nil {
+		return interceptor.Errorf(interceptor.Unavailable, "%s could not be read at first, so its archives were not",
+			part.Name()).WithHint("run the command again")
+	}
+	if result.Fault == "" && part.End == nil {
 		_, err := store.Hold(lines, lines.Size(), r.marks)
 		if store.IsLoss(err) {
 			result.Fault = "the chain " + err.Error()
@@ -286,7 +321,7 @@ func (r *run) checkVolume(ctx context.Context, i int, lines store.Snapshot) erro
 	}
 	r.report.Chains = append(r.report.Chains, result)
 	if result.Fault != "" {
-		r.fault("%s: %s", r.volumes[i].Name(), result.Fault)
+		r.fault("%s: %s", part.Name(), result.Fault)
 	}
 	return nil
 }

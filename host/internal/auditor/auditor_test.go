@@ -53,11 +53,23 @@ func TestARestoredRegistryIsReported(t *testing.T) {
 	p = site.Start()
 	report := p.Audit()
 	hosttest.WantPhrase(t, report.Faults, `of "k" as active, but entry 5 revoked it`)
-	hosttest.WantPhrase(t, report.Warnings, `of "issuer" as active, but entry 4 retired it`)
+	hosttest.WantPhrase(t, report.Faults, `of "issuer" as active, but entry 4 retired it`)
 	testkit.Must(p.Keys.Repair(t.Context()))
 	if warnings := p.WantAuditOK().Warnings; len(warnings) > 0 {
 		t.Errorf("after the repair it warns: %q", warnings)
 	}
+}
+
+func TestPinsThatLackTheKeyAfterARevokedOneFail(t *testing.T) {
+	site := hosttest.NewSite(t, nil)
+	p := site.StartWithKeys()
+	testkit.Must(p.Keys.Revoke(t.Context(), "k", ""))
+	restore := site.Backup("keys")
+	testkit.Must(p.Keys.Generate(t.Context(), "k", keys.Options{Rotate: true}))
+	restore()
+	hosttest.WantPhrase(t, p.Audit().Faults, "the registry lacks the key")
+	testkit.Must(p.Keys.Repair(t.Context()))
+	p.WantAuditOK()
 }
 
 func TestCheckpointsOfTheKeyAfterARevokedOneVerifyAfterARepair(t *testing.T) {
@@ -125,7 +137,11 @@ func TestArchivesAreHeldToTheNextGenesis(t *testing.T) {
 	testkit.WriteFile(t, site.Path(archive), string(short))
 	hosttest.WantPhrase(t, p.Audit().Faults, "the genesis of the next chain")
 	site.Remove(archive)
-	hosttest.WantPhrase(t, p.Audit().Faults, archive+" is missing")
+	report := p.Audit()
+	hosttest.WantPhrase(t, report.Unread, archived.Origin+" is not here")
+	if report.OK || len(report.Faults) > 0 {
+		t.Errorf("without the archive, OK is %v and the faults are %q", report.OK, report.Faults)
+	}
 }
 
 func TestASignatureAfterARevocationIsPointedOut(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 type wantedSignature struct {
 	runID, identity string
 	bytes           []byte
-	foreign         string // the origin that its certificate names, if not ours
+	origin          string // the one that its certificate names
 }
 
 // addCertificates makes a witness of each authentic certificate.
@@ -78,14 +78,12 @@ func (r *run) authentic(ctx context.Context, id string) (*certificate.Certificat
 
 func (r *run) addCertificate(c *certificate.Certificate, signers []certificate.SignerResult) {
 	r.report.Certificates++
-	head, foreign := audit.Head(*c.AuditHead), c.AuditHead.Origin
-	if slices.Contains(r.origins, head.Origin) {
-		foreign = ""
-		r.witnesses[head.Origin] = append(r.witnesses[head.Origin], audit.Witness{Source: fmt.Sprintf("the certificate of %q", c.RunID), Head: head})
-	}
+	head := audit.Head(*c.AuditHead)
+	witness := audit.Witness{Source: fmt.Sprintf("the certificate of %q", c.RunID), Head: head}
+	r.certified[head.Origin] = append(r.certified[head.Origin], witness)
 	for i, s := range signers {
 		if s.Issuer && s.Status == certificate.Passed {
-			r.wanted[hex.EncodeToString(c.Signatures[i].Bytes)] = wantedSignature{c.RunID, s.Identity, c.Signatures[i].Bytes, foreign}
+			r.wanted[hex.EncodeToString(c.Signatures[i].Bytes)] = wantedSignature{c.RunID, s.Identity, c.Signatures[i].Bytes, head.Origin}
 		}
 	}
 }
@@ -107,12 +105,20 @@ func (r *run) crossOff(line []byte) {
 // reportUncovered reports the signatures that no entry showed.
 func (r *run) reportUncovered() {
 	var faults []string
+	unchecked := 0
 	for _, w := range r.wanted {
+		if r.before(w.origin) {
+			unchecked++
+			continue
+		}
 		fault := fmt.Sprintf("the certificate of %q is uncovered: the signature of %s is not in the chain", w.runID, w.identity)
-		if w.foreign != "" {
-			fault += fmt.Sprintf("; it names the origin %.80q, which --allow-origin would excuse", w.foreign)
+		if r.parts.Index(w.origin) < 0 {
+			fault += fmt.Sprintf("; it names the origin %.80q, which --allow-origin would excuse", w.origin)
 		}
 		faults = append(faults, fault)
+	}
+	if unchecked > 0 {
+		r.warn("%d signature(s) of certificates belong to chains that were not read, and were not checked", unchecked)
 	}
 	slices.Sort(faults)
 	r.report.Faults = append(r.report.Faults, faults...)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/sealhost/sealhost/host/audit"
@@ -24,6 +25,9 @@ func (r *run) addStoredCheckpoints(ctx context.Context, notes store.Checkpoints)
 	}
 	for _, name := range names {
 		note, err := notes.Note(ctx, name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // its archive is being moved away
+		}
 		c, err := chain.Parse(note, err)
 		if err != nil {
 			r.fault("%v", err)

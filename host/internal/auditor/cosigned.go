@@ -1,15 +1,16 @@
 package auditor
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/store"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-// Cosigned says how far witnesses vouch for a chain. Its genesis names the head
-// of the archive before it, so the archives have not changed since then.
+// Cosigned says how far witnesses vouch for a chain.
 type Cosigned struct {
 	Origin    string   `json:"origin"`
 	Size      int64    `json:"size"`
@@ -33,30 +34,23 @@ func (r *run) checkCosigned() {
 	if quorum == 0 {
 		return
 	}
-	live := r.origins[len(r.origins)-1]
-	r.report.Cosigned = r.cosigned[live]
-	if r.report.Cosigned == nil {
-		r.fault("no trusted checkpoint of the chain %.80q has the %d cosignature(s) demanded", live, quorum)
-	}
-	r.warnOfUncosignedArchives()
+	r.report.Cosigned = r.cosigned[r.parts.Live().Origin]
+	r.demand(fmt.Sprintf("the %d cosignature(s) demanded", quorum), func(origin string) int64 {
+		return cmp.Or(r.cosigned[origin], &Cosigned{}).Size
+	})
 }
 
-// warnOfUncosignedArchives tells of lines that only a later chain's cosignatures
-// hold. A witness knows nothing of how two origins are related, so it would cosign
-// a chain that continues a rewritten archive. That is no fault, as an archive may
-// be older than the witness.
-func (r *run) warnOfUncosignedArchives() {
-	for _, c := range r.report.Chains {
-		if c.Previous == nil {
-			continue
-		}
-		var size int64
-		if cosigned := r.cosigned[c.Previous.Origin]; cosigned != nil {
-			size = cosigned.Size
-		}
-		if size < c.Previous.Size {
-			r.warn("the archive %.80q has the cosignatures demanded for %d of its %d lines; the rest could have been rewritten before a later chain was cosigned",
-				c.Previous.Origin, size, c.Previous.Size)
+// demand finds fault unless some lines of the live chain have an outsider's word,
+// and all lines of each archive. An outsider knows nothing of how two origins are
+// related, and so would vouch for a chain that continues a rewritten archive.
+func (r *run) demand(what string, covered func(origin string) int64) {
+	for i, part := range r.parts {
+		switch size := covered(part.Origin); {
+		case part.End == nil && size == 0:
+			r.fault("no trusted checkpoint of the chain %.80q has %s", part.Origin, what)
+		case part.End != nil && size < part.End.Size && (part.Genesis != nil || len(r.report.Unread) == 0):
+			r.fault("the archive %.80q has %s for %d of its %d lines (to check only what follows it: --origin %s)",
+				part.Origin, what, size, part.End.Size, r.parts[i+1].Origin)
 		}
 	}
 }

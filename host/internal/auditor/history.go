@@ -3,6 +3,7 @@ package auditor
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/chain"
@@ -147,16 +148,20 @@ func (r *run) checkHistory() error {
 }
 
 func (r *run) checkKey(ring *registry.Keyring, key *registry.Key) {
-	status, at := keys.StatusInChain(r.history.state, ring, key)
-	if status == key.Status {
+	const hint = "was the registry put back from a backup? sealhost key repair mends it"
+	if status, at := keys.StatusInChain(r.history.state, ring, key); status != key.Status {
+		r.fault("the registry has the key %.16s of %q as %s, but entry %d %s it (%s)",
+			key.ID, ring.Identity, key.Status, at.Seq, status, hint)
 		return
 	}
-	report := r.warn
-	if status == registry.Revoked {
-		report = r.fault
+	// The key that follows a revoked one changes no status.
+	id := r.history.state.Key(ring.Identity, key.ID).Successor
+	next := r.history.state.Key(ring.Identity, id)
+	if id != "" && len(next.SPKI) > 0 && ring.Active() == nil &&
+		!slices.ContainsFunc(ring.Keys, func(k *registry.Key) bool { return k.ID == id }) {
+		r.fault("the registry lacks the key %.16s of %q, which entry %d pinned (%s)",
+			id, ring.Identity, next.Pinned.Seq, hint)
 	}
-	report("the registry has the key %.16s of %q as %s, but entry %d %s it (was the registry put back from a backup? sealhost key repair mends it)",
-		key.ID, ring.Identity, key.Status, at.Seq, status)
 }
 
 func describeResume(e *audit.Entry) string {

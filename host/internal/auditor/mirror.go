@@ -13,22 +13,32 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-// addMirror checks every chain in the mirror, and makes witnesses of the copies
-// of those that are here.
-func (r *run) addMirror(ctx context.Context) error {
+// A listing is what the mirror has.
+type listing struct {
+	copies []*mirror.Copy
+	// sent is how many lines of the chain with this origin it had taken before.
+	origin string
+	sent   int64
+}
+
+func (r *run) listMirror(ctx context.Context) (*listing, error) {
 	m := r.auditor.Mirror
 	if m == nil {
-		return mirror.ErrNone
+		return nil, mirror.ErrNone
 	}
-	live := r.origins[len(r.origins)-1]
-	sent, held := m.Sent(ctx, live), int64(0) // before the listing, which must have them
+	origin := store.ReadLive(ctx, r.auditor.Log).Origin
+	sent := m.Sent(ctx, origin)
 	copies, strays, err := m.List(ctx)
-	if err != nil {
-		return err
-	}
 	for _, name := range strays {
 		r.warn("the mirror has %.200q, which is part of no chain", name)
 	}
+	return &listing{copies, origin, sent}, err
+}
+
+// addMirror checks every chain in the mirror, and makes witnesses of the copies
+// of those that are here.
+func (r *run) addMirror(ctx context.Context, bucket *listing) error {
+	live, copies, sent, held := r.parts.Live().Origin, bucket.copies, bucket.sent, int64(0)
 	for _, c := range copies {
 		if c.Origin == live && len(c.Successors) > 0 {
 			r.fault("the chain was replaced: the mirror says that %s has taken the place of %s", c.Successors[0], live)
@@ -40,7 +50,7 @@ func (r *run) addMirror(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if c.Origin == live {
+		if c.Origin == bucket.origin {
 			held = result.Size
 			if result.Fault != "" {
 				sent = 0 // that fault says more
@@ -48,7 +58,7 @@ func (r *run) addMirror(ctx context.Context) error {
 		}
 	}
 	if held < sent {
-		r.fault("mirror of %s: %s", live, mirror.LostLines(sent, held))
+		r.fault("mirror of %s: %s", bucket.origin, mirror.LostLines(sent, held))
 	}
 	for _, next := range r.report.Mirrored {
 		p := next.Previous
@@ -78,7 +88,7 @@ func (r *run) addCopy(ctx context.Context, c *mirror.Copy, all []*mirror.Copy) (
 			return nil, err
 		}
 	}
-	ours := slices.Contains(r.origins, c.Origin)
+	ours := r.parts.Index(c.Origin) >= 0
 	witnesses := slices.Concat(slices.Collect(maps.Values(own))...)
 	if !ours {
 		witnesses = append(witnesses, r.witnesses[c.Origin]...)

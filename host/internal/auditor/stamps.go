@@ -59,6 +59,17 @@ func (r *run) checkStamp(ctx context.Context, from stampSource, name string, tex
 	return nil
 }
 
+func (r *run) checkStamped() {
+	r.demand("the time stamp demanded", func(origin string) (size int64) {
+		for _, s := range r.report.Stamped {
+			if s.Origin == origin {
+				size = max(size, s.Size)
+			}
+		}
+		return size
+	})
+}
+
 // reportStamps keeps, for each chain, the stamps that are the earliest for some line.
 func (r *run) reportStamps() {
 	if r.roots == nil && len(r.stampedNotes) > 0 {
@@ -72,7 +83,7 @@ func (r *run) reportStamps() {
 		return // the lines here may not be the ones that were stamped
 	}
 	slices.SortFunc(all, func(a, b Stamped) int {
-		order := slices.Index(r.origins, a.Origin) - slices.Index(r.origins, b.Origin)
+		order := r.parts.Index(a.Origin) - r.parts.Index(b.Origin)
 		return cmp.Or(order, cmp.Compare(a.Origin, b.Origin), a.By.Compare(b.By), cmp.Compare(b.Size, a.Size))
 	})
 	var last Stamped

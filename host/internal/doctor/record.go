@@ -24,6 +24,9 @@ func (d *Doctor) checkChain(ctx context.Context, f *findings) {
 	for _, fault := range report.Faults {
 		f.add(Fail, subject, "if the settings are right, keep what is there as evidence; "+store.Chain.LostHint, "%s", fault)
 	}
+	for _, unread := range report.Unread {
+		f.add(Warn, subject, "nothing, if it was moved to other storage; signing does not need it", "%s", unread)
+	}
 	if len(report.Chains) == 0 || report.Chains[len(report.Chains)-1].Fault != "" {
 		return
 	}

@@ -33,6 +33,8 @@ type Line struct {
 	Aside  bool
 	// Warning is set, and Entry is nil, where something was left out.
 	Warning string
+	// away is true of a warning about a whole archive, which concerns every reader.
+	away bool
 }
 
 // A Finder is safe for concurrent use.
@@ -60,14 +62,14 @@ func (f *Finder) Lines(ctx context.Context, q audit.Query, follow bool) iter.Seq
 
 // Page returns up to limit of the entries that match, and where to go on. It
 // leaves out those that are kept beside an archive, which have no place in the order.
-// If within is set, the page has only entries that it accepts, and no warnings,
-// which are about lines that are nobody's.
+// If within is set, the page has only entries that it accepts, and no warnings
+// about lines, which are nobody's.
 func (f *Finder) Page(ctx context.Context, q audit.Query, limit int, within func(*audit.Entry) bool) (*audit.Page, error) {
 	page := &audit.Page{}
 	byKey := q.Subject != "" || q.File != (audit.FileDigests{})
 	size, deadline := 0, time.Now().Add(maxPageTime)
 	w, err := f.newWalk(q, false, func(line Line, matches bool) bool {
-		if line.Warning != "" && within == nil && len(page.Warnings) < maxWarnings {
+		if line.Warning != "" && (within == nil || line.away) && len(page.Warnings) < maxWarnings {
 			page.Warnings = append(page.Warnings, line.Warning)
 		}
 		if line.Entry == nil || line.Aside {

@@ -270,10 +270,16 @@ func TestAMissingArchiveIsNamedAndCanBePassed(t *testing.T) {
 	t.Parallel()
 	r := parttest.New(t, parttest.Options{})
 	note(t, r, "a")
-	testkit.OK(t, os.Remove(r.Log.Archive(rollOver(t, r)).Name()))
+	closed := rollOver(t, r)
+	testkit.OK(t, os.Remove(r.Log.Archive(closed).Name()))
 	note(t, r, "a")
-	_, err := newFinder(r.Log).Page(t.Context(), audit.Query{Subject: "a"}, 9, nil)
-	parttest.WantError(t, err, interceptor.NotFound, "does not exist")
+	for _, within := range []func(*audit.Entry) bool{nil, func(*audit.Entry) bool { return true }} {
+		page := testkit.Must(newFinder(r.Log).Page(t.Context(), audit.Query{Subject: "a"}, 9, within))
+		parttest.Equal(t, "lines", len(page.Lines), 1)
+		parttest.Equal(t, "it names the archive", strings.Contains(fmt.Sprint(page.Warnings), closed+" is not here"), true)
+	}
+	_, err := newFinder(r.Log).Page(t.Context(), audit.Query{Origin: closed, FromSeq: 1}, 9, nil)
+	parttest.WantError(t, err, interceptor.NotFound, "is not here")
 	_, origin, _ := strings.Cut(interceptor.HintOf(err), "--origin ")
 	parttest.Equal(t, "lines after it", len(find(t, newFinder(r.Log), audit.Query{Subject: "a", Origin: origin})), 1)
 }

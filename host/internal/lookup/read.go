@@ -9,17 +9,16 @@ import (
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/tree"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
 // read goes through what is new in a volume, and an archive's branches.
-func (w *walk) read(ctx context.Context, s stage) error {
+func (w *walk) read(ctx context.Context, s store.Part) error {
 	done, err := w.readIndexed(ctx, s)
 	if err == nil && !done {
 		err = w.readPlainly(ctx, s)
 	}
-	if err != nil || s.live {
+	if err != nil || s.End == nil {
 		return err
 	}
 	branches, err := s.Branches(ctx)
@@ -42,16 +41,12 @@ func (w *walk) read(ctx context.Context, s stage) error {
 
 // readIndexed does nothing where the index is of no use. A broken chain has none,
 // and is listed all the same.
-func (w *walk) readIndexed(ctx context.Context, s stage) (done bool, err error) {
+func (w *walk) readIndexed(ctx context.Context, s store.Part) (done bool, err error) {
 	q := &w.search
 	if w.at.Offset > 0 || (len(q.Keys) == 0 && q.Since.IsZero() && q.Until.IsZero() && q.FromSeq == 0) {
 		return false, nil
 	}
-	index := w.finder.Live
-	if !s.live {
-		index = tree.NewIndex(s.Volume)
-	}
-	view, err := index.View(ctx)
+	view, err := w.finder.Live.ViewOf(ctx, w.finder.Log, s)
 	if kind := interceptor.KindOf(err); kind == interceptor.Denied || kind == interceptor.NotFound {
 		return false, nil
 	} else if err != nil {
@@ -70,16 +65,16 @@ func (w *walk) readIndexed(ctx context.Context, s stage) (done bool, err error) 
 	return true, err
 }
 
-func (w *walk) readPlainly(ctx context.Context, s stage) error {
+func (w *walk) readPlainly(ctx context.Context, s store.Part) error {
 	lines, err := s.Open(ctx)
-	if errors.Is(err, store.ErrMissing) && w.at.Offset > 0 {
+	if errors.Is(err, store.ErrMissing) && s.End == nil && w.at.Offset > 0 {
 		return replaced(s)
 	} else if err != nil {
 		return err
 	}
 	defer lines.Close()
-	if genesis, err := journal.ReadGenesis(lines); err == nil && s.live && genesis.Origin != w.at.Origin {
-		return errRolledOver
+	if genesis, err := journal.ReadGenesis(lines); err == nil && s.End == nil && genesis.Origin != w.at.Origin {
+		return replaced(s)
 	}
 	if w.at.Offset == lines.Size()+1 { // the last entry still lacks its newline
 		return w.checkReached()
@@ -87,7 +82,7 @@ func (w *walk) readPlainly(ctx context.Context, s stage) error {
 	if w.at.Offset > lines.Size() || (w.at.Hash != journal.Hash{} && !journal.Holds(lines, w.at)) {
 		return replaced(s)
 	}
-	if err := w.readLines(ctx, s, lines, &w.at, !s.live || !w.follow, false); err != nil {
+	if err := w.readLines(ctx, s, lines, &w.at, s.End != nil || !w.follow, false); err != nil {
 		return err
 	}
 	return w.checkReached()

@@ -49,63 +49,24 @@ func (f *Finder) newWalk(q audit.Query, follow bool, meet func(Line, bool) bool)
 	return w, nil
 }
 
-// A stage is one volume of the lineage.
-type stage struct {
-	store.Volume
-	// end is an archive's head. Of the live volume it has only the origin, if that
-	// can be read.
-	end  journal.Head
-	live bool
-}
-
-func (w *walk) stages(ctx context.Context) []stage {
-	volumes := store.Lineage(ctx, w.finder.Log)
-	stages := make([]stage, len(volumes))
-	for i, volume := range volumes {
-		stages[i] = stage{Volume: volume, live: i == len(volumes)-1}
-		genesis, err := store.Genesis(ctx, volume)
-		if err != nil {
-			continue
-		}
-		stages[i].end.Origin = genesis.Origin
-		if i > 0 && genesis.Previous != nil {
-			stages[i-1].end = *genesis.Previous
-		}
-	}
-	return stages
-}
-
-// errRolledOver says that the live volume has become an archive meanwhile.
-var errRolledOver = errors.New("the chain was rolled over")
-
 func (w *walk) run(ctx context.Context) error {
-	stages := w.stages(ctx)
-	i, err := w.firstStage(ctx, stages)
+	parts := store.Read(ctx, w.finder.Log)
+	i, err := w.firstPart(ctx, parts)
 	if err != nil {
 		return err
 	}
-	for w.at = (journal.Head{Origin: stages[i].end.Origin}); ; {
-		s := stages[i]
-		switch err := w.read(ctx, s); {
-		case errors.Is(err, errRolledOver):
-			stages = w.stages(ctx)
-			i = indexOf(stages, w.at.Origin)
-			if i < 0 {
-				return replaced(s)
-			}
-			continue
-		case errors.Is(err, store.ErrMissing) && s.live:
-			return interceptor.Errorf(interceptor.NotFound, "%w", err).
-				WithHint("check --root and [audit] dir; sealhost audit verify tells whether a chain was lost")
-		case errors.Is(err, store.ErrMissing) && !w.admitted(ctx, s):
-			return interceptor.Errorf(interceptor.NotFound, "%w", err).
-				WithHint("put the archive back, or begin after it with --origin %s", stages[i+1].end.Origin)
-		case err != nil && !errors.Is(err, store.ErrMissing):
+	for w.at = (journal.Head{Origin: parts[i].Origin}); ; {
+		p := parts[i]
+		err := w.read(ctx, p)
+		if errors.Is(err, store.ErrMissing) {
+			err = w.missing(ctx, parts, i, err)
+		}
+		if err != nil {
 			return err
 		}
-		if !s.live {
+		if p.End != nil {
 			i++
-			w.at, w.search.FromSeq = journal.Head{Origin: stages[i].end.Origin}, 0
+			w.at, w.search.FromSeq = journal.Head{Origin: parts[i].Origin}, 0
 			continue
 		}
 		if !w.follow {
@@ -116,46 +77,65 @@ func (w *walk) run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		}
+		if store.ReadLive(ctx, w.finder.Log).Origin != p.Origin {
+			parts = store.Read(ctx, w.finder.Log)
+			if i = parts.Index(p.Origin); i < 0 {
+				return replaced(p)
+			}
+		}
 	}
 }
 
-func indexOf(stages []stage, origin string) int {
-	return slices.IndexFunc(stages, func(s stage) bool { return s.end.Origin == origin })
-}
-
-// admitted reports whether an entry says that the archive is lost.
-func (w *walk) admitted(ctx context.Context, s stage) bool {
-	return slices.Contains(chain.AdmittedLosses(ctx, store.Lineage(ctx, w.finder.Log)), chain.HeadOf(s.end))
+// missing answers the error of a part that is not there. A reader who goes on from
+// a given place must not be led past a gap; any other is warned of it.
+func (w *walk) missing(ctx context.Context, parts store.Reading, i int, err error) error {
+	p := parts[i]
+	switch {
+	case p.End == nil:
+		return interceptor.Errorf(interceptor.NotFound, "%w", err).
+			WithHint("check --root and [audit] dir; sealhost audit verify tells whether a chain was lost")
+	case slices.Contains(chain.AdmittedLosses(ctx, parts.Volumes()), chain.HeadOf(*p.End)):
+		return nil
+	case w.query.Origin != "" || w.query.FromSeq > 0 || w.at.Offset > 0:
+		return store.Away(p).WithHint("put it back, or begin after it with --origin %s", parts[i+1].Origin)
+	}
+	if !w.meet(Line{Warning: store.Away(p).Error(), away: true}, true) {
+		return errEnough
+	}
+	return nil
 }
 
 func replaced(source store.Source) error {
 	return fmt.Errorf("%s was deleted, replaced or cut", source.Name())
 }
 
-func (w *walk) firstStage(ctx context.Context, stages []stage) (int, error) {
-	q, live := &w.query, len(stages)-1
+func (w *walk) firstPart(ctx context.Context, parts store.Reading) (int, error) {
+	q, live := &w.query, len(parts)-1
 	if q.Origin != "" {
-		if i := indexOf(stages, q.Origin); i >= 0 {
-			return i, nil
+		if parts.Live().Genesis == nil {
+			if _, err := store.Genesis(ctx, parts.Live()); err != nil {
+				return 0, err
+			}
 		}
-		if _, err := store.Genesis(ctx, stages[live]); err != nil {
-			return 0, err
+		i, err := parts.Find(ctx, q.Origin)
+		if errors.Is(err, store.ErrMissing) {
+			return 0, nil // reading it tells what to do
 		}
-		return 0, interceptor.Errorf(interceptor.NotFound, "the record has no chain with the origin %.80q", q.Origin).
-			WithHint("sealhost audit verify lists its chains")
+		return i, err
 	}
 	if q.FromSeq == 0 || live == 0 {
 		return 0, nil
 	}
-	ends, err := store.HoldSource(ctx, stages[live], nil)
+	ends, err := store.HoldSource(ctx, parts.Live(), nil)
 	if ends == nil {
 		return live, err
 	}
 	i := live
-	for size := ends.Head.Size; size < q.FromSeq && i > 0; size = stages[i].end.Size {
+	for size := ends.Head.Size; size < q.FromSeq && i > 0; size = parts[i].End.Size {
 		i--
 	}
-	return i, w.warn("the record has %d chains, each with its own seq, and this begins in %s; to be sure of no gap, also give the origin", len(stages), stages[i].end.Origin)
+	return i, w.warn("the record has %d chains, each with its own seq, and this begins in %s; "+
+		"to be sure of no gap, also give the origin", len(parts), parts[i].Origin)
 }
 
 func (w *walk) warn(format string, args ...any) error {

@@ -135,8 +135,7 @@ func (n *Notary) catchUpArchives(ctx context.Context, r *round, witnesses []*wit
 		w       *witness.Witness
 		subject string
 	}
-	volumes := store.Lineage(ctx, n.Log)
-	for _, archive := range slices.Backward(volumes[:len(volumes)-1]) {
+	for _, archive := range slices.Backward(store.Read(ctx, n.Log).Archives()) {
 		c, _ := n.probe(ctx, archive) // the auditor tells of a note that cannot be read
 		if c == nil {
 			continue
@@ -180,7 +179,7 @@ func (n *Notary) stampMissing(ctx context.Context, r *round) {
 		return
 	}
 	asked, start := 0, time.Now()
-	for _, volume := range slices.Backward(store.Lineage(ctx, n.Log)) {
+	for _, volume := range slices.Backward(store.Read(ctx, n.Log)) {
 		names, err := store.UnstampedNotes(ctx, volume)
 		for i := len(names) - 1; i >= 0 && err == nil; i-- {
 			if asked == stampsInRound || (asked > 0 && time.Since(start) > stampingTime) {

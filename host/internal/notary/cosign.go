@@ -118,7 +118,7 @@ func (n *Notary) CheckWitnesses(ctx context.Context) (refusals map[string]error,
 	if n.Panel == nil {
 		return nil, nil
 	}
-	latest, err := n.probe(ctx, n.Log.Live())
+	latest, err := n.probe(ctx, store.ReadLive(ctx, n.Log))
 	if err != nil {
 		return nil, err
 	}

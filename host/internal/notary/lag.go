@@ -27,7 +27,8 @@ func (n *Notary) WitnessLag(ctx context.Context) (map[string]int64, error) {
 	if n.Panel == nil {
 		return lag, nil
 	}
-	latest, err := n.probe(ctx, n.Log.Live())
+	live := store.ReadLive(ctx, n.Log)
+	latest, err := n.probe(ctx, live)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +52,7 @@ func (n *Notary) WitnessLag(ctx context.Context) (map[string]int64, error) {
 			lagging = append(lagging, w)
 		}
 	}
-	if err := s.readBack(ctx, n.Log.Live(), lagging); err != nil {
+	if err := s.readBack(ctx, live, lagging); err != nil {
 		return nil, err
 	}
 	s.read = latest.Size
@@ -92,7 +93,7 @@ func (n *Notary) StampLag(ctx context.Context) (lag int64, err error) {
 	if n.Authority == nil {
 		return 0, nil
 	}
-	for _, volume := range store.Lineage(ctx, n.Log) {
+	for _, volume := range store.Read(ctx, n.Log) {
 		names, err := store.UnstampedNotes(ctx, volume)
 		if err != nil {
 			return 0, err

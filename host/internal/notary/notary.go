@@ -5,6 +5,7 @@ package notary
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -92,13 +93,12 @@ func (n *Notary) signAll(ctx context.Context, identity string) (*audit.Checkpoin
 	if err != nil {
 		return nil, err
 	}
-	volumes := store.Lineage(ctx, n.Log)
-	for i, archive := range volumes[:len(volumes)-1] {
-		origin, whole, err := n.archiveToSign(ctx, archive, volumes[i+1])
-		if err != nil { // the live chain needs its checkpoint all the more
+	for _, archive := range store.Read(ctx, n.Log).Archives() {
+		whole, err := n.archiveToSign(ctx, archive)
+		if err != nil && !errors.Is(err, store.ErrMissing) { // the live chain needs its checkpoint all the more
 			n.Logger.Warn("an archived chain gets no checkpoint; run sealhost audit verify", "error", err)
-		} else if whole.N > 0 {
-			if err := n.closeArchive(ctx, pen, archive, origin, whole); err != nil {
+		} else if err == nil && whole.N > 0 {
+			if err := n.closeArchive(ctx, pen, archive, whole); err != nil {
 				return nil, err
 			}
 		}
@@ -116,8 +116,8 @@ func (n *Notary) signAll(ctx context.Context, identity string) (*audit.Checkpoin
 	return c, nil
 }
 
-func (n *Notary) closeArchive(ctx context.Context, pen *pen, archive store.Volume, origin string, whole tlog.Tree) error {
-	c, err := pen.sign(ctx, origin, whole)
+func (n *Notary) closeArchive(ctx context.Context, pen *pen, archive store.Part, whole tlog.Tree) error {
+	c, err := pen.sign(ctx, archive.Origin, whole)
 	if err != nil {
 		return err
 	}
@@ -159,30 +159,26 @@ func addNote(ctx context.Context, notes store.Checkpoints, c *audit.Checkpoint) 
 	return nil
 }
 
-// archiveToSign returns the tree of an archive, which the volume next continues.
-// The tree is empty if a trusted checkpoint covers it already.
-func (n *Notary) archiveToSign(ctx context.Context, archive, next store.Volume) (origin string, whole tlog.Tree, err error) {
-	genesis, err := store.Genesis(ctx, next)
-	if err != nil || genesis.Previous == nil {
-		return "", whole, err
-	}
-	end := genesis.Previous
+// archiveToSign returns the tree of an archive, which is empty if a trusted
+// checkpoint covers it already.
+func (n *Notary) archiveToSign(ctx context.Context, archive store.Part) (whole tlog.Tree, err error) {
+	end := archive.End
 	if last, err := n.latestByNotary(ctx, archive); err == nil && last != nil && last.Size >= end.Size {
 		if _, _, err := n.Trust.Signer(ctx, last); !keys.IsRejection(err) {
-			return "", whole, err
+			return whole, err
 		}
 	}
-	view, err := tree.NewIndex(archive).View(ctx)
+	view, err := n.Chain.Index().ViewOf(ctx, n.Log, archive)
 	if err != nil {
-		return "", whole, err
+		return whole, err
 	}
 	defer view.Close()
 	if view.Head.Origin != end.Origin || view.Head.Size != end.Size || view.Head.Hash != end.Hash {
-		return "", whole, fmt.Errorf("%s is not the chain that was archived", archive.Name())
+		return whole, fmt.Errorf("%s is not the chain that was archived", archive.Name())
 	}
 	whole.N = end.Size
 	whole.Hash, err = tlog.TreeHash(end.Size, view)
-	return end.Origin, whole, err
+	return whole, err
 }
 
 // liveToSign returns the tree of the durable lines. It refuses a chain that does

@@ -28,33 +28,35 @@ func (n *Notary) Entries(ctx context.Context, seq int64, limit int) ([][]byte, e
 	return view.Lines(seq, limit)
 }
 
-// view opens a volume. Only the live one's index is kept in memory.
-func (n *Notary) view(ctx context.Context, volume store.Volume) (*tree.View, error) {
-	if volume.Name() == n.Log.Live().Name() {
-		return n.Chain.Index().View(ctx)
+// partOf returns the part with the checkpoint's origin. For a checkpoint of another
+// record it is the live one, which then does not match.
+func (n *Notary) partOf(ctx context.Context, c *audit.Checkpoint) (store.Part, error) {
+	parts := store.Read(ctx, n.Log)
+	i, err := parts.Find(ctx, c.Origin)
+	if errors.Is(err, store.ErrMissing) {
+		return store.Part{}, err
+	} else if err != nil {
+		return parts.Live(), nil
 	}
-	return tree.NewIndex(volume).View(ctx)
+	return parts[i], nil
 }
 
-// volumeOf returns the volume with the checkpoint's origin, or else the live one.
-func (n *Notary) volumeOf(ctx context.Context, c *audit.Checkpoint) store.Volume {
-	for _, v := range slices.Backward(store.Lineage(ctx, n.Log)) {
-		if genesis, err := store.Genesis(ctx, v); err == nil && genesis.Origin == c.Origin {
-			return v
-		}
-	}
-	return n.Log.Live()
-}
-
-// viewUnder opens the volume that a checkpoint is of, and checks the two against
-// each other. A nil checkpoint means the latest.
-func (n *Notary) viewUnder(ctx context.Context, c *audit.Checkpoint) (view *tree.View, _ *audit.Checkpoint, err error) {
+// viewUnder opens a part, and checks it against a checkpoint. If that is nil, it
+// takes the one to prove the entry at seq under.
+func (n *Notary) viewUnder(
+	ctx context.Context, part store.Part, seq int64, c *audit.Checkpoint,
+) (*tree.View, *audit.Checkpoint, error) {
 	if c == nil {
-		if c, err = n.Latest(ctx); err != nil {
+		latest, err := n.probe(ctx, part)
+		if latest == nil {
+			return nil, nil, cmp.Or(err, error(errNoCheckpoint))
+		}
+		if c, err = n.checkpointFor(ctx, part, seq, latest); err != nil {
 			return nil, nil, err
 		}
 	}
-	if view, err = n.view(ctx, n.volumeOf(ctx, c)); err != nil {
+	view, err := n.Chain.Index().ViewOf(ctx, n.Log, part)
+	if err != nil {
 		return nil, nil, err
 	}
 	if err := checkExtends(view, c); err != nil {
@@ -64,26 +66,23 @@ func (n *Notary) viewUnder(ctx context.Context, c *audit.Checkpoint) (view *tree
 	return view, c, nil
 }
 
-// ProveEntry returns the proof that the entry at seq is under a checkpoint,
-// which is the latest if it is nil. An entry past it is of kind NotFound.
-func (n *Notary) ProveEntry(ctx context.Context, seq int64, under *audit.Checkpoint) (*audit.Proof, error) {
-	if under == nil {
-		latest, err := n.Latest(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if under, err = n.checkpointFor(ctx, n.Log.Live(), seq, latest); err != nil {
+// ProveEntry returns the proof that the entry at seq is under a checkpoint, which
+// is the live chain's latest if it is nil. An entry past it is of kind NotFound.
+func (n *Notary) ProveEntry(ctx context.Context, seq int64, under *audit.Checkpoint) (_ *audit.Proof, err error) {
+	part := store.ReadLive(ctx, n.Log)
+	if under != nil {
+		if part, err = n.partOf(ctx, under); err != nil {
 			return nil, err
 		}
 	}
-	view, under, err := n.viewUnder(ctx, under)
+	view, under, err := n.viewUnder(ctx, part, seq, under)
 	if err != nil {
 		return nil, err
 	}
 	defer view.Close()
 	if seq < 0 || seq >= view.Head.Size {
 		err := interceptor.Errorf(interceptor.Invalid, "there is no entry %d: the last is %d", seq, view.Head.Size-1)
-		if len(store.Lineage(ctx, n.Log)) > 1 {
+		if len(store.Read(ctx, n.Log)) > 1 {
 			err = err.WithHint("each archived chain has its own seq; to prove an entry of one, give its checkpoint with --checkpoint")
 		}
 		return nil, err
@@ -116,22 +115,16 @@ func (n *Notary) proveEntry(view *tree.View, seq int64, under *audit.Checkpoint)
 
 // ProveGrowth returns the proof that a checkpoint extends an old one. If it is nil,
 // it is the latest of the old one's chain, which may be an archive by now.
-func (n *Notary) ProveGrowth(ctx context.Context, old, under *audit.Checkpoint) (_ *audit.Proof, err error) {
-	if under == nil {
-		if under, err = n.closingCheckpoint(ctx, old); err != nil {
-			return nil, err
-		}
+func (n *Notary) ProveGrowth(ctx context.Context, old, under *audit.Checkpoint) (*audit.Proof, error) {
+	part, err := n.partOf(ctx, cmp.Or(under, old))
+	if err != nil {
+		return nil, err
 	}
-	if under == nil {
-		latest, err := n.Latest(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if under, err = n.checkpointFor(ctx, n.Log.Live(), old.Size, latest); err != nil {
-			return nil, err
-		}
+	if under == nil && part.End != nil {
+		n.Logger.Warn("that chain is closed, so the proof ends at its last checkpoint; from now on keep one of the live chain",
+			"origin", old.Origin)
 	}
-	view, under, err := n.viewUnder(ctx, under)
+	view, under, err := n.viewUnder(ctx, part, old.Size, under)
 	if err != nil {
 		return nil, err
 	}
@@ -211,24 +204,26 @@ func (n *Notary) ProveSignature(ctx context.Context, runID string, signature []b
 
 // FindProof is the [Finder] of the live chain and its archives.
 func (n *Notary) FindProof(ctx context.Context, q Query) (*audit.Proof, error) {
-	return acrossRollovers(ctx, n.Log, func() (*audit.Proof, error) { return n.findProof(ctx, q) })
-}
-
-func (n *Notary) findProof(ctx context.Context, q Query) (*audit.Proof, error) {
 	if len(q.Signature) == 0 {
 		return nil, interceptor.Errorf(interceptor.Invalid, "the signature is empty")
 	}
-	volumes := store.Lineage(ctx, n.Log)
+	parts := store.Read(ctx, n.Log)
 	if q.Under != nil {
-		volumes = []store.Volume{n.volumeOf(ctx, q.Under)}
+		part, err := n.partOf(ctx, q.Under)
+		if err != nil {
+			return nil, err
+		}
+		parts = store.Reading{part}
 	}
 	// A deterministic algorithm makes the same signature again, so an entry that
 	// no checkpoint covers yet does not end the search.
-	var uncovered error
+	var uncovered, away error
 	for _, purpose := range q.purposes() {
-		for _, volume := range slices.Backward(volumes) {
-			proof, err := n.findProofIn(ctx, volume, q, purpose)
+		for _, part := range slices.Backward(parts) {
+			proof, err := n.findProofIn(ctx, part, q, purpose)
 			switch {
+			case errors.Is(err, store.ErrMissing):
+				away = err
 			case errors.Is(err, errUncovered):
 				uncovered = cmp.Or(uncovered, err)
 			case err != nil:
@@ -241,28 +236,28 @@ func (n *Notary) findProof(ctx context.Context, q Query) (*audit.Proof, error) {
 			return nil, uncovered
 		}
 	}
+	if away != nil {
+		return nil, interceptor.Errorf(interceptor.NotFound, "%v, but %w", q.notFound(), away).
+			WithHint("%s", interceptor.HintOf(away))
+	}
 	return nil, q.notFound()
 }
 
-// findProofIn returns nil if the volume has no such entry.
-func (n *Notary) findProofIn(ctx context.Context, volume store.Volume, q Query, purpose interceptor.Purpose) (_ *audit.Proof, err error) {
+// findProofIn returns nil if the part has no such entry.
+func (n *Notary) findProofIn(
+	ctx context.Context, part store.Part, q Query, purpose interceptor.Purpose,
+) (_ *audit.Proof, err error) {
 	under := q.Under
 	if under == nil {
-		if under, err = n.latestByNotary(ctx, volume); err != nil {
+		if under, err = n.latestByNotary(ctx, part); err != nil {
 			return nil, err
 		}
 	}
-	view, err := n.view(ctx, volume)
+	view, err := n.Chain.Index().ViewOf(ctx, n.Log, part)
 	if err != nil {
 		return nil, err
 	}
 	defer view.Close()
-	if under == nil {
-		// A rollover moves the checkpoints ahead of the lines, and may have crashed there.
-		if under, err = n.latestByNotary(ctx, n.Log.Archive(view.Head.Origin)); err != nil {
-			return nil, err
-		}
-	}
 	if under == nil {
 		under = &audit.Checkpoint{}
 	} else if err := checkExtends(view, under); err != nil {
@@ -283,7 +278,7 @@ func (n *Notary) findProofIn(ctx context.Context, volume store.Volume, q Query, 
 		}
 	}
 	if q.Under == nil {
-		if under, err = n.checkpointFor(ctx, volume, seq, under); err != nil {
+		if under, err = n.checkpointFor(ctx, part, seq, under); err != nil {
 			return nil, err
 		}
 	}

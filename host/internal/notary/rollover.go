@@ -47,39 +47,3 @@ func (n *Notary) Rollover(ctx context.Context, c Rolling, identity string) (*Rol
 	}
 	return &Rollover{Needed: true, Closed: chain.HeadOf(closed), Archive: n.Log.Archive(closed.Origin).Name(), Origin: started.Origin}, nil
 }
-
-// acrossRollovers repeats a search that failed while the live chain was replaced.
-// It may have missed the new archive, or met one chain's checkpoint with the other's lines.
-func acrossRollovers(ctx context.Context, log store.Log, search func() (*audit.Proof, error)) (*audit.Proof, error) {
-	if _, rolls := log.(store.Roller); !rolls {
-		return search()
-	}
-	for {
-		before, _ := store.Genesis(ctx, log.Live())
-		proof, err := search()
-		if err == nil || before == nil {
-			return proof, err
-		}
-		if now, _ := store.Genesis(ctx, log.Live()); now == nil || !now.Replaces(before.Origin) {
-			return nil, err
-		}
-	}
-}
-
-// closingCheckpoint returns the last checkpoint of the archive that c is of, or
-// nil if c is of no archive.
-func (n *Notary) closingCheckpoint(ctx context.Context, c *audit.Checkpoint) (*audit.Checkpoint, error) {
-	archive := n.volumeOf(ctx, c)
-	if archive.Name() == n.Log.Live().Name() {
-		return nil, nil
-	}
-	last, err := n.latestByNotary(ctx, archive)
-	if err != nil {
-		return nil, err
-	}
-	if last == nil {
-		return nil, interceptor.Errorf(interceptor.NotFound, "the archive of %s has no checkpoint yet", c.Origin).WithHint("sealhost audit checkpoint")
-	}
-	n.Logger.Warn("that chain is closed, so the proof ends at its last checkpoint; from now on keep one of the live chain", "origin", c.Origin)
-	return last, nil
-}

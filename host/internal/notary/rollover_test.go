@@ -10,12 +10,16 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/auditor"
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
+	"github.com/sealhost/sealhost/host/internal/lookup"
 	"github.com/sealhost/sealhost/host/internal/notary"
 	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/host/internal/store"
+	"github.com/sealhost/sealhost/host/internal/store/file"
+	"github.com/sealhost/sealhost/host/internal/transfer"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -71,24 +75,68 @@ func TestProofsPassAfterRollovers(t *testing.T) {
 	}
 }
 
-func TestProofsAreFoundDuringRollovers(t *testing.T) {
-	site := hosttest.NewSite(t, nil)
-	p, reader := site.StartWithKeys(), site.Start()
-	for range 10 {
-		signature := p.Sign(1)[0]
-		p.Checkpoint()
-		done := make(chan error, 1)
-		go func() {
-			_, err := p.Notary.Rollover(t.Context(), p.Chain, "")
-			done <- err
-		}()
-		var failure error
-		for len(done) == 0 && failure == nil {
-			_, failure = reader.Notary.FindProof(t.Context(), notary.Query{Signature: signature.Bytes})
-		}
-		testkit.OK(t, <-done)
-		testkit.OK(t, failure)
+func TestReadersPassBesideRollovers(t *testing.T) {
+	t.Parallel()
+	for name, read := range map[string]func(*testing.T, *hosttest.Site, *hosttest.Process, *signer.Signature){
+		"verify": func(_ *testing.T, _ *hosttest.Site, p *hosttest.Process, _ *signer.Signature) { p.WantAuditOK() },
+		"doctor": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, _ *signer.Signature) {
+			parttest.Equal(t, "failures", strings.Join(p.Findings(doctor.Fail), "\n"), "")
+		},
+		"proofs": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, sig *signer.Signature) {
+			wantProved(t, p, sig)
+			latest, err := p.Notary.Latest(t.Context())
+			testkit.OK(t, err)
+			_, err = p.Notary.ProveEntry(t.Context(), 0, latest)
+			testkit.OK(t, err)
+		},
+		"look-ups": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, sig *signer.Signature) {
+			finder := &lookup.Finder{Log: p.Store.Chain(), Live: p.Chain.Index()}
+			page, err := finder.Page(t.Context(), audit.Query{Subject: "blob"}, 1000, nil)
+			testkit.OK(t, err)
+			parttest.Equal(t, "the last one's seq", testkit.Must(audit.ParseEntry([]byte(page.Lines[len(page.Lines)-1]))).Seq, sig.AuditSeq)
+		},
+		"export": func(t *testing.T, site *hosttest.Site, p *hosttest.Process, _ *signer.Signature) {
+			_, err := transfer.Export(t.Context(), p.Store, site.Path("export"), false)
+			testkit.OK(t, err)
+			copied := file.New(file.Exported(site.Path("export")), nil)
+			defer copied.Close()
+			a := &auditor.Auditor{Log: copied.Chain(), Trust: p.Auditor.Trust}
+			report := testkit.Must(a.Verify(t.Context(), auditor.Options{}))
+			parttest.Equal(t, "what is wrong", strings.Join(append(report.Faults, report.Unread...), "\n"), "")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			site := hosttest.NewSite(t, &config.Mirror{Required: true})
+			p, reader := site.StartWithKeys(), site.Start()
+			for range 10 {
+				signature := p.Sign(1)[0]
+				p.Checkpoint()
+				done := make(chan error, 1)
+				go func() {
+					_, err := p.Notary.Rollover(t.Context(), p.Chain, "")
+					done <- err
+				}()
+				for len(done) == 0 && !t.Failed() {
+					read(t, site, reader, signature)
+				}
+				testkit.OK(t, <-done)
+			}
+		})
 	}
+}
+
+func TestAReadingKeepsItsChainThroughRollovers(t *testing.T) {
+	ctx, p := t.Context(), hosttest.NewSite(t, nil).StartWithKeys()
+	p.Checkpoint()
+	part := store.ReadLive(ctx, p.Store.Chain())
+	closed := rollOver(t, p).Closed
+	rollOver(t, p)
+	ends := testkit.Must(store.HoldSource(ctx, part, nil))
+	parttest.Equal(t, "its last line", ends.Head.Hash.String(), closed.Hash)
+	for _, name := range testkit.Must(part.NoteNames(ctx)) {
+		parttest.Equal(t, name, testkit.Must(testkit.Must(part.Note(ctx, name)).Mark()).Origin, closed.Origin)
+	}
+	parttest.Equal(t, "its latest", testkit.Must(testkit.Must(part.LatestNote(ctx)).Mark()).Size, closed.Size)
 }
 
 func TestTheStateCarriesOverWithoutTheArchive(t *testing.T) {
@@ -213,6 +261,9 @@ func TestACrashAtAnyStepOfARolloverLosesNothing(t *testing.T) {
 			}
 
 			p = site.Start()
+			latest, err := p.Notary.Latest(t.Context())
+			testkit.OK(t, err)
+			parttest.Equal(t, "the latest checkpoint's origin", latest.Origin, closed.Origin)
 			wantProved(t, p, signatures...)
 			wantHealthy(t, p)
 			signatures = slices.Concat(signatures, p.Sign(1))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/auditor"
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/parttest"
@@ -66,6 +67,21 @@ func TestAnArchivesLateStampReachesTheMirror(t *testing.T) {
 	testkit.Must(p.Notary.CatchUp(t.Context()))
 	parttest.Equal(t, "the stamps in the mirror", mirroredStamps(site), 3)
 	parttest.Equal(t, "the stamps that verify", p.WantAuditOK().Stamps, 3)
+}
+
+func TestStampsCanBeDemanded(t *testing.T) {
+	site, authority := stamped(t, nil)
+	p := site.StartWithKeys()
+	faults := func() []string {
+		return testkit.Must(p.Auditor.Verify(t.Context(), auditor.Options{Stamped: true})).Faults
+	}
+	authority.Fail(vouchers.Down)
+	testkit.Must(p.Notary.Rollover(t.Context(), p.Chain, ""))
+	hosttest.WantPhrase(t, faults(), "has the time stamp demanded for 0 of its")
+	hosttest.WantPhrase(t, faults(), "no trusted checkpoint of the chain")
+	authority.Fail(nil)
+	testkit.Must(p.Notary.CatchUp(t.Context()))
+	parttest.Equal(t, "faults once all is stamped", len(faults()), 0)
 }
 
 func TestTheAuditorChecksStamps(t *testing.T) {

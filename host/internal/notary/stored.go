@@ -14,14 +14,22 @@ import (
 )
 
 // Latest returns the newest checkpoint by a notary, or else the newest by
-// anybody. Without one, the error is of kind NotFound.
+// anybody. Until a new chain has its first, that is one of the chain before.
+// Without any, the error is of kind NotFound.
 func (n *Notary) Latest(ctx context.Context) (*audit.Checkpoint, error) {
-	c, err := n.probe(ctx, n.Log.Live())
-	if c == nil && err == nil {
-		err = interceptor.Errorf(interceptor.NotFound, "the audit chain has no checkpoint yet").WithHint("sealhost audit checkpoint")
+	if c, err := n.probe(ctx, store.ReadLive(ctx, n.Log)); c != nil || err != nil {
+		return c, err
 	}
-	return c, err
+	for _, part := range slices.Backward(store.Read(ctx, n.Log)) {
+		if c, err := n.probe(ctx, part); c != nil || err != nil {
+			return c, err
+		}
+	}
+	return nil, errNoCheckpoint
 }
+
+var errNoCheckpoint = interceptor.Errorf(interceptor.NotFound, "the audit chain has no checkpoint yet").
+	WithHint("sealhost audit checkpoint")
 
 // latestByNotary passes over the checkpoints that others have signed since, so
 // that those cannot make a gate fail. Of several notes at one size it takes the
@@ -91,11 +99,12 @@ func (n *Notary) better(ctx context.Context, c, other *audit.Checkpoint) bool {
 // At returns a checkpoint of the live chain's first size lines, by a notary if
 // there is one. Without any, the error is of kind NotFound.
 func (n *Notary) At(ctx context.Context, size int64) (*audit.Checkpoint, error) {
-	names, err := n.Log.Live().NoteNames(ctx)
+	live := store.ReadLive(ctx, n.Log)
+	names, err := live.NoteNames(ctx)
 	if err != nil {
 		return nil, err
 	}
-	found, err := n.bestAt(ctx, n.Log.Live(), names, size, nil)
+	found, err := n.bestAt(ctx, live, names, size, nil)
 	if found == nil && err == nil {
 		err = interceptor.Errorf(interceptor.NotFound, "there is no checkpoint at %d lines", size)
 	}

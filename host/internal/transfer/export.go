@@ -22,37 +22,45 @@ type Exported struct {
 }
 
 // Export brings a folder up to the store's chain, checkpoints and public keys,
-// and its ledger if asked to. A chain that has lost lines is copied as it is.
+// and its ledger if asked to. It refuses a log that has lost lines, since the
+// copy has no marks and would pass for whole.
 func Export(ctx context.Context, from store.Store, dir string, ledger bool) (*Exported, error) {
-	result := &Exported{}
-	marks, err := from.Chain().Marks(ctx)
+	started, err := checkWhole(ctx, store.Chain, from.Chain())
+	if err == nil && ledger {
+		_, err = checkWhole(ctx, store.Ledger, from.Ledger())
+	}
 	if err != nil {
 		return nil, err
 	}
-	ends, err := store.Chain.Check(ctx, from.Chain().Live(), marks)
-	switch {
-	case store.IsLoss(err):
-		result.Warnings = append(result.Warnings, err.Error())
-	case err != nil:
-		return nil, err
-	case ends == nil:
+	if !started {
 		return nil, interceptor.Errorf(interceptor.NotFound, "there is no audit chain at %s", from.Chain().Live().Name()).
 			WithHint("it begins with the first key or signature; check --root and the configuration")
 	}
-	if result.Added, err = file.Export(ctx, from, dir, ledger); err != nil {
+	done, err := file.Export(ctx, from, dir, ledger)
+	if err != nil {
 		return nil, err
 	}
+	result := &Exported{Added: done.Added, Warnings: done.Away}
 	copied := file.ChainIn(dir)
-	ends, err = store.HoldSource(ctx, copied, nil)
+	ends, err := store.HoldSource(ctx, copied, nil)
 	if ends != nil {
 		result.Head = chain.HeadOf(ends.Head)
-	}
-	if store.IsLoss(err) {
-		err = nil // there is a warning of it
 	}
 	latest, noteErr := chain.Parse(copied.LatestNote(ctx))
 	if latest != nil {
 		result.Covered = latest.Size
 	}
 	return result, errors.Join(err, noteErr)
+}
+
+func checkWhole(ctx context.Context, kind store.Kind, log store.Log) (started bool, err error) {
+	marks, err := log.Marks(ctx)
+	if err != nil {
+		return false, err
+	}
+	ends, err := kind.Check(ctx, log.Live(), marks)
+	if store.IsLoss(err) {
+		return false, interceptor.Errorf(interceptor.Denied, "nothing was exported: %w", err).WithHint("%s", kind.LostHint)
+	}
+	return ends != nil, err
 }

@@ -31,7 +31,20 @@ func TestAnExportSaysWhatItHas(t *testing.T) {
 	p.Sign(1)
 	p.Close()
 	testkit.WriteFile(t, site.Path(hosttest.ChainFile), string(lines))
-	result = testkit.Must(transfer.Export(ctx, site.Start().Store, dir, false))
-	hosttest.WantPhrase(t, result.Warnings, "was cut")
-	storetest.Equal(t, "lines of a cut chain", result.Size, head.Size)
+	_, err = transfer.Export(ctx, site.Start().Store, site.Path("second"), false)
+	wantError(t, err, interceptor.Denied, "was cut")
+	_, err = os.Stat(site.Path("second"))
+	storetest.Equal(t, "it wrote nothing", os.IsNotExist(err), true)
+}
+
+func TestALedgerBehindItsMarkIsNotExported(t *testing.T) {
+	site := hosttest.NewSite(t, nil)
+	p := site.StartWithKeys()
+	p.Seal()
+	restore := site.Backup(hosttest.LedgerFile)
+	p.Seal()
+	p.Close()
+	restore()
+	_, err := transfer.Export(t.Context(), site.Start().Store, site.Path("export"), true)
+	wantError(t, err, interceptor.Denied, "receipt ledger")
 }

@@ -135,8 +135,12 @@ func (i *Import) check(ctx context.Context, moved bool) error {
 	if err != nil {
 		return err
 	}
-	if !report.OK {
+	if len(report.Faults) > 0 {
 		return unfit(report.Faults[0])
+	}
+	if !report.OK {
+		return interceptor.Errorf(interceptor.NotFound, "%s", report.Unread[0]).
+			WithHint("put it back in the chain's folder: a database takes the whole record")
 	}
 	if !moved {
 		if err := i.Ready(ctx); err != nil {
@@ -179,7 +183,7 @@ func (i *Import) result(ctx context.Context, already bool) (*Imported, error) {
 		view.Close()
 	}
 	result.Chain = chain.HeadOf(head)
-	result.Archives = len(store.Lineage(ctx, i.To.Chain())) - 1
+	result.Archives = len(store.Read(ctx, i.To.Chain()).Archives())
 	if _, err := store.Genesis(ctx, i.To.Ledger().Live()); !errors.Is(err, store.ErrMissing) {
 		if head, err = i.To.Ledger().Head(ctx); err != nil {
 			return nil, err

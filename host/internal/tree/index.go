@@ -55,6 +55,24 @@ func (x *Index) View(ctx context.Context) (*View, error) {
 	return v, nil
 }
 
+// ViewOf is View for any part of the log whose live volume x is the index of.
+// Only that one's index is kept in memory.
+func (x *Index) ViewOf(ctx context.Context, log store.Log, p store.Part) (*View, error) {
+	if p.End == nil {
+		view, err := x.View(ctx)
+		if err != nil || p.Origin == "" || view.Head.Origin == p.Origin {
+			return view, err
+		}
+		view.Close() // it was rolled over meanwhile
+	}
+	p.Volume = log.Archive(p.Origin)
+	view, err := NewIndex(p).View(ctx)
+	if interceptor.KindOf(err) == interceptor.NotFound {
+		return nil, store.Away(p)
+	}
+	return view, err
+}
+
 // broken tells lines that are wrong from lines that could not be read.
 func broken(name string, err error) error {
 	_, unread := errors.AsType[*fs.PathError](err)

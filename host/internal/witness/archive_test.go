@@ -3,6 +3,7 @@ package witness_test
 import (
 	"testing"
 
+	"github.com/sealhost/sealhost/host/internal/auditor"
 	"github.com/sealhost/sealhost/host/internal/cosig"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/parttest"
@@ -30,5 +31,8 @@ func TestARolloverDoesNotHideARewrite(t *testing.T) {
 	p = rewritten.Start()
 	p.Checkpoint()
 	p.Auditor.Cosigners = demanded
-	hosttest.WantPhrase(t, p.WantAuditOK().Warnings, "has the cosignatures demanded for 0 of its")
+	report := p.Audit()
+	hosttest.WantPhrase(t, report.Faults, "has the 2 cosignature(s) demanded for 0 of its")
+	rest := testkit.Must(p.Auditor.Verify(t.Context(), auditor.Options{Origin: report.Cosigned.Origin}))
+	parttest.Equal(t, "the chain after it passes", rest.OK, true)
 }

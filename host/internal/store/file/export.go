@@ -28,37 +28,37 @@ func Exported(dir string) Folders {
 
 // Export copies a store's chain, checkpoints and public keys, and its ledger if
 // asked to, into a folder. It adds only what the folder lacks and removes no
-// line, so after a failure it can be run again. It returns the bytes it added.
-func Export(ctx context.Context, from store.Store, dir string, ledger bool) (added int64, err error) {
-	e, to := &export{}, Exported(dir)
+// line, so after a failure it can be run again.
+func Export(ctx context.Context, from store.Store, dir string, ledger bool) (*Copied, error) {
+	e, to := &Copied{}, Exported(dir)
 	for _, folder := range []string{to.Chain, to.Ledger} {
 		for _, name := range []string{ChainName, LedgerName} {
 			if _, err := os.Lstat(filepath.Join(folder, name+originSuffix)); err == nil {
-				return 0, interceptor.Errorf(interceptor.Invalid, "%s is a folder that sealhost signs in", folder).WithHint("export to another folder")
+				return nil, interceptor.Errorf(interceptor.Invalid, "%s is a folder that sealhost signs in", folder).WithHint("export to another folder")
 			}
 		}
 	}
 	if sameFolder(to.Keys, from.Keyrings().Name()) {
-		return 0, interceptor.Errorf(interceptor.Invalid, "%s is the registry, which may have private keys", to.Keys).WithHint("export to another folder")
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s is the registry, which may have private keys", to.Keys).WithHint("export to another folder")
 	}
 	if err := disk.MkdirAll(dir, 0o750); err != nil {
-		return 0, interceptor.Errorf(interceptor.Invalid, "%w", err).WithHint("name a folder that this user can write")
+		return nil, interceptor.Errorf(interceptor.Invalid, "%w", err).WithHint("name a folder that this user can write")
 	}
 	lock := disk.NewLock(filepath.Join(dir, ".export"+lockSuffix), 0o640)
 	if err := lock.Poll(ctx, lockPoll); err != nil {
-		return 0, err
+		return nil, err
 	}
 	defer lock.Close()
 	if err := e.log(ctx, from.Chain(), Volume{dir: to.Chain, file: ChainName}); err != nil {
-		return e.added, err
+		return nil, err
 	}
 	// These come after the chain, so that neither is behind it.
 	if ledger {
 		if err := e.log(ctx, from.Ledger(), Volume{dir: to.Ledger, file: LedgerName}); err != nil && !errors.Is(err, store.ErrMissing) {
-			return e.added, err
+			return nil, err
 		}
 	}
-	return e.added, exportKeyrings(ctx, from.Keyrings(), to.Keys)
+	return e, exportKeyrings(ctx, from.Keyrings(), to.Keys)
 }
 
 func sameFolder(a, b string) bool {
@@ -67,59 +67,93 @@ func sameFolder(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
-type export struct{ added int64 }
+// Copied says what an [Export] did.
+type Copied struct {
+	// Added counts the bytes of lines.
+	Added int64
+	// Away tells of the archives that neither the store nor the folder has.
+	Away []string
+}
 
-func (e *export) log(ctx context.Context, from store.Log, to Volume) error {
-	volumes := store.Lineage(ctx, from)
-	wasLive, err := exportedLast(ctx, volumes, to.Name())
+func (e *Copied) log(ctx context.Context, from store.Log, to Volume) error {
+	parts := store.Read(ctx, from)
+	wasLive, err := exportedLast(ctx, parts, to)
 	if err != nil {
 		return err
 	}
-	for i, archive := range volumes[:len(volumes)-1] {
-		genesis, err := store.Genesis(ctx, archive)
-		if errors.Is(err, store.ErrMissing) {
-			continue // verifying the export tells of it
-		} else if err != nil {
-			return fmt.Errorf("cannot export an archived chain: %w", err)
-		}
-		if i == wasLive {
-			if err := e.volume(ctx, archive, to); err != nil {
-				return err
-			}
-			if err := moveVolume(to, to.archive(genesis.Origin)); err != nil {
-				return err
-			}
-		}
-		if err := e.volume(ctx, archive, to.archive(genesis.Origin)); err != nil {
+	for i, archive := range parts.Archives() {
+		err := e.archive(ctx, archive, to, i == wasLive)
+		switch kept := to.archive(archive.Origin); {
+		case err == nil:
+		case !errors.Is(err, store.ErrMissing):
 			return err
-		}
-		branches, err := archive.Branches(ctx)
-		if err != nil {
-			return err
-		}
-		for _, branch := range branches {
-			if err := e.branch(ctx, branch, to.archive(genesis.Origin).dir); err != nil {
+		case i == wasLive && endsAt(ctx, to, archive.End):
+			if err := moveVolume(to, kept); err != nil {
 				return err
 			}
+		case i == wasLive:
+			return store.Away(archive).WithHint("%s lacks its end; put it back at %s, or export to a new folder",
+				to.dir, archive.Name())
+		case !endsAt(ctx, kept, archive.End):
+			e.Away = append(e.Away, store.Away(archive).Error())
 		}
 	}
-	return e.volume(ctx, from.Live(), to)
+	return e.volume(ctx, parts.Live(), to)
 }
 
-// exportedLast returns which of the volumes begins with the file at path. So a
-// folder of another record is refused before anything is written to it.
-func exportedLast(ctx context.Context, volumes []store.Volume, path string) (int, error) {
-	live := len(volumes) - 1
-	f, size, err := openLines(path)
+func endsAt(ctx context.Context, v Volume, end *journal.Head) bool {
+	ends, _ := store.HoldSource(ctx, v, nil)
+	return ends != nil && ends.Head.Hash == end.Hash
+}
+
+// archive copies one. If the folder has it as its live volume, that is completed and moved.
+func (e *Copied) archive(ctx context.Context, archive store.Part, to Volume, wasLive bool) error {
+	if _, err := store.Genesis(ctx, archive); err != nil {
+		return fmt.Errorf("cannot export an archived chain: %w", err)
+	}
+	kept := to.archive(archive.Origin)
+	if wasLive {
+		if err := e.volume(ctx, archive, to); err != nil {
+			return err
+		}
+		if err := moveVolume(to, kept); err != nil {
+			return err
+		}
+	}
+	if err := e.volume(ctx, archive, kept); err != nil {
+		return err
+	}
+	branches, err := archive.Branches(ctx)
+	if err != nil {
+		return err
+	}
+	for _, branch := range branches {
+		if err := e.branch(ctx, branch, kept.dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// exportedLast returns which of the parts begins with the folder's live volume, or
+// is out of reach and may. So a folder of another record is refused before
+// anything is written to it.
+func exportedLast(ctx context.Context, parts store.Reading, to Volume) (int, error) {
+	f, size, err := openLines(to.Name())
 	if errors.Is(err, store.ErrMissing) {
-		return live, nil
+		return len(parts) - 1, nil
 	} else if err != nil {
 		return 0, err
 	}
 	defer f.Close()
-	for i, volume := range slices.Backward(volumes) {
-		source, err := volume.Open(ctx)
-		if i != live && errors.Is(err, store.ErrMissing) {
+	if genesis, err := journal.ReadGenesis(f); err == nil {
+		if _, err := parts.Find(ctx, genesis.Origin); errors.Is(err, store.ErrMissing) {
+			return 0, nil
+		}
+	}
+	for i, part := range slices.Backward(parts) {
+		source, err := part.Open(ctx)
+		if part.End != nil && errors.Is(err, store.ErrMissing) {
 			continue
 		} else if err != nil {
 			return 0, err
@@ -130,7 +164,7 @@ func exportedLast(ctx context.Context, volumes []store.Volume, path string) (int
 			return i, err
 		}
 	}
-	return 0, otherLines(path, volumes[live])
+	return 0, otherLines(to.Name(), parts.Live())
 }
 
 func otherLines(path string, from store.Source) error {
@@ -139,7 +173,7 @@ func otherLines(path string, from store.Source) error {
 }
 
 // branch names the copy after its lines, since a resume may reorder branches.
-func (e *export) branch(ctx context.Context, from store.Source, dir string) error {
+func (e *Copied) branch(ctx context.Context, from store.Source, dir string) error {
 	source, err := from.Open(ctx)
 	if err != nil {
 		return err
@@ -167,7 +201,7 @@ func moveVolume(from, to Volume) error {
 }
 
 // volume lists the checkpoints first, so that none covers more than was copied.
-func (e *export) volume(ctx context.Context, from store.Volume, to Volume) error {
+func (e *Copied) volume(ctx context.Context, from store.Volume, to Volume) error {
 	names, err := from.NoteNames(ctx)
 	if err != nil {
 		return err
@@ -183,7 +217,7 @@ func (e *export) volume(ctx context.Context, from store.Volume, to Volume) error
 }
 
 // lines appends to the file at path what it lacks of the source.
-func (e *export) lines(ctx context.Context, from store.Source, path string) error {
+func (e *Copied) lines(ctx context.Context, from store.Source, path string) error {
 	source, err := from.Open(ctx)
 	if err != nil {
 		return err
@@ -212,7 +246,7 @@ func (e *export) lines(ctx context.Context, from store.Source, path string) erro
 	}
 	// Hiding ReadFrom makes the copy use the large buffer, and so few statements.
 	n, err := io.CopyBuffer(struct{ io.Writer }{f}, store.Stream(ctx, snapshot{SectionReader: io.NewSectionReader(source, size, max(end-size, 0))}), make([]byte, 1<<20))
-	e.added += n
+	e.Added += n
 	if err != nil || n == 0 {
 		return err
 	}

@@ -34,8 +34,9 @@ func exported(t *testing.T, dir string) map[string]string {
 // catchUp exports to dir, which must then be like a first export.
 func catchUp(t *testing.T, s *Store, dir string) (added int64) {
 	t.Helper()
-	added, err := Export(t.Context(), s, dir, true)
+	copied, err := Export(t.Context(), s, dir, true)
 	testkit.OK(t, err)
+	added = copied.Added
 	fresh := t.TempDir()
 	testkit.Must(Export(t.Context(), s, fresh, true))
 	got, want := exported(t, dir), exported(t, fresh)
@@ -107,7 +108,7 @@ func TestAnExportFollowsAResume(t *testing.T) {
 	catchUp(t, s, seldom)
 
 	// A later resume may list a new branch before the known one.
-	archive := store.Lineage(t.Context(), s.chain)[0].(Volume)
+	archive := store.Read(t.Context(), s.chain)[0].Volume.(Volume)
 	testkit.WriteFile(t, filepath.Join(archive.dir, branchPrefix+"0.jsonl"), "found later\n")
 	storetest.Equal(t, "added", catchUp(t, s, often), int64(len("found later\n")))
 }

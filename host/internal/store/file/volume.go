@@ -68,13 +68,25 @@ func (v Volume) Open(ctx context.Context) (store.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
+	durable := size
 	if v.live {
-		if size, err = v.durableSize(ctx, f, size); err != nil {
+		if durable, err = v.durableSize(ctx, f, size); err != nil {
 			f.Close()
 			return nil, err
 		}
 	}
-	return snapshot{io.NewSectionReader(f, 0, size), f}, nil
+	if durable < size && !v.isAt(f) { // the mark was that of the next chain
+		f.Close()
+		return v.Open(ctx)
+	}
+	return snapshot{io.NewSectionReader(f, 0, durable), f}, nil
+}
+
+// isAt reports whether f is still the volume's file.
+func (v Volume) isAt(f *os.File) bool {
+	opened, errOpened := f.Stat()
+	named, errNamed := os.Stat(v.Name())
+	return errOpened == nil && errNamed == nil && os.SameFile(opened, named)
 }
 
 // durableSize returns how much of f, which had size bytes, is on disk for sure.
