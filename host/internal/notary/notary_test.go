@@ -149,5 +149,5 @@ func TestArchivedSignaturesStayProvable(t *testing.T) {
 	p.Checkpoint()
 	testkit.OK(t, gate(t, p.Notary.Trust, p.Notary.ProveSignature, sig))
 	site.Remove("audit/archive")
-	wantNotAudited(t, gate(t, p.Notary.Trust, p.Notary.ProveSignature, sig), "there is no audit chain at")
+	wantNotAudited(t, gate(t, p.Notary.Trust, p.Notary.ProveSignature, sig), "is not here")
 }
