@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 
+	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/router"
 	"github.com/sealhost/sealhost/interceptor"
@@ -14,6 +15,12 @@ import (
 // configures and closes it. Its private keys, if any, are in the host's memory.
 func (h *Host) Register(name string, impl interceptor.Interceptor, patterns ...string) error {
 	return h.router.Register(name, impl, patterns)
+}
+
+// WithoutBackEndEnv returns environ less the variables that the configuration's
+// plugins and its database are given, for a program that must not be able to sign.
+func WithoutBackEndEnv(cfg *config.Config, environ []string) []string {
+	return router.WithoutBackEndEnv(cfg, environ)
 }
 
 // A Plugin describes one interceptor.

@@ -58,7 +58,7 @@ func TestPSIRecorderOnAHybridHost(t *testing.T) {
 		testkit.Must(r.Record(recorder.Action{Event: "decision", Name: "route", Outputs: i}))
 	}
 	opts := psi.VerifyOptions{Final: testkit.Must(r.Close(t.Context())).Final, RequireHybrid: true}
-	if report := psiVerify(t, r.Dir(), testkit.Must(h.TrustAnchor(t.Context())), opts); report.Hybrid != 3 || report.Issuer != "Example" {
+	if report := psiVerify(t, r.Dir(), testkit.Must(h.TrustAnchor(t.Context())), opts); report.Hybrid != 4 || !report.Closed || report.Issuer != "Example" {
 		t.Errorf("%+v", report)
 	}
 	receipt := testkit.Must(h.Seal(t.Context(), psi.Hash{1}.Digest()))

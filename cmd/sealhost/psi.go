@@ -38,16 +38,12 @@ func (a *app) readRecords(ctx context.Context, path string) (*recordFile, error)
 		return nil, err
 	}
 	defer in.Close()
-	f, warned := new(recordFile), false
+	f := new(recordFile)
 	for record, err := range psi.Records(in) {
 		if err != nil {
 			return nil, usagef("%s: %w", path, err)
 		} else if err := ctx.Err(); err != nil {
 			return nil, err
-		}
-		if record.Rounded && !warned {
-			warned = true
-			a.warnf("%s: line %d: a decimal is rounded in the digest, here and perhaps below; sealhost psi record keeps its text", path, record.Line)
 		}
 		if n := len(f.digests); n > 0 && record.Prev != f.digests[n-1] && f.unlinked == 0 {
 			f.unlinked = record.Line

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sealhost/sealhost/cmd/sealhost/internal/mcp"
+	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -71,24 +71,19 @@ func (a *app) proxy(ctx context.Context, f *runFlags, command []string) (err err
 }
 
 // serverEnv returns our environment without what would let the server seal: the
-// token under any name, and the secrets of a local issuer.
-func (a *app) serverEnv(f *issuerFlags) ([]string, error) {
-	sources := []string{f.tokenSource, "env:SEALHOST_TOKEN", "env:SEALHOST_PEM_PASSWORD"}
+// token under any name, and all that a local issuer's back ends are given.
+func (a *app) serverEnv(f *issuerFlags) (env []string, err error) {
+	cfg := new(config.Config)
 	if f.server == "" {
-		cfg, err := config.Load(a.flags.Config)
-		if err != nil {
+		if cfg, err = config.Load(a.flags.Config); err != nil {
 			return nil, err
 		}
-		sources = append(sources, secretSources(cfg)...)
 	}
 	token, _ := interceptor.ReadSecret(f.tokenSource) // opening the issuer reports that
 	token = strings.TrimSpace(token)
-	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+	return slices.DeleteFunc(host.WithoutBackEndEnv(cfg, os.Environ()), func(variable string) bool {
 		name, value, _ := strings.Cut(variable, "=")
-		isSource := func(source string) bool {
-			return source == "env:"+name || (runtime.GOOS == "windows" && strings.EqualFold(source, "env:"+name))
-		}
-		return holdsToken(value, token) || strings.HasPrefix(name, "AES_PRIVATE_KEY_") || slices.ContainsFunc(sources, isSource)
+		return holdsToken(value, token) || strings.EqualFold(name, "SEALHOST_TOKEN")
 	}), nil
 }
 
@@ -100,17 +95,4 @@ func holdsToken(value, token string) bool {
 		return strings.Contains(value, token)
 	}
 	return token != "" && strings.TrimSpace(value) == token
-}
-
-// secretSources returns the settings that may be the source of a secret.
-func secretSources(cfg *config.Config) []string {
-	sources := []string{cfg.Store.Postgres}
-	for _, plugin := range cfg.Interceptors {
-		for _, value := range plugin.Config {
-			if text, ok := value.(string); ok {
-				sources = append(sources, text)
-			}
-		}
-	}
-	return sources
 }

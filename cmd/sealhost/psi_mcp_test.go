@@ -114,8 +114,8 @@ func TestKilledProxyLeavesAnOpenRun(t *testing.T) {
 	testkit.OK(t, s.Process.Kill())
 	s.endsWith(t, -1)
 	w.run("psi", "flush", "actions")
-	w.run("psi", "verify", "actions/r")
-	w.says(exitFailed, "FAIL not_closed", "psi", "verify", "actions/r", "--require-closed")
+	w.says(exitFailed, "FAIL not_closed", "psi", "verify", "actions/r")
+	w.run("psi", "verify", "actions/r", "--require-closed=false")
 }
 
 func TestProxyWithAnIssuerThatHangs(t *testing.T) {

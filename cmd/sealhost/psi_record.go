@@ -71,10 +71,10 @@ func (a *app) startRecording(f *runFlags) (*recording, error) {
 
 func (a *app) warnf(format string, args ...any) { a.notef("warning: "+format, args...) }
 
-// finish seals what it can until ctx ends.
+// finish seals what it can until ctx ends. A closing record is the caller's to write.
 func (r *recording) finish(ctx context.Context) error {
 	defer r.release()
-	summary, err := r.Close(ctx)
+	summary, err := r.Suspend(ctx)
 	if summary.Final != (psi.Hash{}) {
 		r.app.notef("sealhost: final digest: %s", summary.Final.Digest())
 	}

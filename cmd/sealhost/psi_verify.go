@@ -31,8 +31,8 @@ func isFolder(path string) bool {
 // runFiles are the two files of a run.
 type runFiles struct {
 	records, receipts string
-	// unsealed is true for a run's folder that has no receipts yet.
-	unsealed bool
+	// folder is true for a recorder's run, and unsealed if that has no receipts yet.
+	folder, unsealed bool
 }
 
 // findRunFiles takes a run's folder, or its records and its receipts.
@@ -46,7 +46,7 @@ func findRunFiles(path, receipts string) (runFiles, error) {
 		}
 		return runFiles{records: path, receipts: receipts}, nil
 	}
-	files := runFiles{records: filepath.Join(path, recordsFile), receipts: receipts}
+	files := runFiles{records: filepath.Join(path, recordsFile), receipts: receipts, folder: true}
 	if _, err := os.Stat(files.records); errors.Is(err, fs.ErrNotExist) {
 		return runFiles{}, usagef("%s has no %s", path, recordsFile).WithHint("name one run's folder, as in actions/NAME")
 	}
@@ -63,7 +63,8 @@ func (a *app) psiVerifyCommand() *cobra.Command {
 	var sealedBefore timeFlag
 	var workspace issuerFlags
 	var opts psi.VerifyOptions
-	cmd := a.command("verify FILE|FOLDER", "Check that a run's records are unchanged, whole and in order", func(ctx context.Context, args []string) error {
+	var cmd *cobra.Command
+	cmd = a.command("verify FILE|FOLDER", "Check that a run's records are unchanged, whole and in order", func(ctx context.Context, args []string) error {
 		a.reserveOutput(page)
 		files, err := findRunFiles(args[0], receipts)
 		switch {
@@ -81,6 +82,9 @@ func (a *app) psiVerifyCommand() *cobra.Command {
 		anchor, err := a.readAnchor(ctx, anchorFile, &workspace)
 		if err != nil {
 			return err
+		}
+		if !cmd.Flags().Changed("require-closed") {
+			opts.RequireClosed = files.folder
 		}
 		opts.SealedBefore, opts.Timeline = sealedBefore.Time, page != ""
 		result, err := a.verifyRecords(files, anchor, opts)
@@ -107,7 +111,8 @@ func (a *app) psiVerifyCommand() *cobra.Command {
 	flags.StringVar(&anchorFile, "trust-anchor", "", "the issuer's keys, as a `file` (default: those in the workspace's registry)")
 	flags.Var((*digestFlag)(&opts.Final), "final-digest", "the digest that the run must end with")
 	flags.BoolVar(&opts.RequireHybrid, "require-hybrid", false, "refuse a receipt that has no ML-DSA-65 signature")
-	flags.BoolVar(&opts.RequireClosed, "require-closed", false, "refuse a run that does not end with a sealed closing record")
+	flags.BoolVar(&opts.RequireClosed, "require-closed", false,
+		"refuse a run that does not end with a sealed closing record (default true for a folder)")
 	flags.BoolVar(&opts.RequireSalt, "require-salt", false, "refuse a record that has no salt")
 	flags.Var(&sealedBefore, "sealed-before", "refuse a record that was first sealed after this time")
 	flags.StringVar(&page, "html", "", "also write the verdict and a timeline as one page, to this `file`")
@@ -118,11 +123,7 @@ func (a *app) psiVerifyCommand() *cobra.Command {
 // readAnchor reads a file and nothing else, if it is given one.
 func (a *app) readAnchor(ctx context.Context, path string, workspace *issuerFlags) (*psi.TrustAnchor, error) {
 	if path == "" {
-		anchor, err := a.issuerAnchor(ctx, workspace)
-		if interceptor.KindOf(err) == interceptor.NotFound {
-			err = usagef("there is no trust anchor: %w", err).WithHint("get the output of sealhost psi anchor from the issuer, and name it with --trust-anchor")
-		}
-		return anchor, err
+		return a.workspaceAnchor(ctx, workspace)
 	}
 	in, err := a.open(path)
 	if err != nil {
@@ -134,6 +135,23 @@ func (a *app) readAnchor(ctx context.Context, path string, workspace *issuerFlag
 		return nil, usagef("%s: %w", path, err)
 	}
 	return anchor, nil
+}
+
+func (a *app) workspaceAnchor(ctx context.Context, workspace *issuerFlags) (*psi.TrustAnchor, error) {
+	const hint = "get the output of sealhost psi anchor from the issuer, and name it with --trust-anchor"
+	h, err := a.openIssuer(workspace)
+	if err != nil {
+		return nil, err
+	}
+	defer h.Close()
+	if err := h.CheckPins(); err != nil {
+		return nil, usagef("%v", err).WithHint(hint)
+	}
+	anchor, err := h.TrustAnchor(ctx)
+	if interceptor.KindOf(err) == interceptor.NotFound {
+		err = usagef("there is no trust anchor: %w", err).WithHint(hint)
+	}
+	return anchor, err
 }
 
 func (a *app) verifyRecords(files runFiles, anchor *psi.TrustAnchor, opts psi.VerifyOptions) (*psi.Report, error) {
@@ -167,7 +185,12 @@ func (a *app) printRunReport(r *psi.Report) {
 		a.printf("FAIL and %d more", r.Omitted)
 	}
 	if r.OK {
-		a.printf("OK: %d record(s), unchanged and in order under %d receipt(s) of the issuer %q", r.Records, r.Receipts, r.Issuer)
+		end := ""
+		if !r.EndShown {
+			end = "; their end is not shown"
+		}
+		a.printf("OK: %d record(s), unchanged and in order under %d receipt(s) of the issuer %q%s",
+			r.Records, r.Receipts, r.Issuer, end)
 		if r.Hybrid > 0 {
 			a.printf("hybrid receipts: %d", r.Hybrid)
 		}

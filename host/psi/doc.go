@@ -17,8 +17,9 @@
 //
 // Whatever would give two records one digest is refused: a duplicate member, a
 // lone surrogate, invalid UTF-8, a number beyond a double's range, and an integer
-// whose canonical form is another integer. A record has at most 16 MiB and 1,000
-// levels.
+// whose canonical form is another integer. A decimal whose canonical form is
+// another number is not sealed as it stands, but a receipt that has one verifies.
+// A record has at most 16 MiB and 1,000 levels.
 //
 // # What a recorder adds
 //

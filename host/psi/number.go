@@ -1,6 +1,7 @@
 package psi
 
 import (
+	"fmt"
 	"math/big"
 	"strconv"
 	"strings"
@@ -10,6 +11,10 @@ import (
 
 // safeDigits is how many significant digits any double keeps.
 const safeDigits = 15
+
+func errLostDigits(number, pointer string) error {
+	return fmt.Errorf("the number %.40s at %.80q does not survive as a double; write it as a string", number, pointer)
+}
 
 // keepsItsValue reports whether a number is in range and, if it is an integer, is
 // still the same one in canonical form. Any other is rounded, as in RFC 8785.

@@ -4,9 +4,10 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io"
 	"iter"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -29,8 +30,8 @@ type Record struct {
 	Prev Hash
 	// Line is where the record starts, if it came from [Records].
 	Line int
-	// Rounded is true if the text had a decimal that JSON has only rounded.
-	// [Chain.Add] keeps such a decimal's text.
+	// Rounded is true if the text had a decimal that JSON has only rounded. Digest
+	// does not cover its last digits: seal what [Chain.Add] returns, which does.
 	Rounded bool
 
 	salted   bool
@@ -49,8 +50,12 @@ func ParseRecord(data []byte) (*Record, error) {
 
 // Records yields the records of a JSON or JSON Lines file as they arrive, and
 // ends with the first error. That of a bad record names its line, and is of
-// kind Invalid.
-func Records(r io.Reader) iter.Seq2[*Record, error] {
+// kind Invalid. The digests are fit to seal: a record is bad if it has a decimal
+// that its digest would round.
+func Records(r io.Reader) iter.Seq2[*Record, error] { return records(r, false) }
+
+// records takes rounded decimals if it is asked to, as receipts for them exist.
+func records(r io.Reader, mayRound bool) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
 		for s := newStream(r); ; {
 			value, line, err := s.next()
@@ -61,6 +66,10 @@ func Records(r io.Reader) iter.Seq2[*Record, error] {
 				return
 			}
 			record, err := parseRecord(value)
+			if err == nil && record.Rounded && !mayRound {
+				at := slices.Min(slices.Collect(maps.Keys(record.decimals.text)))
+				err = errLostDigits(record.decimals.text[at], at)
+			}
 			if err != nil {
 				yield(nil, atLine(line, err))
 				return
@@ -142,7 +151,7 @@ func canonicalizeNoting(data []byte, rounded *decimals) (jsontext.Value, error) 
 			return nil, errors.New("it is nested deeper than the limit of 1,000 levels")
 		}
 		if token.Kind() == '0' && !keepsItsValue(token) {
-			return nil, fmt.Errorf("the number %.40s at %.80q does not survive as a double; write it as a string", token.String(), dec.StackPointer())
+			return nil, errLostDigits(token.String(), string(dec.StackPointer()))
 		}
 		if token.Kind() == '0' && rounded != nil && isRounded(token) {
 			rounded.add(token.String(), dec)

@@ -77,6 +77,9 @@ type Report struct {
 	Chained bool `json:"chained"`
 	// Closed is true if a chained run ends with a closing record that is sealed.
 	Closed bool `json:"closed"`
+	// EndShown is true if that record, or the final digest that was given, shows
+	// that nothing was cut from the end.
+	EndShown bool `json:"end_shown"`
 	// Markers counts the records that hold text which was no valid record.
 	Markers int `json:"markers,omitzero"`
 	// Each record was first sealed by the earliest receipt that covers it.

@@ -95,7 +95,7 @@ func Verify(records, receipts io.Reader, anchor *TrustAnchor, opts VerifyOptions
 }
 
 func (v *run) readRecords(r io.Reader) error {
-	for record, err := range Records(r) {
+	for record, err := range records(r, true) {
 		if err != nil {
 			return err
 		}
@@ -240,11 +240,12 @@ func (v *run) checkEnd(opts VerifyOptions) {
 		v.Warnings = append(v.Warnings, "the records are not chained, so one that was left out together with its receipt cannot be seen")
 	}
 	at, found := v.index[final]
+	v.EndShown = final == v.actions[last].digest || (final == Hash{} && v.Closed)
 	switch {
-	case final == Hash{} && (v.Closed || opts.RequireClosed):
+	case v.EndShown, final == Hash{} && opts.RequireClosed:
 	case final == Hash{}:
-		v.Warnings = append(v.Warnings, "no final digest was given, so an end that was cut from both the records and the receipts cannot be seen")
-	case final == v.actions[last].digest:
+		v.Warnings = append(v.Warnings, "with no closing record and no final digest, the end of the records is not shown: "+
+			"a cut from both files cannot be seen")
 	case found:
 		v.reportRecord(FinalMismatch, at, "%s has the final digest, but the file goes on to %s", v.name(at), v.name(last))
 	default:

@@ -8,10 +8,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"sync"
 	"time"
 
@@ -123,55 +121,6 @@ func (l *Launcher) options(name string, p config.Program) (rpc.Options, error) {
 			Name: name, Config: encoded, StateDir: filepath.Join(l.stateDir, name),
 		},
 	}, nil
-}
-
-// bundledEnv returns the variables that a bundled plugin's back end reads.
-func bundledEnv(plugin string) []string {
-	network := []string{
-		"HOME", "USERPROFILE", "PATH", "SSL_CERT_FILE", "SSL_CERT_DIR",
-		"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
-	}
-	switch plugin {
-	case pemPlugin:
-		return []string{"AES_PRIVATE_KEY_*", "SEALHOST_PEM_PASSWORD"}
-	case "pkcs11":
-		return []string{"SOFTHSM2_CONF", "HOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"}
-	case "awskms", "s3":
-		return append(network, "AWS_*")
-	case "gcpkms":
-		return append(network, "GOOGLE_*", "GCE_METADATA_HOST", "APPDATA")
-	case "azurekv":
-		// The others tell where a managed identity is, in App Service and the like.
-		return append(network, "AZURE_*", "IDENTITY_ENDPOINT", "IDENTITY_HEADER", "IDENTITY_SERVER_THUMBPRINT",
-			"IMDS_ENDPOINT", "MSI_ENDPOINT", "MSI_SECRET", "DEFAULT_IDENTITY_CLIENT_ID")
-	case "vault":
-		return append(network, "VAULT_*", "BAO_*")
-	case "remote":
-		return append(network, "SEALHOST_TOKEN")
-	}
-	return nil
-}
-
-// filterEnv returns the variables in environ that allowed names, and then the
-// ones that it sets.
-func filterEnv(environ, allowed []string) []string {
-	if runtime.GOOS == "windows" {
-		allowed = append(allowed, "SYSTEMROOT", "SystemRoot") // no socket opens without it
-	}
-	var env, set []string
-	for _, item := range allowed {
-		if strings.Contains(item, "=") {
-			set = append(set, item)
-			continue
-		}
-		for _, variable := range environ {
-			name, _, _ := strings.Cut(variable, "=")
-			if ok, _ := path.Match(item, name); ok {
-				env = append(env, variable)
-			}
-		}
-	}
-	return append(env, set...)
 }
 
 func executableName(name string) string {

@@ -9,6 +9,9 @@
 //	.spool/RUN/N-HEX    a file for each digest that is still unsealed: empty, or
 //	                    with a receipt that waits for its proof
 //
+// Records hold whatever the agent saw, so these files are for their owner alone,
+// and git ignores them.
+//
 // Only digests go to the issuer. What a run leaves in the spool is sent by the
 // next recorder on that folder, or by [Flush]. Any number of processes may share
 // a folder.
@@ -38,6 +41,7 @@ const (
 	recordsName     = "records.jsonl"
 	receiptsName    = "receipts.jsonl"
 	unprovedName    = "unproved.jsonl"
+	lockName        = ".lock"
 	spoolName       = ".spool"
 	defaultMaxSpool = 10_000
 )
@@ -89,7 +93,8 @@ type Recorder struct {
 	records *os.File
 	size    int64
 	closed  bool
-	ended   bool // the last record is a closing record that this recorder wrote
+	ended   bool  // the last record is a closing record that this recorder wrote
+	lost    error // why the disk refused a record, if it did
 }
 
 // New starts a run under dir. The caller must close it. If the sealer is also a
@@ -114,7 +119,7 @@ func New(dir string, sealer psi.Sealer, opts Options) (*Recorder, error) {
 		dir: filepath.Join(dir, run), finalOnly: opts.FinalOnly, chain: psi.Chain{NoSalt: opts.NoSalt},
 		closing: make(chan struct{}), done: make(chan struct{}),
 	}
-	if err := disk.MkdirAll(r.dir, 0o750); err != nil {
+	if err := makeFolders(dir, run); err != nil {
 		return nil, err
 	}
 	room := &room{limit: int64(cmp.Or(opts.MaxSpool, defaultMaxSpool))}
@@ -146,7 +151,7 @@ func New(dir string, sealer psi.Sealer, opts Options) (*Recorder, error) {
 }
 
 func (r *Recorder) create(dir, run string, room *room) (err error) {
-	r.records, err = os.OpenFile(filepath.Join(r.dir, recordsName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
+	r.records, err = os.OpenFile(filepath.Join(r.dir, recordsName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, os.ErrExist) {
 		return interceptor.Errorf(interceptor.Invalid, "the run %q exists in %s", run, dir).WithHint("give each run a new name")
 	} else if err != nil {
@@ -196,8 +201,8 @@ func (r *Recorder) Keep(in *psi.Input) (psi.Hash, error) {
 }
 
 // End writes a closing record that says why the run ends, unless it has just done
-// so. A verifier can then see an end that was cut off. Call it before Close. A
-// record that follows opens the run again.
+// so. A verifier can then see an end that was cut off. A record that follows opens
+// the run again.
 func (r *Recorder) End(why string) (psi.Hash, error) {
 	return r.write(func(chain *psi.Chain) ([]*psi.Record, error) {
 		if r.ended {
@@ -218,10 +223,11 @@ func (r *Recorder) write(link func(*psi.Chain) ([]*psi.Record, error)) (psi.Hash
 	}
 	chain := r.chain
 	records, err := link(&chain)
-	if err == nil {
-		err = writeRecords(r.records, &r.size, records)
-	}
 	if err != nil {
+		return psi.Hash{}, err
+	}
+	if err := writeRecords(r.records, &r.size, records); err != nil {
+		r.lost = err
 		return psi.Hash{}, err
 	}
 	r.chain = chain
@@ -280,9 +286,27 @@ type Summary struct {
 	Unsealed []psi.Hash
 }
 
-// Close ends the run and seals what is left, until the issuer fails or ctx ends.
-// The error says why the summary has unsealed digests, or what the disk refused.
+// Close writes the closing record, unless [Recorder.End] just has, and then does
+// as [Recorder.Suspend]. A run of which the disk refused a record must not look
+// whole, so it gets none, and Close fails.
 func (r *Recorder) Close(ctx context.Context) (Summary, error) {
+	r.mu.Lock()
+	open, unclosed := !r.closed && !r.ended, r.lost
+	r.mu.Unlock()
+	if open && unclosed == nil {
+		_, unclosed = r.End("the recorder was closed")
+	}
+	summary, err := r.Suspend(ctx)
+	if open && unclosed != nil {
+		err = errors.Join(fmt.Errorf("the run has no closing record, as a record is lost: %w", unclosed), err)
+	}
+	return summary, err
+}
+
+// Suspend stops recording without a closing record, for a run that is not whole.
+// It seals what is left, until the issuer fails or ctx ends. The error says why
+// the summary has unsealed digests, or what the disk refused.
+func (r *Recorder) Suspend(ctx context.Context) (Summary, error) {
 	r.mu.Lock()
 	summary := Summary{Final: r.chain.Last}
 	var err error

@@ -61,7 +61,7 @@ func spooled(dir string) int {
 }
 
 func TestRun(t *testing.T) {
-	for finalOnly, receipts := range map[bool]int{false: 300, true: 1} {
+	for finalOnly, receipts := range map[bool]int{false: 301, true: 1} {
 		dir, issuer := t.TempDir(), psitest.New(t, false)
 		r := testkit.Must(recorder.New(dir, issuer, recorder.Options{FinalOnly: finalOnly}))
 		var wg sync.WaitGroup
@@ -73,9 +73,34 @@ func TestRun(t *testing.T) {
 		}
 		wg.Wait()
 		summary := testkit.Must(r.Close(t.Context()))
-		verify(t, issuer, r.Dir(), summary.Final, 300, receipts)
+		verify(t, issuer, r.Dir(), summary.Final, 301, receipts)
 		if _, err := r.Record(recorder.Action{Event: "e", Name: "n"}); err == nil || spooled(dir) != 0 {
 			t.Errorf("after Close: %v, with %d in the spool", err, spooled(dir))
+		}
+	}
+}
+
+func TestCloseClosesTheRunOnce(t *testing.T) {
+	for name, c := range map[string]struct {
+		before  func(*recorder.Recorder)
+		records int
+		closed  bool
+	}{
+		"Close alone":   {func(*recorder.Recorder) {}, 3, true},
+		"after End":     {func(r *recorder.Recorder) { testkit.Must(r.End("done")) }, 3, true},
+		"after Close":   {func(r *recorder.Recorder) { testkit.Must(r.Close(t.Context())) }, 3, true},
+		"after Suspend": {func(r *recorder.Recorder) { testkit.Must(r.Suspend(t.Context())) }, 2, false},
+	} {
+		issuer := psitest.New(t, false)
+		r := testkit.Must(recorder.New(t.TempDir(), issuer, recorder.Options{}))
+		act(t, r, 2)
+		c.before(r)
+		testkit.Must(r.Close(t.Context()))
+		file := func(name string) *strings.Reader { return strings.NewReader(read(r.Dir(), name)) }
+		opts := psi.VerifyOptions{RequireClosed: true}
+		report := testkit.Must(psi.Verify(file("records.jsonl"), file("receipts.jsonl"), issuer.Anchor, opts))
+		if report.OK != c.closed || report.Records != c.records {
+			t.Errorf("%s: %+v", name, report)
 		}
 	}
 }
@@ -95,11 +120,11 @@ func TestHungIssuerBlocksNothing(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	summary, err := r.Close(ctx)
+	summary, err := r.Suspend(ctx)
 	if !errors.Is(err, context.Canceled) || len(summary.Unsealed) != 5 || summary.Unsealed[4] != summary.Final {
 		t.Fatalf("%+v, %v", summary, err)
 	}
-	_, _ = r.Close(t.Context()) // waits for the background work
+	_, _ = r.Suspend(t.Context()) // waits for the background work
 	testkit.Must(recorder.Flush(t.Context(), dir, issuer))
 	verify(t, issuer, r.Dir(), summary.Final, 50, 5)
 }
@@ -108,7 +133,7 @@ func TestNextRunSendsWhatWasLeft(t *testing.T) {
 	dir, issuer := t.TempDir(), psitest.New(t, false)
 	first := testkit.Must(recorder.New(dir, gated{issuer, down}, recorder.Options{Run: "first"}))
 	act(t, first, 7)
-	summary, err := first.Close(t.Context())
+	summary, err := first.Suspend(t.Context())
 	if !errors.Is(err, errDown) || len(summary.Unsealed) != 7 {
 		t.Fatalf("%+v, %v", summary, err)
 	}
@@ -116,7 +141,7 @@ func TestNextRunSendsWhatWasLeft(t *testing.T) {
 		t.Errorf("Flush: %d, %v", n, err)
 	}
 	testkit.WriteFile(t, filepath.Join(first.Dir(), "receipts.jsonl"), `{"receipt":{"torn`)
-	testkit.Must(testkit.Must(recorder.New(dir, issuer, recorder.Options{})).Close(t.Context()))
+	testkit.Must(testkit.Must(recorder.New(dir, issuer, recorder.Options{})).Suspend(t.Context()))
 	verify(t, issuer, first.Dir(), summary.Final, 7, 7)
 
 	for run, want := range map[string]string{"first": "exists", "../out": "plain name", ".spool": "plain name"} {
@@ -140,7 +165,7 @@ func TestIssuerComesBack(t *testing.T) {
 	}}, recorder.Options{OnError: func(error) { told.Add(1) }}))
 	act(t, r, 3)
 	<-back
-	verify(t, issuer, r.Dir(), testkit.Must(r.Close(t.Context())).Final, 3, 3)
+	verify(t, issuer, r.Dir(), testkit.Must(r.Suspend(t.Context())).Final, 3, 3)
 	if told.Load() != 2 {
 		t.Errorf("told of %d failures", told.Load())
 	}
@@ -165,7 +190,7 @@ func TestKilledBeforeTheLastRecordWasSpooled(t *testing.T) {
 		}}, recorder.Options{}))
 		records := c.sealed + c.spooled + 1
 		act(t, r, records)
-		summary, _ := r.Close(t.Context())
+		summary, _ := r.Suspend(t.Context())
 		last := testkit.Must(filepath.Glob(filepath.Join(dir, ".spool", "*", "*-"+summary.Final.String())))
 		testkit.OK(t, os.Remove(last[0]))
 		testkit.Must(recorder.Flush(t.Context(), dir, issuer))

@@ -38,7 +38,7 @@ func (r *Recorder) resume(dir, run string, room *room) (err error) {
 	if r.spool, err = awaitSpool(dir, run, room); err != nil {
 		return err
 	}
-	r.records, err = os.OpenFile(filepath.Join(r.dir, recordsName), os.O_WRONLY|os.O_CREATE, 0o640)
+	r.records, err = os.OpenFile(filepath.Join(r.dir, recordsName), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		r.spool.release()
 		return err
@@ -70,7 +70,7 @@ func (s *spool) catchUp() (last psi.Hash, size int64, err error) {
 	}
 	digests, size, err := readRun(filepath.Join(s.run, recordsName))
 	if err == nil {
-		err = disk.MkdirAll(s.dir, 0o750)
+		err = disk.MkdirAll(s.dir, 0o700)
 	}
 	if err != nil {
 		return last, 0, err

@@ -30,7 +30,7 @@ func TestResumeAfterAKill(t *testing.T) {
 		dir, issuer := t.TempDir(), psitest.New(t, false)
 		first := testkit.Must(recorder.New(dir, gated{issuer, down}, recorder.Options{Run: "r"}))
 		act(t, first, 3)
-		_, _ = first.Close(t.Context())
+		_, _ = first.Suspend(t.Context())
 		testkit.OK(t, os.RemoveAll(filepath.Join(dir, ".spool")))
 		testkit.WriteFile(t, filepath.Join(first.Dir(), "records.jsonl"), c.damage(read(first.Dir(), "records.jsonl")))
 
@@ -38,7 +38,7 @@ func TestResumeAfterAKill(t *testing.T) {
 		act(t, second, 2)
 		testkit.Must(second.End("done"))
 		testkit.Must(second.End("done"))
-		verify(t, issuer, second.Dir(), testkit.Must(second.Close(t.Context())).Final, c.records, c.records)
+		verify(t, issuer, second.Dir(), testkit.Must(second.Suspend(t.Context())).Final, c.records, c.records)
 		if held := strings.Contains(read(second.Dir(), "records.jsonl"), `{\"event\":\"torn`); held != (name == "torn") {
 			t.Errorf("%s: a marker holds the torn line: %v", name, held)
 		}
@@ -50,7 +50,7 @@ func TestAlteredRunIsNotResumed(t *testing.T) {
 	dir, issuer := t.TempDir(), psitest.New(t, false)
 	r := testkit.Must(recorder.New(dir, issuer, recorder.Options{Run: "r"}))
 	act(t, r, 2)
-	testkit.Must(r.Close(t.Context()))
+	testkit.Must(r.Suspend(t.Context()))
 	testkit.WriteFile(t, filepath.Join(r.Dir(), "records.jsonl"), strings.Replace(read(r.Dir(), "records.jsonl"), "search", "delete", 1))
 	_, err := recorder.New(dir, issuer, recorder.Options{Run: "r", Resume: true})
 	testkit.ErrorHas(t, err, "line 2: its prev")
@@ -61,7 +61,7 @@ func TestFlushSealsNothingTwice(t *testing.T) {
 	dir, issuer := t.TempDir(), psitest.New(t, false)
 	r := testkit.Must(recorder.New(dir, issuer, recorder.Options{Run: "r"}))
 	act(t, r, 2)
-	final := testkit.Must(r.Close(t.Context())).Final
+	final := testkit.Must(r.Suspend(t.Context())).Final
 	// A kill came after the receipt was written, and before its digest left the spool.
 	testkit.WriteFile(t, filepath.Join(dir, ".spool", "r", "000000000002-"+final.String()), "")
 	testkit.Must(recorder.Flush(t.Context(), dir, issuer))
@@ -84,7 +84,7 @@ func TestReceiptOutlivesAMissingProof(t *testing.T) {
 		counted := gated{issuer, func(context.Context) error { seals.Add(1); return nil }}
 		r := testkit.Must(recorder.New(dir, proofless{counted, errDown}, recorder.Options{}))
 		act(t, r, 1)
-		summary, _ := r.Close(t.Context())
+		summary, _ := r.Suspend(t.Context())
 		want := int64(1)
 		if gone {
 			_, _ = recorder.Flush(t.Context(), dir, proofless{counted, interceptor.Errorf(interceptor.NotFound, "no such receipt")})
@@ -118,7 +118,7 @@ func TestNoReceiptOfAFailedBatchIsSealedAgain(t *testing.T) {
 	dir, issuer := t.TempDir(), psitest.New(t, false)
 	r := testkit.Must(recorder.New(dir, gated{issuer, down}, recorder.Options{}))
 	act(t, r, 5)
-	summary, _ := r.Close(t.Context())
+	summary, _ := r.Suspend(t.Context())
 	if _, err := recorder.Flush(t.Context(), dir, gappy{issuer}); err == nil {
 		t.Error("a batch with a lost proof did not fail")
 	}

@@ -234,7 +234,7 @@ func mendEnd(f *os.File, size int64) (int64, error) {
 // openReceipts opens a receipts file, less any line that a crash tore. That
 // line's digest is still in the spool.
 func openReceipts(path string) (f *os.File, size int64, err error) {
-	if f, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o640); err != nil {
+	if f, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return nil, 0, err
 	}
 	size, err = f.Seek(0, io.SeekEnd)

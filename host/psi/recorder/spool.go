@@ -82,7 +82,7 @@ var errBusy = errors.New("another recorder has the run")
 // openSpool takes a run's spool, or fails with errBusy.
 func openSpool(dir, run string, room *room) (*spool, error) {
 	s := &spool{run: filepath.Join(dir, run), dir: filepath.Join(dir, spoolName, run), room: room, pushed: make(chan struct{}, 1)}
-	s.lock = flock.New(filepath.Join(s.run, ".lock"), flock.SetFlag(os.O_CREATE|os.O_RDWR)) // as NFS needs
+	s.lock = flock.New(filepath.Join(s.run, lockName), flock.SetFlag(os.O_CREATE|os.O_RDWR)) // as NFS needs
 	locked, err := s.lock.TryLock()
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -110,7 +110,7 @@ func createSpool(dir, run string, room *room) (*spool, error) {
 	if len(s.items) > 0 {
 		err = fmt.Errorf("digests of an earlier run of that name wait in %s", s.dir)
 	} else {
-		err = disk.MkdirAll(s.dir, 0o750)
+		err = disk.MkdirAll(s.dir, 0o700)
 	}
 	if err != nil {
 		s.lock.Close()
@@ -130,7 +130,7 @@ func (s *spool) push(digest psi.Hash, replace bool) {
 		_ = os.Rename(s.path(s.items[last]), s.path(it))
 		s.items[last] = it
 	} else {
-		_ = os.WriteFile(s.path(it), nil, 0o640)
+		_ = os.WriteFile(s.path(it), nil, 0o600)
 		s.items = append(s.items, it)
 		s.room.used.Add(1)
 	}
@@ -172,7 +172,7 @@ func (s *spool) writeHeld(it item) error {
 	if err != nil {
 		return err
 	}
-	return disk.WriteFile(s.path(it), data, 0o640)
+	return disk.WriteFile(s.path(it), data, 0o600)
 }
 
 // setAside moves the oldest item's receipt to the run's file of those that will
@@ -193,7 +193,7 @@ func (s *spool) setAside(it item) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.items[0].held = nil
-	return os.WriteFile(s.path(it), nil, 0o640)
+	return os.WriteFile(s.path(it), nil, 0o600)
 }
 
 // readHeld returns the receipt in an item's file, or nil.
@@ -215,7 +215,7 @@ func (s *spool) sync() error {
 	if len(s.items) == 0 {
 		return nil
 	}
-	f, err := os.OpenFile(s.path(s.items[len(s.items)-1]), os.O_WRONLY|os.O_CREATE, 0o640)
+	f, err := os.OpenFile(s.path(s.items[len(s.items)-1]), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err == nil {
 		err = f.Close()
 	}
