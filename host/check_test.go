@@ -100,7 +100,7 @@ func (r *checkRig) outcomes(report *conformance.Report) string {
 		if r.sent[e.RequestID] == e.PayloadSHA256 && e.Interceptor == "signer" && e.Purpose == interceptor.Blob && e.Caller != "" {
 			recorded++
 		}
-		if (e.Signature != "") != (e.Outcome == audit.OK) || (e.Signature != "" && strings.Contains(fmt.Sprint(report), e.Signature[:32])) {
+		if (e.SignatureSHA256 != "") != (e.Outcome == audit.OK) || !e.Trial {
 			r.t.Errorf("entry %d has a signature that it should not, or the report shows it", e.Seq)
 		}
 	}

@@ -47,14 +47,17 @@ func (h *Host) Health(ctx context.Context) map[string]error {
 
 // Watch is the part of [Host.Health] that looks at the chain and the ledger. A
 // host that is idle should call it now and then. It then learns how far other
-// processes have written, and saves the lines of a log that was deleted.
+// processes have written and which keys they have revoked, and saves the lines of
+// a log that was deleted.
 func (h *Host) Watch(ctx context.Context) map[string]error { return h.recordProbes().Run(ctx) }
 
 func (h *Host) recordProbes() doctor.Probes {
 	probes := doctor.Probes{"chain": func(ctx context.Context) error {
 		h.notary.Listen(ctx)
+		h.chain.Listen(ctx)
 		head, err := h.chain.Head(ctx)
 		h.chain.KeepIndexed(head)
+		h.attend(ctx)
 		return err
 	}}
 	if h.cfg.PSI.Identity != "" {

@@ -50,7 +50,7 @@ func ExampleHost_Signer() {
 	fmt.Println(cert.Subject, cert.SignatureAlgorithm, cert.CheckSignatureFrom(cert))
 	lines := must(h.Entries(ctx, 0, 10))
 	entry := must(audit.ParseEntry(lines[len(lines)-1]))
-	fmt.Printf("%s: %s, on record: %v\n", entry.Purpose, entry.Subject, entry.Signature == fmt.Sprintf("%x", cert.Signature))
+	fmt.Printf("%s: %s, on record: %v\n", entry.Purpose, entry.Subject, entry.Records(cert.Signature))
 	// Output:
 	// CN=Example Root ECDSA-SHA384 <nil>
 	// blob: the certificate of Example Root, on record: true

@@ -11,6 +11,7 @@ package host
 
 import (
 	"cmp"
+	"context"
 	"path/filepath"
 	"sync"
 	"time"
@@ -54,8 +55,7 @@ type Options struct {
 	Offline bool
 	// NoFirstUse keeps a local PEM key from being pinned when it first signs.
 	NoFirstUse bool
-	// ReceiptIdentity signs receipts where [psi] names no identity. Unlike that
-	// one, it may sign other things too.
+	// ReceiptIdentity signs receipts where [psi] names no identity.
 	ReceiptIdentity string
 	// Notaries, if any, are the only signers whose checkpoints count in a proof.
 	// For a gate the default is the identity under [audit].
@@ -140,17 +140,22 @@ func newHost(opts Options, before *record) (h *Host, err error) {
 func (h *Host) wire() error {
 	log := h.opts.Logger
 	h.signer = &signer.Signer{Router: h.router, Ended: h.opts.Signed, NoFirstUse: h.opts.NoFirstUse}
-	chainOptions := chain.Options{Logger: log, Hold: h.hold, ReadOnly: h.opts.Export != ""}
+	chainOptions := chain.Options{Logger: log, ReadOnly: h.opts.Export != ""}
+	chainOptions.Admitted = func(ctx context.Context) { _ = h.keys.Settle(ctx) } // signing meets the same error
 	if h.cfg.Audit.Mirror != nil {
 		chainOptions.Appended = func() { h.mirror.Nudge() }
+		chainOptions.Sources = []chain.Source{func(ctx context.Context) error { return h.mirror.Hold(ctx) }}
 	}
+	chainOptions.Sources = append(chainOptions.Sources, func(ctx context.Context) error { return h.notary.Hold(ctx) })
 	h.chain = chain.New(h.record.Chain(), chainOptions)
-	h.keys = keys.New(h.record.Keyrings(), h.chain, h.router, keys.PolicyOf(h.cfg), log)
-	h.desk = approval.New(h.cfg.Approvals, h.chain)
+	policy := keys.PolicyOf(h.cfg)
+	policy.PinsNamed = h.opts.TrustRoot != ""
+	h.keys = keys.New(h.record.Keyrings(), h.chain, h.router, policy, log)
+	h.desk = approval.New(h.cfg.Approvals, h.chain, h.keys)
 	h.signer.Chain, h.signer.Keys, h.signer.Approvals = h.chain, h.keys, h.desk
 	h.trusted = h.keys
 	if h.record.database != nil && h.opts.TrustRoot != "" {
-		h.trusted = keys.New(h.record.files.Keyrings(), h.chain, h.router, keys.PolicyOf(h.cfg), log)
+		h.trusted = keys.New(h.record.files.Keyrings(), h.chain, h.router, policy, log)
 	}
 	h.verifier = &verifier.Verifier{Keys: h.trusted, Router: h.router, Offline: h.opts.Offline}
 	h.notary = &notary.Notary{

@@ -35,6 +35,12 @@ func (h *Host) KeyUsage(identity string, key *registry.Key) []interceptor.Purpos
 	return h.keys.Usage(identity, key)
 }
 
+// KeyPurposes returns what an identity's key may sign from now on. That is nothing
+// while its first signature is still to decide.
+func (h *Host) KeyPurposes(ctx context.Context, identity string, key *registry.Key) ([]interceptor.Purpose, error) {
+	return h.keys.Purposes(ctx, identity, key)
+}
+
 // GenerateKey has an interceptor make a key, and pins it.
 func (h *Host) GenerateKey(ctx context.Context, identity string, opts KeyOptions) (*registry.Key, error) {
 	return h.keys.Generate(ctx, identity, opts)
@@ -52,9 +58,14 @@ func (h *Host) ImportKey(ctx context.Context, identity string, spki []byte, opts
 }
 
 // RevokeKey withdraws all trust in one of an identity's keys, or in its active
-// key if keyID is empty, under every identity that has it.
+// key if keyID is empty, under every identity that has it. It works on a chain that
+// has stopped. After a success, every running replica remembers it.
 func (h *Host) RevokeKey(ctx context.Context, identity, keyID string) (*registry.Key, error) {
-	return h.keys.Revoke(ctx, identity, keyID)
+	key, err := h.keys.Revoke(ctx, identity, keyID)
+	if err != nil {
+		return nil, err
+	}
+	return key, h.tellRevoked(ctx)
 }
 
 // A KeyRepair is a key that the registry and the chain disagreed on.

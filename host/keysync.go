@@ -28,7 +28,11 @@ func (h *Host) AnswerKeyQuestion(ctx context.Context, q *KeyQuestion) (*KeyAnswe
 // fail, it returns the others with the error.
 func (h *Host) SyncKeys(ctx context.Context, ask func(context.Context, *KeyQuestion) (*KeyAnswer, error)) (*KeySyncReport, error) {
 	follower := &keysync.Follower{Keys: h.keys, Notaries: h.gateTrust().Notaries}
-	return follower.Sync(ctx, ask)
+	report, err := follower.Sync(ctx, ask)
+	if err == nil && len(report.Changes) > 0 {
+		err = h.tellRevoked(ctx)
+	}
+	return report, err
 }
 
 // KeyIsRemote reports whether a server signs with one of an identity's keys,

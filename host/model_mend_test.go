@@ -91,7 +91,7 @@ func (m *model) acceptLoss() {
 	remaining := hosttest.Recorded(m.t, m.path("audit"))
 	for _, rescued := range testkit.Must(filepath.Glob(m.path(hosttest.ChainFile + ".rescued-*"))) {
 		for _, e := range hosttest.EntriesIn(m.t, rescued) {
-			remaining[e.Signature] = true
+			remaining[e.SignatureSHA256] = true
 		}
 	}
 	receiptsLost := m.lostReceipts()

@@ -73,7 +73,7 @@ type model struct {
 	restored *restoredPart
 
 	given map[place]bool
-	// signatures, in hex, and receipts are those whose loss has not been accepted.
+	// signatures, by their hashes, and receipts are those whose loss has not been accepted.
 	signatures map[string]place
 	receipts   map[place]*psi.Receipt
 	revoked    map[string]bool // by key ID
@@ -134,9 +134,10 @@ func (m *model) give(at place) {
 
 // released notes a signature that has just left the host, and returns its entry.
 func (m *model) released(signature string) *audit.Entry {
+	signature = audit.HashSignature(testkit.Must(hex.DecodeString(signature)))
 	entries := hosttest.EntriesIn(m.t, m.path(hosttest.ChainFile))
 	for _, e := range slices.Backward(entries) {
-		if e.Signature != signature || e.Outcome != audit.OK {
+		if e.SignatureSHA256 != signature || e.Outcome != audit.OK {
 			continue
 		}
 		if m.revoked[e.KeyID] {

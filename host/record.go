@@ -91,7 +91,7 @@ func (h *Host) VerifyAudit(ctx context.Context, opts AuditOptions) (*AuditReport
 func (h *Host) auditor(registry auditor.Registry) *auditor.Auditor {
 	return &auditor.Auditor{
 		Log: h.record.Chain(), Trust: h.trust(), Chosen: len(h.opts.Notaries) > 0, Cosigners: h.cosigners,
-		Registry: registry, Mirror: h.mirror, Runs: h.Certificates(), Verifier: h.verifier.ForRuns(),
+		Registry: registry, Mirror: h.mirror, Runs: h.Certificates(), Verifier: h.verifier.ForRuns(), Failed: h.examine,
 	}
 }
 
@@ -122,16 +122,19 @@ type Restoration = recovery.Restoration
 // restored head. Nothing is deleted, and a chain that is whole is left alone.
 // An empty origin means the one that the folder had, or the mirror's only one.
 func (h *Host) RestoreAudit(ctx context.Context, origin string) (*Restoration, error) {
-	return h.recovery().Restore(ctx, origin)
+	return h.recovery(ctx).Restore(ctx, origin)
 }
 
 // AcceptLoss lets signing go on after lines of the chain or of the ledger are
 // gone for good. What is left is archived, and the reason is put on record. It
 // refuses if both are whole.
 func (h *Host) AcceptLoss(ctx context.Context, reason string) ([]*Restoration, error) {
-	return h.recovery().AcceptLoss(ctx, reason)
+	return h.recovery(ctx).AcceptLoss(ctx, reason)
 }
 
-func (h *Host) recovery() *recovery.Recovery {
+// recovery first gives the running replicas time to tell what they remember. One that
+// is late refuses a revoked key all the same, and records that when it next looks.
+func (h *Host) recovery(ctx context.Context) *recovery.Recovery {
+	_ = h.tellReplicas(ctx)
 	return &recovery.Recovery{Store: h.record, Chain: h.chain, Keys: h.keys, LedgerMarks: h.issuer.Marks, Mirror: h.mirror, Witnesses: h.notary}
 }

@@ -107,7 +107,7 @@ func TestEverySignatureIsAtItsSeq(t *testing.T) {
 	for _, e := range entries {
 		got, _ := signatures.Load(e.Seq)
 		sum := sha256.Sum256([]byte(e.Subject))
-		if got != e.Signature || e.Interceptor != "fake1" || e.Caller != "ci" || e.Proof["request"] != e.RequestID ||
+		if !e.Records(testkit.Must(hex.DecodeString(got.(string)))) || e.Interceptor != "fake1" || e.Caller != "ci" || e.Proof["request"] != e.RequestID ||
 			e.PayloadSHA256 != hex.EncodeToString(sum[:]) || e.Algorithm != interceptor.Ed25519 {
 			t.Fatalf("%+v", e)
 		}
@@ -137,7 +137,7 @@ func TestNothingUncheckedLeaves(t *testing.T) {
 		h := newHost(t, host.Options{}, f, f, spare)
 		sig, err := h.Sign(t.Context(), request("x"))
 		if e := lastEntry(h); sig != nil || interceptor.KindOf(err) != interceptor.Unavailable || spare.signed.Load() != 0 ||
-			e.Outcome != audit.Failed || e.Signature != "" || !strings.Contains(e.Error, want) {
+			e.Outcome != audit.Failed || e.SignatureSHA256 != "" || !strings.Contains(e.Error, want) {
 			t.Errorf("%q: got %v, %.200v, and the entry %.300v", want, sig, err, e)
 		}
 	}

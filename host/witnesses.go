@@ -41,16 +41,6 @@ func (h *Host) wireVouchers() (err error) {
 	return err
 }
 
-// hold holds the chain against what is known of it outside the store.
-func (h *Host) hold(ctx context.Context) error {
-	if h.mirror != nil {
-		if err := h.mirror.Hold(ctx); err != nil {
-			return err
-		}
-	}
-	return h.notary.Hold(ctx)
-}
-
 // chooseCosigners settles whose cosignatures are demanded. A quorum without keys
 // is of those under [gate].
 func (h *Host) chooseCosigners() (err error) {

@@ -113,7 +113,7 @@ func (g *guarded) request() string {
 func (g *guarded) signatures(identity string) (left []*audit.Entry) {
 	for line := range strings.Lines(g.run("audit", "log", "--json", "--identity", identity)) {
 		switch e := testkit.Must(audit.ParseEntry([]byte(line))); {
-		case e.Signature != "":
+		case e.SignatureSHA256 != "":
 			left = append(left, e)
 		case e.Withheld != 0:
 			left = left[:len(left)-1]

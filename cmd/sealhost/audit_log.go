@@ -143,6 +143,8 @@ func describeEntry(e *audit.Entry) string {
 		}
 	case audit.EventRollover:
 		what = "by " + e.Caller
+	case audit.EventRestate:
+		what = string(e.State)
 	case audit.EventResume:
 		what = fmt.Sprintf("%s of the %s by %s", e.Action, e.Log, e.Caller)
 		if e.Reason != "" {
@@ -156,6 +158,9 @@ func describeEntry(e *audit.Entry) string {
 	}
 	if len(e.Approvers) > 0 {
 		what += fmt.Sprintf(", approved by %s in %s", strings.Join(e.Approvers, " and "), e.ApprovalID)
+	}
+	if e.SubjectClaimed {
+		what += " (the subject is the caller's word)"
 	}
 	if e.Opaque {
 		what += " (opaque)"

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -62,6 +63,9 @@ func (a *app) printAccepted(r *host.Restoration) {
 }
 
 func (a *app) printLeftovers(r *host.Restoration) {
+	for _, key := range r.Revoked {
+		a.printf("carried over: the key %s of %s is revoked", key.KeyID, cmp.Or(key.Identity, "an identity that is lost"))
+	}
 	if r.SetAside != "" {
 		a.printf("what was there before is in %s", r.SetAside)
 	}

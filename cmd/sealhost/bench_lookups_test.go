@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"os"
 	"strings"
@@ -58,7 +59,8 @@ func (w *workspace) appendCopies(e audit.Entry, size int64) {
 	out, line := bufio.NewWriterSize(f, 1<<20), testkit.Must(e.Line())
 	for e.Seq++; e.Seq < size; e.Seq++ {
 		e.Prev, e.Time = fmt.Sprintf("%x", sha256.Sum256(line)), time.Now().UTC().Truncate(time.Microsecond)
-		e.Subject, e.Signature = fmt.Sprint("blob-", e.Seq), e.Prev+e.Prev
+		e.Subject = fmt.Sprint("blob-", e.Seq)
+		e.SignatureSHA256 = audit.HashSignature(testkit.Must(hex.DecodeString(e.Prev + e.Prev)))
 		e.PayloadSHA256, e.ArtefactSHA256 = e.Prev, e.Prev
 		line = testkit.Must(e.Line())
 		testkit.Must(fmt.Fprintf(out, "%s\n", line))

@@ -195,7 +195,7 @@ func (f *fleet) audited(flags ...string) {
 	f.run("audit", "export", auditor.path("export"), "--ledger")
 	auditor.says(0, "OK: no fault found", append([]string{"audit", "verify", "export"}, flags...)...)
 
-	chain, recorded, seq := auditor.read("export/"+audit.FileName), map[string]bool{}, int64(0)
+	chain, recorded, seq := auditor.read("export/"+audit.FileName), signatureHashes{}, int64(0)
 	f.hidesURL("the chain", chain)
 	for line := range strings.Lines(chain) {
 		entry := testkit.Must(audit.ParseEntry([]byte(line)))
@@ -204,11 +204,11 @@ func (f *fleet) audited(flags ...string) {
 		}
 		seq++
 		if entry.Outcome == audit.OK {
-			recorded[entry.Signature] = true
+			recorded[entry.SignatureHash()] = true
 		}
 	}
 	for signature := range f.client.received.Range {
-		if !recorded[signature.(string)] {
+		if !recorded.has(signature.(string)) {
 			f.t.Fatalf("the signature %s is not in the export", signature)
 		}
 	}
@@ -216,7 +216,7 @@ func (f *fleet) audited(flags ...string) {
 	given := map[int64]bool{}
 	for _, r := range f.receipts {
 		switch number := r.SequenceNumber; {
-		case !recorded[r.Signature]:
+		case !recorded.has(r.Signature):
 			f.t.Fatalf("the signature of receipt %d is not in the export", number)
 		case r.LedgerID != f.receipts[0].LedgerID:
 			f.t.Fatalf("receipts came from %s and from %s", r.LedgerID, f.receipts[0].LedgerID)

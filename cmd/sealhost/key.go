@@ -39,6 +39,8 @@ type keyReport struct {
 	*registry.Key
 	// Backend is the interceptor that holds the key, if one is known to.
 	Backend string `json:"backend,omitzero"`
+	// Purpose is what it may sign from now on, in a list.
+	Purpose string `json:"purpose,omitzero"`
 }
 
 // pinCommand returns one of the commands that end with a new active key.
@@ -77,7 +79,8 @@ func (a *app) pinCommand(name, short string) *cobra.Command {
 		})
 	})
 	cmd.Flags().StringVar(&algorithm, "algorithm", "", "the `name` of one of "+strings.Trim(fmt.Sprint(interceptor.Algorithms()), "[]"))
-	cmd.Flags().StringSliceVar(&usage, "usage", nil, "limit the key to a `purpose`: blob, certificate, receipt or checkpoint (repeatable)")
+	cmd.Flags().StringSliceVar(&usage, "usage", nil,
+		"the key's `purpose`: blob, certificate, receipt or checkpoint (default: that of its first signature)")
 	if name == "import" || name == "rotate" {
 		cmd.Flags().StringVar(&publicKey, "public-key", "", "a `file` with the public key or its certificate: PEM, DER, OpenSSH or JSON")
 	}
@@ -158,7 +161,7 @@ func (a *app) listKeys(ctx context.Context, h *host.Host, _ []string) error {
 		return err
 	}
 	var keys []keyReport
-	rows := [][]string{{"IDENTITY", "ALGORITHM", "STATUS", "USAGE", "KEY ID", "BACK END"}}
+	rows := [][]string{{"IDENTITY", "ALGORITHM", "STATUS", "PURPOSE", "KEY ID", "BACK END"}}
 	for _, identity := range identities {
 		ring, err := h.Keyring(ctx, identity)
 		if err != nil {
@@ -169,9 +172,15 @@ func (a *app) listKeys(ctx context.Context, h *host.Host, _ []string) error {
 			if err != nil {
 				return err
 			}
-			keys = append(keys, keyReport{identity, key, backend})
+			purposes, err := h.KeyPurposes(ctx, identity, key)
+			if err != nil {
+				return err
+			}
+			purpose := joinPurposes(purposes)
+			keys = append(keys, keyReport{identity, key, backend, purpose})
 			rows = append(rows, []string{
-				identity, string(key.Algorithm), string(key.Status), usageText(key), cmp.Or(key.ID, "(opaque)"), cmp.Or(backend, "-"),
+				identity, string(key.Algorithm), string(key.Status), cmp.Or(purpose, "open"),
+				cmp.Or(key.ID, "(opaque)"), cmp.Or(backend, "-"),
 			})
 		}
 	}
@@ -190,7 +199,11 @@ func usageText(key *registry.Key) string {
 	if len(key.Usage) == len(all) && !slices.ContainsFunc(all, lacks) {
 		return "all"
 	}
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(key.Usage), "[]"), " ", ",")
+	return joinPurposes(key.Usage)
+}
+
+func joinPurposes(purposes []interceptor.Purpose) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(purposes), "[]"), " ", ",")
 }
 
 // showKeys ends with the active key's PEM, so its output can go to openssl or

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 
 	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/audit"
@@ -70,7 +69,7 @@ func (s *proofServer) FindProof(ctx context.Context, q host.ProofQuery) (*audit.
 		return nil, err
 	}
 	e, err := audit.ParseEntry([]byte(proof.Entry))
-	if err != nil || !strings.EqualFold(e.Signature, hex.EncodeToString(q.Signature)) {
+	if err != nil || !e.Records(q.Signature) {
 		return nil, wrongAnswer("it is of another entry")
 	}
 	return proof, nil

@@ -139,7 +139,7 @@ func (c *signingClient) allRecorded(w *workspace) {
 	w.t.Log(w.run("audit", "verify"))
 	recorded := w.recorded()
 	for signature := range c.received.Range {
-		if !recorded[signature.(string)] {
+		if !recorded.has(signature.(string)) {
 			w.t.Fatalf("the signature %s is not in the chain", signature)
 		}
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"crypto/x509"
-	"encoding/hex"
 	"encoding/pem"
 	"fmt"
 	"os/exec"
@@ -135,7 +134,7 @@ func (d *desk) wantSigned(identity string, subjects ...string) {
 		if !matchesWhole(subjects[i], e.Subject) {
 			d.t.Errorf("the subject is %s, want %s", e.Subject, subjects[i])
 		}
-		if e.Signature != own[i].Signature {
+		if e.SignatureSHA256 != own[i].SignatureSHA256 {
 			d.t.Errorf("the two chains have different signatures for %s", e.Subject)
 		}
 	}
@@ -143,7 +142,7 @@ func (d *desk) wantSigned(identity string, subjects ...string) {
 
 func (d *desk) wantRecorded(signature []byte) {
 	d.t.Helper()
-	if !d.keeper.recorded()[hex.EncodeToString(signature)] {
+	if !d.keeper.recorded()[audit.HashSignature(signature)] {
 		d.t.Errorf("the signature %x is not in the keeper's chain", signature)
 	}
 }

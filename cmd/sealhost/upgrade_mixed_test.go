@@ -152,7 +152,7 @@ func TestUpgradeClients(t *testing.T) {
 
 		testkit.OK(t, writeRun(runner.path("runs/r")))
 		signature := firstGroup(`"signature": "(\w+)"`, runner.run("certify", "--run-id", "r", "-i", "org-release", "--json"))
-		if !central.recorded()[signature] {
+		if !central.recorded().has(signature) {
 			t.Errorf("the server has no record of the signature %q", signature)
 		}
 		runner.run("gate", "--run-id", "r", "--audit", "--notary", "org-audit", "--server", s.url)

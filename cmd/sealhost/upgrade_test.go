@@ -146,7 +146,7 @@ func (h *history) verify() {
 	}
 	recorded := h.recorded()
 	for _, signature := range h.signatures {
-		if !recorded[signature] {
+		if !recorded.has(signature) {
 			h.t.Errorf("the signature %q is not in the chain", signature)
 		}
 	}

@@ -88,12 +88,19 @@ func (w *workspace) withSoftHSM(keys ...string) string {
 	return module
 }
 
-// recorded returns the signatures in the workspace's chain, in hex.
-func (w *workspace) recorded() map[string]bool {
-	signatures := map[string]bool{}
+type signatureHashes map[string]bool
+
+// has takes a signature in hex.
+func (s signatureHashes) has(signature string) bool {
+	return s[audit.HashSignature(testkit.Must(hex.DecodeString(signature)))]
+}
+
+// recorded returns the signatures in the workspace's chain.
+func (w *workspace) recorded() signatureHashes {
+	signatures := signatureHashes{}
 	for line := range bytes.Lines(testkit.Must(os.ReadFile(w.path(".aes/audit/" + audit.FileName)))) {
-		if e, err := audit.ParseEntry(line); err == nil && e.Outcome == audit.OK && e.Signature != "" {
-			signatures[hex.EncodeToString(testkit.Must(hex.DecodeString(e.Signature)))] = true
+		if e, err := audit.ParseEntry(line); err == nil && e.Outcome == audit.OK && e.SignatureHash() != "" {
+			signatures[e.SignatureHash()] = true
 		}
 	}
 	return signatures

@@ -41,7 +41,7 @@ func (e *Entry) onlySignMembers() bool {
 	rest.Outcome, rest.Identity, rest.Interceptor, rest.Purpose = "", "", "", ""
 	rest.Subject, rest.Caller, rest.RequestID, rest.Proof = "", "", "", nil
 	rest.PayloadSHA256, rest.PayloadKind, rest.Algorithm, rest.KeyID = "", "", "", ""
-	rest.Opaque, rest.Signature, rest.Error, rest.Withheld = false, "", "", 0
+	rest.Opaque, rest.SignatureSHA256, rest.Error, rest.Withheld = false, "", "", 0
 	rest.LedgerID, rest.SequenceNumber, rest.ArtefactSHA256 = "", 0, ""
 	rest.Auth = nil
 	return reflect.ValueOf(&rest).Elem().IsZero()
@@ -82,7 +82,7 @@ func (e *Entry) appendSign(o object) object {
 	if e.SequenceNumber != 0 {
 		o = o.number("sequence_number", e.SequenceNumber)
 	}
-	o = o.optional("signature", e.Signature)
+	o = o.optional("signature_sha256", e.SignatureSHA256)
 	o = o.text("subject", e.Subject)
 	o = o.text("time", e.Time.Format(time.RFC3339Nano))
 	if e.Withheld != 0 {

@@ -6,7 +6,7 @@
 // entry has seq (its line number, from 0), prev (the hex SHA-256 of the line
 // before, without its newline; zeros on line 0), time and event. Line 0 is the
 // genesis, with the format's version and an origin unique to the chain. No
-// payload and no secret is ever in an entry.
+// payload, no signature and no secret is ever written to an entry.
 //
 // No byte is ever changed or cut. After a torn write, the next writer ends the
 // fragment with a newline and appends a recovered entry, whose bad_lines and
@@ -21,7 +21,8 @@
 // One more follows for each earlier archive that is missing or short.
 //
 // A rollover begins a new chain in the same way, with a rollover entry in place
-// of the resume. Nothing is lost then.
+// of the resume. Nothing is lost then. In both cases restate entries come next,
+// which say what still holds, so that the new chain needs no archive.
 //
 // # Checkpoints
 //
@@ -35,9 +36,13 @@
 package audit
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/interceptor"
@@ -60,6 +65,8 @@ const (
 	EventConfig = "config"
 	// EventRollover follows the genesis of a chain that continues a whole one.
 	EventRollover = "rollover"
+	// EventRestate carries a part of the state over a rollover or a resume.
+	EventRestate = "restate"
 )
 
 // The kinds of payload.
@@ -126,9 +133,17 @@ type Entry struct {
 	Algorithm      interceptor.Algorithm `json:"algorithm,omitzero"`
 	KeyID          string                `json:"key_id,omitzero"`
 	// Opaque marks a signature that only its own plugin has checked.
-	Opaque    bool   `json:"opaque,omitzero"`
-	Signature string `json:"signature,omitzero"`
-	Error     string `json:"error,omitzero"`
+	Opaque bool `json:"opaque,omitzero"`
+	// SignatureSHA256 is the hash of the raw signature. Older entries have the
+	// Signature itself, in hex. [Entry.SignatureHash] reads both.
+	SignatureSHA256 string `json:"signature_sha256,omitzero"`
+	Signature       string `json:"signature,omitzero"`
+	// SubjectClaimed marks a certificate of which only a digest was sent, so that its
+	// subject is the caller's word.
+	SubjectClaimed bool `json:"subject_claimed,omitzero"`
+	// Trial marks a test of an interceptor. It gives its key no purpose.
+	Trial bool   `json:"trial,omitzero"`
+	Error string `json:"error,omitzero"`
 	// Withheld is the seq of an earlier entry whose signature never left the host.
 	Withheld int64 `json:"withheld,omitzero"`
 	// LedgerID and SequenceNumber are those of a signed receipt.
@@ -164,6 +179,30 @@ type Entry struct {
 	Lost     *Head  `json:"lost,omitzero"`
 	Branches int    `json:"branches,omitzero"`
 	Reason   string `json:"reason,omitzero"`
+
+	// Restated counts the restate entries that follow a rollover or a resume, and
+	// State is what one of them carries.
+	Restated int            `json:"restated,omitzero"`
+	State    jsontext.Value `json:"state,omitzero"`
+}
+
+// HashSignature returns what an entry has in place of a signature.
+func HashSignature(signature []byte) string {
+	sum := sha256.Sum256(signature)
+	return hex.EncodeToString(sum[:])
+}
+
+// SignatureHash returns the [HashSignature] of the entry's signature, or "".
+func (e *Entry) SignatureHash() string {
+	if signature, err := hex.DecodeString(e.Signature); err == nil && len(signature) > 0 {
+		return HashSignature(signature)
+	}
+	return strings.ToLower(e.SignatureSHA256)
+}
+
+// Records reports whether the entry says that the signature was made.
+func (e *Entry) Records(signature []byte) bool {
+	return e.Event == EventSign && e.Outcome == OK && e.SignatureHash() == HashSignature(signature)
 }
 
 // ParseEntry reads one line, without its newline.

@@ -68,10 +68,10 @@ func parseKeyring(data []byte) ([]*Key, error) {
 	return file.Keys, nil
 }
 
-// revokedIn returns the IDs of the revoked keys in a keyring.json. It reads no
-// more than that takes, so an algorithm or a member that only a later release
-// knows stops its own identity and no other.
-func revokedIn(data []byte) (ids []string, err error) {
+// revokedIn returns, by the ID of each key in a keyring.json, whether it is revoked.
+// It reads no more than that takes, so an algorithm or a member that only a later
+// release knows stops its own identity and no other.
+func revokedIn(data []byte) (map[string]bool, error) {
 	text, err := usertext.Decode(data)
 	if err != nil {
 		return nil, err
@@ -88,21 +88,24 @@ func revokedIn(data []byte) (ids []string, err error) {
 		_, err := parseKeyring(data)
 		return nil, err
 	}
+	revoked := map[string]bool{}
 	for i, k := range file.Keys {
-		switch Status(strings.ToLower(k.Status)) {
-		case Active, Retired:
-		case Revoked:
-			if k.ID != "" {
-				ids = append(ids, strings.ToLower(k.ID))
-			}
+		status := Status(strings.ToLower(k.Status))
+		if status != Active && status != Retired && status != Revoked {
+			return nil, fmt.Errorf("key %d: status %q is not active, retired or revoked", i+1, k.Status)
+		}
+		ids := []string{strings.ToLower(k.ID)}
+		if k.ID == "" || status == Revoked {
 			if key, err := NewKey(k.SPKI, "", nil); err == nil {
 				ids = append(ids, key.ID)
 			}
-		default:
-			return nil, fmt.Errorf("key %d: status %q is not active, retired or revoked", i+1, k.Status)
+		}
+		for _, id := range ids {
+			revoked[id] = revoked[id] || status == Revoked
 		}
 	}
-	return ids, nil
+	delete(revoked, "")
+	return revoked, nil
 }
 
 func damaged(name string, err error) error {

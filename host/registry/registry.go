@@ -2,7 +2,6 @@ package registry
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,10 +15,10 @@ import (
 
 const (
 	maxIdentity = 128
-	// revokedFor is how long the set of all revoked keys is reused. It delays
+	// surveyedFor is how long what all keyrings say is reused. It delays
 	// only a revocation that was copied in under one of a key's several names:
 	// the host writes its own into every keyring that has the key.
-	revokedFor = time.Second
+	surveyedFor = time.Second
 )
 
 // CheckIdentity returns an error unless name can be an identity: up to 128
@@ -43,10 +42,8 @@ type Registry struct {
 	mu    sync.RWMutex
 	rings map[string]parsedRing
 
-	revokedMu sync.Mutex
-	revoked   map[string]bool
-	revokedAt time.Time
-	updates   int64 // of the store, when revoked was read
+	surveying sync.Mutex
+	surveyed  *survey
 }
 
 type parsedRing struct {
@@ -99,45 +96,6 @@ func (r *Registry) Keyring(identity string) (*Keyring, error) {
 	r.rings[identity] = parsedRing{stored, ring}
 	r.mu.Unlock()
 	return ring, nil
-}
-
-// Revoked reports whether any identity has revoked the key with this ID.
-func (r *Registry) Revoked(keyID string) (bool, error) {
-	r.revokedMu.Lock()
-	defer r.revokedMu.Unlock()
-	updates := r.stored.Updates()
-	if time.Since(r.revokedAt) >= revokedFor || updates != r.updates {
-		revoked, err := r.readRevoked()
-		if err != nil {
-			return false, err
-		}
-		r.revoked, r.revokedAt, r.updates = revoked, time.Now(), updates
-	}
-	return r.revoked[keyID], nil
-}
-
-func (r *Registry) readRevoked() (map[string]bool, error) {
-	identities, err := r.Identities()
-	if err != nil {
-		return nil, err
-	}
-	revoked := map[string]bool{}
-	for _, identity := range identities {
-		var ids []string
-		stored, err := r.stored.Read(context.Background(), identity)
-		if err == nil && stored.JSON != nil {
-			if ids, err = revokedIn(stored.JSON); err != nil {
-				err = damaged(stored.JSONName, err)
-			}
-		}
-		if err != nil {
-			return nil, fmt.Errorf("cannot tell which keys are revoked: %w", err)
-		}
-		for _, id := range ids {
-			revoked[id] = true
-		}
-	}
-	return revoked, nil
 }
 
 // Update lets change edit an identity's keyring, which is empty for a new one,

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/sealhost/sealhost/host"
+	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/psi"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -52,6 +53,9 @@ func sign(c *call) error {
 	if err == nil {
 		err = c.hold(c.load.enterSigning(c.maxInFlight))
 	}
+	if err == nil && req.Purpose == interceptor.Certificate {
+		err = c.nameRun(req)
+	}
 	if err != nil {
 		return err
 	}
@@ -81,6 +85,21 @@ func (c *call) checkPayload(req *host.SignRequest) error {
 		}
 	}
 	return registry.CheckIdentity(req.Identity)
+}
+
+// nameRun refuses what is no certificate, and makes a certificate's run its subject.
+func (c *call) nameRun(req *host.SignRequest) error {
+	ring, err := c.host.Registry().Keyring(req.Identity)
+	if err != nil {
+		return err
+	}
+	runID, err := certificate.RunOf(cmp.Or(ring.Active(), ring.Keys[len(ring.Keys)-1]).Algorithm, req.Payload)
+	if err != nil {
+		return c.refuse(actionCertify, req, interceptor.Errorf(interceptor.Denied, "the data is %v", err).
+			WithHint("the purpose certificate is for what sealhost certify sends; sign anything else as a blob"))
+	}
+	req.Subject, req.SubjectClaimed = cmp.Or(runID, req.Subject), runID == ""
+	return nil
 }
 
 // notTheCallersFault is for an error after the request was found good. A wrong

@@ -40,6 +40,8 @@ type Interceptor struct {
 type key struct {
 	interceptor.PublicKey
 	parsed crypto.PublicKey
+	// maxData is the most that the server takes in a request.
+	maxData int
 }
 
 // New returns an interceptor that is not yet configured.
@@ -62,7 +64,8 @@ func (p *Interceptor) CanSign(ctx context.Context, req *interceptor.Request) (bo
 	return p.keys.Has(ctx, req.Identity)
 }
 
-// Sign sends only a digest where the algorithm allows it.
+// Sign sends only a digest where the algorithm allows it. A certificate goes whole
+// if it can, so that the server sees which run it is of.
 func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*interceptor.Signature, error) {
 	k, err := p.keys.Get(ctx, req.Identity, func(k *key) bool { return interceptor.KeyID(k.SPKI) == req.KeyID })
 	if err != nil {
@@ -79,10 +82,13 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 		return nil, interceptor.Errorf(interceptor.Invalid, "the server takes messages of at most %d bytes", k.MaxMessage)
 	}
 	body := signRequest{Identity: req.Identity, Subject: req.Subject, Purpose: req.Purpose}
-	if req.Algorithm.Hash() != 0 {
-		body.Digest = &input
-	} else {
+	switch {
+	case req.Algorithm.Hash() == 0:
 		body.Data = &input
+	case req.Purpose == interceptor.Certificate && len(req.Digest) == 0 && len(req.Message) <= k.maxData:
+		body.Data = &req.Message
+	default:
+		body.Digest = &input
 	}
 	encoded, err := json.Marshal(body, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
@@ -168,7 +174,7 @@ func (p *Interceptor) lookUp(ctx context.Context, identity string) (*key, error)
 	if k.parsed, err = interceptor.ParsePublicKey(block.Bytes); err != nil {
 		return nil, err
 	}
-	if k.Algorithm.Hash() == 0 {
+	if k.maxData = answer.MaxMessage; k.Algorithm.Hash() == 0 {
 		k.MaxMessage = answer.MaxMessage
 	}
 	return k, nil

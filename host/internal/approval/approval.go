@@ -12,6 +12,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -33,27 +34,40 @@ type Chain interface {
 	Append(ctx context.Context, decide chain.Decision) (journal.Head, error)
 }
 
+// Keys know the other names of an identity's key.
+type Keys interface {
+	Names(state *chain.State, identity, keyID string) []string
+}
+
 // A Desk is safe for concurrent use.
 type Desk struct {
 	own   []audit.ApprovalRule
 	chain Chain
+	keys  Keys
 	// recorded is true once the chain has had an entry for this configuration.
 	recorded atomic.Bool
 }
 
 // New returns the desk of a process that has these rules in its configuration.
-func New(configured []config.Approval, c Chain) *Desk {
-	return &Desk{own: asRecorded(configured), chain: c}
+func New(configured []config.Approval, c Chain, keys Keys) *Desk {
+	return &Desk{own: asRecorded(configured), chain: c, keys: keys}
 }
 
-// rules returns this process's rules for an identity, and those that a server has
+// rules returns this process's rules for an entry's key, and those that a server has
 // put on record. Without the latter, a weaker configuration would go round them.
-func (d *Desk) rules(state *chain.State, identity string) rules {
-	return append(rulesFor(d.own, identity), rulesFor(state.Settings().Rules, identity)...)
+// A rule for one of a key's names holds under all of them.
+func (d *Desk) rules(state *chain.State, e *audit.Entry) rules {
+	all := slices.Concat(d.own, state.Settings().Rules)
+	if len(all) == 0 {
+		return nil
+	}
+	return rulesFor(all, d.keys.Names(state, e.Identity, e.KeyID))
 }
 
 // Guards reports whether the identity may need approval.
-func (d *Desk) Guards(identity string) bool { return len(d.rules(d.chain.Recent(), identity)) > 0 }
+func (d *Desk) Guards(identity string) bool {
+	return len(d.rules(d.chain.Recent(), &audit.Entry{Identity: identity})) > 0
+}
 
 // Admit returns the ID of the approval that lets an attempt go on, or "" if it
 // needs none. Otherwise it opens a request, unless one is open, and refuses.
@@ -62,7 +76,7 @@ func (d *Desk) Admit(ctx context.Context, attempt *audit.Entry, content string) 
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", attempt.Caller, attempt.Identity, attempt.Purpose, content))
 	var refusal error
 	_, err = d.chain.Append(ctx, func(turn chain.Turn) (request *audit.Entry, _ error) {
-		if rs := d.rules(turn.State, attempt.Identity); len(rs) > 0 {
+		if rs := d.rules(turn.State, attempt); len(rs) > 0 {
 			id, request, refusal = d.admit(turn.State, rs, attempt, hex.EncodeToString(sum[:]))
 		}
 		return request, nil
@@ -84,7 +98,7 @@ func (d *Desk) admit(state *chain.State, rs rules, attempt *audit.Entry, what st
 		if r.Asked.Caller != attempt.Caller {
 			continue
 		}
-		a := d.rules(state, r.Asked.Identity).judge(r, now)
+		a := d.rules(state, r.Asked).judge(r, now)
 		if a.State == audit.Pending || a.State == audit.Approved {
 			open++
 		}
@@ -111,9 +125,9 @@ func (d *Desk) admit(state *chain.State, rs rules, attempt *audit.Entry, what st
 }
 
 // Confirm decides, under the chain's lock, whether the signature in ok may be
-// released, and has ok name the approvers.
+// released, and has ok name the approvers and the subject that they saw.
 func (d *Desk) Confirm(turn chain.Turn, ok *audit.Entry) error {
-	rs := d.rules(turn.State, ok.Identity)
+	rs := d.rules(turn.State, ok)
 	if len(rs) == 0 {
 		return nil
 	}
@@ -124,7 +138,7 @@ func (d *Desk) Confirm(turn chain.Turn, ok *audit.Entry) error {
 	if err := refusalOf(rs.judge(r, time.Now())); err != nil {
 		return err
 	}
-	ok.Approvers = rs.approvers(r)
+	ok.Approvers, ok.Subject = rs.approvers(r), r.Asked.Subject
 	return nil
 }
 

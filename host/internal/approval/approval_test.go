@@ -32,7 +32,7 @@ type rig struct {
 }
 
 func withDesk(t *testing.T, parts *parttest.Rig, rules ...config.Approval) *rig {
-	r := &rig{Rig: parts, t: t, desk: approval.New(rules, parts.Chain)}
+	r := &rig{Rig: parts, t: t, desk: approval.New(rules, parts.Chain, parts.Keys)}
 	r.Signer.Approvals = r.desk
 	return r
 }
@@ -143,7 +143,7 @@ func TestWhatHappensWhileTheBackEndSignsCounts(t *testing.T) {
 			release()
 			_, err := wait()
 			parttest.WantError(t, err, interceptor.Denied, want)
-			parttest.Equal(t, "the signature on record", r.Last(t).Signature, "")
+			parttest.Equal(t, "the signature on record", r.Last(t).SignatureSHA256, "")
 		})
 	}
 }

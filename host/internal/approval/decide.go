@@ -26,7 +26,7 @@ func (d *Desk) Waiting(ctx context.Context) (waiting []*audit.Approval, err erro
 		return nil, err
 	}
 	for _, r := range state.Requests() {
-		if a := d.rules(state, r.Asked.Identity).judge(r, time.Now()); a.State == audit.Pending {
+		if a := d.rules(state, r.Asked).judge(r, time.Now()); a.State == audit.Pending {
 			waiting = append(waiting, a)
 		}
 	}
@@ -43,7 +43,7 @@ func (d *Desk) Get(ctx context.Context, id string) (*audit.Approval, error) {
 	if err != nil {
 		return nil, err
 	}
-	return d.rules(state, r.Asked.Identity).judge(r, time.Now()), nil
+	return d.rules(state, r.Asked).judge(r, time.Now()), nil
 }
 
 func find(state *chain.State, id string) (chain.Request, error) {
@@ -57,7 +57,7 @@ func find(state *chain.State, id string) (chain.Request, error) {
 
 // MayDecide reports whether a rule for the identity lists the approver.
 func (d *Desk) MayDecide(approver, identity string) bool {
-	return d.rules(d.chain.Recent(), identity).lists(approver)
+	return d.rules(d.chain.Recent(), &audit.Entry{Identity: identity}).lists(approver)
 }
 
 // Decide records the decision of the context's caller, and returns the request as
@@ -78,7 +78,7 @@ func (d *Desk) Decide(ctx context.Context, id, decision, comment string) (a *aud
 		if err != nil {
 			return nil, err
 		}
-		rs, asked := d.rules(turn.State, r.Asked.Identity), r.Asked
+		rs, asked := d.rules(turn.State, r.Asked), r.Asked
 		e.Time = time.Now().UTC() // the chain sets it again
 		a = rs.judge(r, e.Time)
 		if repeated, err := checkDecision(rs, r, a.State, e); repeated || err != nil {

@@ -16,7 +16,7 @@ import (
 
 const defaultExpiry = 24 * time.Hour
 
-// rules are those that cover one identity. Each must be met.
+// rules are those that cover one key. Each must be met.
 type rules []audit.ApprovalRule
 
 // asRecorded returns a configuration's rules as an entry has them.
@@ -34,9 +34,9 @@ func asRecorded(configured []config.Approval) (all []audit.ApprovalRule) {
 	return all
 }
 
-func rulesFor(all []audit.ApprovalRule, identity string) (covering rules) {
+func rulesFor(all []audit.ApprovalRule, names []string) (covering rules) {
 	for _, rule := range all {
-		if pattern.Covers(rule.Identities, identity) {
+		if slices.ContainsFunc(names, func(name string) bool { return pattern.Covers(rule.Identities, name) }) {
 			covering = append(covering, rule)
 		}
 	}

@@ -92,6 +92,8 @@ type Auditor struct {
 	Chosen bool
 	// Cosigners must have cosigned a checkpoint of the live chain, and each archive's end.
 	Cosigners cosig.Policy
+	// Failed, if set, is called once a check has found faults.
+	Failed func(context.Context)
 	// Objection, if set, returns the error of a chain that a witness has stopped.
 	Objection func(context.Context) error
 	// TimestampRoots is the default for the option of that name.
@@ -122,7 +124,7 @@ type run struct {
 
 	witnesses map[string][]audit.Witness // by origin
 	seen      map[string]bool            // the text of each checkpoint
-	wanted    map[string]wantedSignature // by hex
+	wanted    map[string]wantedSignature // by hash
 	cosigned  map[string]*Cosigned       // by origin
 	trusted   map[string]bool            // the text of each checkpoint that counts
 	certified map[string][]audit.Witness // by origin, which may be another host's
@@ -181,6 +183,9 @@ func (a *Auditor) Verify(ctx context.Context, opts Options) (*Report, error) {
 		r.checkStamped()
 	}
 	r.reportStamps()
+	if len(r.report.Faults) > 0 && a.Failed != nil {
+		a.Failed(ctx)
+	}
 	r.report.OK = len(r.report.Faults) == 0 && len(r.report.Unread) == 0
 	return &r.report, nil
 }

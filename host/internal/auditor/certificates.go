@@ -3,7 +3,6 @@ package auditor
 import (
 	"bytes"
 	"context"
-	"encoding/hex"
 	"fmt"
 	"slices"
 
@@ -83,22 +82,24 @@ func (r *run) addCertificate(c *certificate.Certificate, signers []certificate.S
 	r.certified[head.Origin] = append(r.certified[head.Origin], witness)
 	for i, s := range signers {
 		if s.Issuer && s.Status == certificate.Passed {
-			r.wanted[hex.EncodeToString(c.Signatures[i].Bytes)] = wantedSignature{c.RunID, s.Identity, c.Signatures[i].Bytes, head.Origin}
+			r.wanted[audit.HashSignature(c.Signatures[i].Bytes)] = wantedSignature{c.RunID, s.Identity, c.Signatures[i].Bytes, head.Origin}
 		}
 	}
 }
 
-var signatureMember = []byte(`"signature":"`)
+var certificateMember = []byte(`"purpose":"certificate"`)
 
 // crossOff takes the signature that a line records off the wanted list.
 func (r *run) crossOff(line []byte) {
-	if len(r.wanted) == 0 {
+	if len(r.wanted) == 0 || !bytes.Contains(line, certificateMember) {
 		return
 	}
-	// An entry's members are sorted, so its own signature is the last.
-	text := member(line, signatureMember, bytes.LastIndex)
-	if w, ok := r.wanted[string(text)]; ok && notary.Certifies(line, w.runID, w.bytes) != nil {
-		delete(r.wanted, string(text))
+	e, err := audit.ParseEntry(line)
+	if err != nil {
+		return
+	}
+	if w, ok := r.wanted[e.SignatureHash()]; ok && notary.Certifies(line, w.runID, w.bytes) != nil {
+		delete(r.wanted, e.SignatureHash())
 	}
 }
 

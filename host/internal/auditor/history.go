@@ -27,7 +27,8 @@ type history struct {
 var (
 	eventMember = []byte(`"event":"`)
 	keyValue    = []byte(audit.EventKey + `"`)
-	resumeValue = []byte(audit.EventResume + `"`)
+	// resumeValue is also how restate begins.
+	resumeValue = []byte(audit.EventResume[:3])
 	keyIDMember = []byte(`"key_id":"`)
 )
 
@@ -46,6 +47,8 @@ func (h *history) visit(line []byte) {
 		h.resumes = append(h.resumes, e)
 	case e.Event == audit.EventSign && e.Outcome == audit.OK && revoked:
 		h.late[e.KeyID]++
+	case e.Event == audit.EventRestate:
+		h.state.Apply(e)
 	case e.Event == audit.EventKey:
 		h.state.Apply(e)
 		if e.Action != chain.ActionRevoke && e.Outcome == audit.OK {
@@ -64,7 +67,7 @@ func (h *history) namesRevokedKey(line []byte) bool {
 	if len(h.late) == 0 {
 		return false
 	}
-	_, revoked := h.late[string(member(line, keyIDMember, indexKeyID))]
+	_, revoked := h.late[string(keyIDIn(line))]
 	return revoked
 }
 
@@ -83,8 +86,6 @@ func mayBeKeyOrResume(line []byte) bool {
 	}
 }
 
-func indexKeyID(line, name []byte) int { return indexByLetter(line, name, 'k') }
-
 // indexByLetter returns what [bytes.Index] does. That looks for the first byte of
 // name, a quote, of which a line has dozens. This looks for a rare letter of name.
 func indexByLetter(line, name []byte, letter byte) int {
@@ -102,13 +103,13 @@ func indexByLetter(line, name []byte, letter byte) int {
 	return -1
 }
 
-// member returns the text that follows a string member's name, up to its quote.
-func member(line, name []byte, index func(s, sep []byte) int) []byte {
-	i := index(line, name)
+// keyIDIn returns the value of the first member named key_id.
+func keyIDIn(line []byte) []byte {
+	i := indexByLetter(line, keyIDMember, 'k')
 	if i < 0 {
 		return nil
 	}
-	text, _, _ := bytes.Cut(line[i+len(name):], []byte(`"`))
+	text, _, _ := bytes.Cut(line[i+len(keyIDMember):], []byte(`"`))
 	return text
 }
 

@@ -14,12 +14,12 @@ func TestSearchesEqualThePlainOnes(t *testing.T) {
 		for range r.IntN(8) {
 			line = append(line, pieces[r.IntN(len(pieces))]...)
 		}
-		want := bytes.Contains(line, []byte(`"event":"key"`)) || bytes.Contains(line, []byte(`"event":"resume"`))
+		want := bytes.Contains(line, []byte(`"event":"key"`)) || bytes.Contains(line, []byte(`"event":"res`))
 		if got := mayBeKeyOrResume(line); got != want {
 			t.Fatalf("mayBeKeyOrResume(%#q) = %v", line, got)
 		}
-		if got, want := indexKeyID(line, keyIDMember), bytes.Index(line, keyIDMember); got != want {
-			t.Fatalf("indexKeyID(%#q) = %d, want %d", line, got, want)
+		if got, want := indexByLetter(line, keyIDMember, 'k'), bytes.Index(line, keyIDMember); got != want {
+			t.Fatalf("indexByLetter(%#q) = %d, want %d", line, got, want)
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 // A Request is what the chain says of one request for approval. The entries in it
 // are shared, and must not be changed.
 type Request struct {
-	Asked     *audit.Entry   `json:"asked"`
+	Asked     *audit.Entry   `json:"asked,omitzero"`
 	Decisions []*audit.Entry `json:"decisions,omitempty"`
 	// Used is the seq of the entry of its signature, or 0.
 	Used int64 `json:"used,omitzero"`
@@ -28,7 +28,7 @@ type Settings struct {
 func (s *State) Settings() Settings {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.facts.Settings
+	return *s.facts.Settings
 }
 
 // Request returns the one with this ID. It is forgotten some time after it expires.

@@ -31,9 +31,11 @@ const indexAfter = 4096
 
 // Options are the optional settings of a [Chain].
 type Options struct {
-	// Hold, if set, holds the chain against what is known of it elsewhere. It
-	// runs before the first entry, with no lock held.
-	Hold func(context.Context) error
+	// Sources are what is known of the chain outside its store. They run before the
+	// first entry, with no lock held, and again after each loss.
+	Sources []Source
+	// Admitted, if set, is called once they have passed. It may append.
+	Admitted func(context.Context)
 	// Appended, if set, is called after each entry.
 	Appended func()
 	// ReadOnly keeps a process that only reads from leaving a cache.
@@ -71,12 +73,16 @@ func New(log store.Log, opts Options) *Chain {
 		opts.Logger = hclog.NewNullLogger()
 	}
 	c := &Chain{log: log, opts: opts, index: tree.NewIndex(log.Live()), writing: newFold(log), reading: newFold(log)}
+	c.index.Broken = func(ctx context.Context) { c.Examine(ctx) }
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
 }
 
 // Index returns the index of the live volume.
 func (c *Chain) Index() *tree.Index { return c.index }
+
+// Memory returns what is kept of the chain apart from its lines.
+func (c *Chain) Memory() store.Memory { return c.log }
 
 // KeepIndexed has the index catch up in the background, if the chain has grown
 // far enough, to this head. The next look-up would have to do that otherwise.
@@ -110,6 +116,13 @@ type Turn struct {
 	State *State
 	// Tail is the chain up to it.
 	Tail *store.Tail
+}
+
+// Has reports whether e, which an earlier turn placed after a head, is in the chain.
+func (t Turn) Has(before journal.Head, e *audit.Entry) bool {
+	line, err := e.Line()
+	end := before.After(line)
+	return err == nil && before.Size > 0 && end.Offset <= t.Tail.Offset && journal.Holds(t.Tail.Lines, end)
 }
 
 // A Decision returns the entry for a turn, or nil to append none.
@@ -224,8 +237,8 @@ func (c *Chain) Close() {
 }
 
 // cacheRead caches the state of a process that has only read, if it had to read
-// far. The first release leaves no cache, so every check of a signature would
-// otherwise read the whole of its chain.
+// far. Where no writer has left one, every check of a signature would otherwise
+// read the whole chain.
 func (c *Chain) cacheRead() {
 	f := c.reading
 	if !f.mu.TryLock() {

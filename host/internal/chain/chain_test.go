@@ -69,12 +69,12 @@ func TestNoEntryIsTakenBeforeTheHoldPasses(t *testing.T) {
 	t.Parallel()
 	var holds atomic.Int64
 	behind := errors.New("the mirror is ahead")
-	r := parttest.New(t, parttest.Options{Chain: chain.Options{Hold: func(context.Context) error {
+	r := parttest.New(t, parttest.Options{Chain: chain.Options{Sources: []chain.Source{func(context.Context) error {
 		if holds.Add(1) == 1 {
 			return behind
 		}
 		return nil
-	}}})
+	}}}})
 	if _, err := r.Chain.Record(t.Context(), revocation("a")); !errors.Is(err, behind) {
 		t.Fatalf("got %v", err)
 	}

@@ -17,14 +17,14 @@ import (
 )
 
 const (
-	cacheMagic = "sealhost state 2\n"
+	cacheMagic = "sealhost state 3\n"
 	// farBehind is the gap, in bytes, above which another process's cache is worth
 	// a look. An idle replica would otherwise fold hours of lines under the lock.
 	farBehind = 1 << 20
 )
 
 // A fold keeps a [State] level with a log. It starts from the cache if that is
-// of these very lines, and otherwise from the first line of the oldest volume.
+// of these very lines, and otherwise from their beginning.
 type fold struct {
 	log   store.Log
 	state atomic.Pointer[State]
@@ -96,19 +96,9 @@ func (f *fold) restart(ctx context.Context, lines io.ReaderAt, size int64) error
 	if f.adoptCache(ctx, lines, size, 0) {
 		return nil
 	}
-	state := NewState()
-	volumes := store.Lineage(ctx, f.log)
-	for _, volume := range volumes[:len(volumes)-1] {
-		branches, err := volume.Branches(ctx)
-		if err == nil {
-			err = foldSource(ctx, volume, state.Apply)
-		}
-		for _, branch := range branches {
-			err = errors.Join(err, foldSource(ctx, branch, state.applyAside))
-		}
-		if err != nil {
-			return err
-		}
+	state, err := stateBefore(ctx, f.log, lines, size)
+	if err != nil {
+		return err
 	}
 	f.at, f.cached = position{}, position{}
 	f.state.Store(state)
@@ -122,23 +112,14 @@ func (f *fold) adoptCache(ctx context.Context, lines io.ReaderAt, size, offset i
 		return false
 	}
 	f.at, f.cached = c.At, c.At
-	f.state.Store(&State{facts: c.Facts})
+	state := NewState()
+	state.facts.Origin = c.Facts.Origin
+	state.facts.merge(&c.Facts)
+	f.state.Store(state)
 	return true
 }
 
-// foldSource passes over an archive that is missing: audit verify reports that.
-func foldSource(ctx context.Context, source store.Source, apply func(*audit.Entry)) error {
-	lines, err := source.Open(ctx)
-	if errors.Is(err, store.ErrMissing) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer lines.Close()
-	return eachEntry(ctx, journal.NewForward(lines, 0, lines.Size()), apply, func(int64, []byte) {})
-}
-
-// An entry that can change a state has one of these.
+// An entry that can change a state is a genesis, or has one of these.
 var succeeded, withheld = []byte(`"outcome":"ok"`), []byte(`"withheld":`)
 
 // eachEntry applies the entries that can change a state, and then tells reached
@@ -153,6 +134,7 @@ func eachEntry(ctx context.Context, lines *journal.Forward, apply func(*audit.En
 		}
 	}()
 	for ctx.Err() == nil {
+		first := lines.Offset() == 0
 		line, err := lines.Next()
 		switch {
 		case errors.Is(err, io.EOF):
@@ -162,7 +144,7 @@ func eachEntry(ctx context.Context, lines *journal.Forward, apply func(*audit.En
 		case err != nil:
 			return err
 		}
-		if bytes.Contains(line, succeeded) || bytes.Contains(line, withheld) {
+		if first || bytes.Contains(line, succeeded) || bytes.Contains(line, withheld) {
 			if e, err := audit.ParseEntry(line); err == nil {
 				apply(e)
 			}
@@ -195,7 +177,7 @@ func decodeCache(data []byte) *cache {
 		return nil
 	}
 	body, sum := rest[:len(rest)-sha256.Size], rest[len(rest)-sha256.Size:]
-	c := &cache{Facts: NewState().facts}
+	c := new(cache)
 	if sha256.Sum256(body) != [sha256.Size]byte(sum) || json.Unmarshal(body, c) != nil {
 		return nil
 	}

@@ -2,7 +2,6 @@ package chain
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/sealhost/sealhost/host/audit"
@@ -16,37 +15,23 @@ func (c *Chain) Rollover(ctx context.Context, log store.Roller, e *audit.Entry) 
 	if err := c.admit(ctx); err != nil {
 		return closed, started, err
 	}
-	err = log.Rollover(ctx, func(tail *store.Tail) (lines, state []byte, err error) {
+	err = log.Rollover(ctx, func(tail *store.Tail) (lines []byte, err error) {
 		old, err := journal.ReadGenesis(tail.Lines)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
+		}
+		state, err := newFold(c.log).catchUp(ctx, tail.Lines, tail.Offset)
+		if err != nil {
+			return nil, err
 		}
 		// The genesis lists the earlier origins, so that a process that has been idle
 		// since one of them can tell that the new chain continues its own.
 		closes := slices.Concat(old.Supersedes, []string{tail.Origin})
-		genesis, head, err := journal.NewGenesis(&tail.Head, closes)
-		if err != nil {
-			return nil, nil, err
-		}
-		line, err := Place(e, head)
-		if err != nil {
-			return nil, nil, err
-		}
-		closed, started = tail.Head, head.After(line)
-		state, err = c.stateCarriedTo(ctx, tail, started)
-		return fmt.Appendf(nil, "%s\n%s\n", genesis, line), state, err
+		closed = tail.Head
+		lines, started, err = Begin(&closed, closes, []*audit.Entry{e}, state)
+		return lines, err
 	})
 	return closed, started, c.noteLoss(err)
-}
-
-// stateCarriedTo returns the cache of the state at tail, as that of a new volume.
-func (c *Chain) stateCarriedTo(ctx context.Context, tail *store.Tail, head journal.Head) ([]byte, error) {
-	f := newFold(c.log)
-	if _, err := f.catchUp(ctx, tail.Lines, tail.Offset); err != nil {
-		return nil, err
-	}
-	f.at = position{Offset: head.Offset, Hash: head.Hash}
-	return f.encodeCache(), nil
 }
 
 // RolledOver returns the head of the volume that a rollover closed in favour of

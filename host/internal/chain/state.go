@@ -2,6 +2,7 @@ package chain
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,26 +17,37 @@ type State struct {
 	facts facts
 }
 
-// facts is a state as it is cached.
+// facts is a state as it is cached. A restate entry has a part of it, so its JSON
+// is a stored format.
 type facts struct {
+	// Origin is that of the chain which is being folded.
+	Origin string `json:"origin,omitzero"`
 	// Revoked is by key ID, and Keys by identity and then by key ID, which is
 	// empty for an opaque algorithm.
-	Revoked map[string]Stamp               `json:"revoked"`
-	Keys    map[string]map[string]KeyFacts `json:"keys"`
+	Revoked map[string]Stamp               `json:"revoked,omitempty"`
+	Keys    map[string]map[string]KeyFacts `json:"keys,omitempty"`
+	// Uses is by [useOf].
+	Uses map[string]Use `json:"purposes,omitempty"`
 	// Current has the ID of the key that each identity last pinned or signed with.
-	Current map[string]string `json:"current"`
+	Current map[string]string `json:"current,omitempty"`
 	// Receipts has the highest number that was signed, by ledger ID.
-	Receipts map[string]int64 `json:"receipts"`
+	Receipts map[string]int64 `json:"receipts,omitempty"`
 	// Requests are those for approval, by ID.
-	Requests map[string]Request `json:"requests"`
-	Settings Settings           `json:"settings"`
+	Requests map[string]Request `json:"requests,omitempty"`
+	Settings *Settings          `json:"settings,omitzero"`
+
+	// names has the identities in Keys, by key ID.
+	names map[string][]string
 }
 
 // A Stamp names an entry.
 type Stamp struct {
-	Seq  int64     `json:"seq"`
-	Time time.Time `json:"time"`
+	Origin string    `json:"origin,omitzero"`
+	Seq    int64     `json:"seq"`
+	Time   time.Time `json:"time"`
 }
+
+func (f *facts) stamp(e *audit.Entry) Stamp { return Stamp{f.Origin, e.Seq, e.Time} }
 
 // KeyFacts are what the chain says of one key of one identity.
 type KeyFacts struct {
@@ -51,7 +63,7 @@ type KeyFacts struct {
 	Holder  string `json:"holder,omitzero"`
 	Guarded bool   `json:"guarded,omitzero"`
 
-	// These are as it was pinned. SPKI is absent from the first release's entries.
+	// These are as it was pinned. The oldest entries have no SPKI.
 	SPKI      []byte                `json:"public_key,omitempty"`
 	Algorithm interceptor.Algorithm `json:"algorithm,omitzero"`
 	Usage     []interceptor.Purpose `json:"usage,omitzero"`
@@ -63,8 +75,9 @@ func (s Stamp) IsZero() bool { return s.Time.IsZero() }
 // NewState returns the state of a chain without entries.
 func NewState() *State {
 	return &State{facts: facts{
-		Revoked: map[string]Stamp{}, Keys: map[string]map[string]KeyFacts{}, Current: map[string]string{}, Receipts: map[string]int64{},
-		Requests: map[string]Request{},
+		Revoked: map[string]Stamp{}, Keys: map[string]map[string]KeyFacts{}, Uses: map[string]Use{},
+		Current: map[string]string{}, Receipts: map[string]int64{}, Requests: map[string]Request{},
+		Settings: &Settings{}, names: map[string][]string{},
 	}}
 }
 
@@ -76,6 +89,20 @@ func (s *State) Revoked(identity, keyID string) Stamp {
 		return s.facts.Keys[identity][""].Withdrawn
 	}
 	return s.facts.Revoked[keyID]
+}
+
+// RevokedKeys returns the IDs of all keys that are revoked, sorted.
+func (s *State) RevokedKeys() []string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Sorted(maps.Keys(s.facts.Revoked))
+}
+
+// Names returns the identities that have had a key. The caller must not change them.
+func (s *State) Names(keyID string) []string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Clip(s.facts.names[keyID])
 }
 
 // Key returns what is known of an identity's key.
@@ -109,7 +136,7 @@ func (s *State) Receipts() map[string]int64 {
 
 // Apply folds the next entry into the state.
 func (s *State) Apply(e *audit.Entry) {
-	if e.Outcome != audit.OK && e.ApprovalID == "" {
+	if e.Outcome != audit.OK && e.ApprovalID == "" && e.Event != audit.EventGenesis {
 		return
 	}
 	s.mu.Lock()
@@ -118,9 +145,15 @@ func (s *State) Apply(e *audit.Entry) {
 		s.facts.foldApproval(e)
 	}
 	switch {
+	case e.Event == audit.EventGenesis:
+		s.facts.Origin = e.Origin
 	case e.Outcome != audit.OK:
+	case e.Event == audit.EventRestate:
+		if part := restatedBy(e); part != nil {
+			s.facts.merge(part)
+		}
 	case e.Event == audit.EventConfig:
-		s.facts.Settings = Settings{e.ConfigSHA256, e.Rules}
+		s.facts.Settings = &Settings{e.ConfigSHA256, e.Rules}
 	case e.Event == audit.EventResume:
 		clear(s.facts.Requests) // the lines that spent or denied them may be lost
 		s.facts.Settings.SHA256 = ""
@@ -136,12 +169,21 @@ func (s *State) Apply(e *audit.Entry) {
 // applyAside folds an entry that is kept beside the chain. Its place in the
 // order is not known, so only what can never be undone counts.
 func (s *State) applyAside(e *audit.Entry) {
-	if e.Event == audit.EventKey && e.Action == ActionRevoke && e.KeyID != "" {
-		s.Apply(e)
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.facts.countReceipt(e)
+	switch {
+	case e.Outcome != audit.OK:
+	case e.Event == audit.EventKey && e.Action == ActionRevoke && e.KeyID != "":
+		s.facts.revoked(e)
+	case e.Event == audit.EventSign:
+		s.facts.countReceipt(e)
+		s.facts.signedFor(e)
+	case e.Event == audit.EventRestate:
+		if part := restatedBy(e); part != nil {
+			maps.DeleteFunc(part.Uses, func(key string, _ Use) bool { return !s.facts.Uses[key].Fixed.IsZero() })
+			s.facts.merge(&facts{Revoked: part.Revoked, Uses: part.Uses, Receipts: part.Receipts})
+		}
+	}
 }
 
 // ActionRevoke is the action of the entry that revokes a key.
@@ -149,6 +191,7 @@ const ActionRevoke = "revoke"
 
 func (f *facts) signed(e *audit.Entry) {
 	f.countReceipt(e)
+	f.signedFor(e)
 	key := f.Keys[e.Identity][e.KeyID]
 	// The pem plugin, under whatever name, says where it read the key.
 	source := e.Proof["source"]
@@ -164,7 +207,7 @@ func (f *facts) countReceipt(e *audit.Entry) {
 }
 
 func (f *facts) revoked(e *audit.Entry) {
-	at := Stamp{e.Seq, e.Time}
+	at := f.stamp(e)
 	if e.KeyID == "" {
 		key := f.Keys[e.Identity][""]
 		key.Withdrawn = at
@@ -175,7 +218,7 @@ func (f *facts) revoked(e *audit.Entry) {
 }
 
 func (f *facts) pinned(e *audit.Entry) {
-	at := Stamp{e.Seq, e.Time}
+	at := f.stamp(e)
 	if old := f.Keys[e.Identity][e.PreviousKeyID]; e.PreviousKeyID != "" && old.Retired.IsZero() {
 		old.Retired, old.Successor = at, e.KeyID
 		f.set(e.Identity, e.PreviousKeyID, old)
@@ -195,6 +238,7 @@ func (f *facts) pinned(e *audit.Entry) {
 	}
 	key.SPKI, key.Algorithm, key.Usage, key.Withdrawn = e.PublicKey, e.Algorithm, e.Usage, Stamp{}
 	f.set(e.Identity, e.KeyID, key)
+	f.pinnedFor(e)
 	f.Current[e.Identity] = f.lastSuccessor(e.Identity, e.KeyID)
 }
 
@@ -213,6 +257,9 @@ func (f *facts) lastSuccessor(identity, keyID string) string {
 func (f *facts) set(identity, keyID string, key KeyFacts) {
 	if f.Keys[identity] == nil {
 		f.Keys[identity] = map[string]KeyFacts{}
+	}
+	if _, known := f.Keys[identity][keyID]; !known && keyID != "" {
+		f.names[keyID] = append(f.names[keyID], identity)
 	}
 	f.Keys[identity][keyID] = key
 }

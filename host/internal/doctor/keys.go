@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sealhost/sealhost/host/internal/caller"
+	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/fips"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/router"
@@ -53,9 +54,9 @@ func (d *Doctor) checkKey(ctx context.Context, f *findings, identity string) {
 	if route == nil {
 		return
 	}
-	if d.Keys.ReservedFor(identity) == "" && pinned.Allows(interceptor.Blob) && len(pinned.Usage) > 1 {
-		f.add(Warn, subject, "give each purpose a key of its own: sealhost key pin "+identity+" --usage PURPOSE",
-			"whoever may sign blobs with it can make any of its signatures, a certificate's too")
+	if purposes, _ := d.Keys.Purposes(ctx, identity, pinned); !chain.Limits(pinned.Usage) && slices.Contains(purposes, interceptor.Blob) {
+		f.add(Warn, subject, "once what else it signed is no longer needed: sealhost key pin "+identity+" --usage blob",
+			"it signs blobs, and is still trusted for %v, which an earlier release let it sign", pinned.Usage)
 	}
 	d.checkOrder(ctx, f, identity, route)
 }

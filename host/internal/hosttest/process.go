@@ -52,17 +52,12 @@ func (s *Site) Start() *Process {
 	cfg, log := s.Config, hclog.NewNullLogger()
 	p := &Process{site: s, Store: file.New(file.Folders{Chain: s.Path("audit"), Ledger: s.Path("psi"), Keys: s.Path("keys")}, nil)}
 	s.t.Cleanup(p.Close)
-	chainOptions := chain.Options{Hold: func(ctx context.Context) error {
-		if p.Mirror != nil {
-			if err := p.Mirror.Hold(ctx); err != nil {
-				return err
-			}
-		}
-		return p.Notary.Hold(ctx)
-	}}
+	chainOptions := chain.Options{Admitted: func(ctx context.Context) { _ = p.Keys.Settle(ctx) }}
 	if cfg.Audit.Mirror != nil {
 		chainOptions.Appended = func() { p.Mirror.Nudge() }
+		chainOptions.Sources = []chain.Source{func(ctx context.Context) error { return p.Mirror.Hold(ctx) }}
 	}
+	chainOptions.Sources = append(chainOptions.Sources, func(ctx context.Context) error { return p.Notary.Hold(ctx) })
 	p.Chain = chain.New(p.Store.Chain(), chainOptions)
 	p.Router = router.New([]*router.Route{{Name: "hsm", Patterns: []string{"*"}, Impl: s.Backend}}, nil)
 	p.Keys = keys.New(p.Store.Keyrings(), p.Chain, p.Router, keys.PolicyOf(cfg), log)

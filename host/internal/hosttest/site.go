@@ -5,7 +5,6 @@ package hosttest
 
 import (
 	"bytes"
-	"encoding/hex"
 	"errors"
 	"io/fs"
 	"os"
@@ -106,21 +105,21 @@ func (s *Site) WantOnRecord(signatures ...*signer.Signature) {
 	s.t.Helper()
 	recorded := Recorded(s.t, s.Path("audit"))
 	for _, sig := range signatures {
-		if !recorded[hex.EncodeToString(sig.Bytes)] {
+		if !recorded[audit.HashSignature(sig.Bytes)] {
 			s.t.Errorf("the signature of entry %d is not on record", sig.AuditSeq)
 		}
 	}
 }
 
-// Recorded returns the signatures, in hex, that a chain's folder has entries for.
+// Recorded returns the hashes of the signatures that a chain's folder has entries for.
 // Rescued copies do not count.
 func Recorded(t testing.TB, dir string) map[string]bool {
 	recorded := map[string]bool{}
 	archived := testkit.Must(filepath.Glob(filepath.Join(dir, "archive", "*", "*.jsonl")))
 	for _, path := range append(archived, filepath.Join(dir, audit.FileName)) {
 		for _, e := range EntriesIn(t, path) {
-			if e.Signature != "" {
-				recorded[e.Signature] = true
+			if hash := e.SignatureHash(); hash != "" {
+				recorded[hash] = true
 			}
 		}
 	}

@@ -70,6 +70,10 @@ func (k *Keys) Generate(ctx context.Context, identity string, opts Options) (*re
 		return nil, err
 	}
 	key, err := k.pin(ctx, c)
+	if errors.Is(err, errUnsure) {
+		return nil, interceptor.Errorf(interceptor.Unavailable, "%s has made the key, and as to its pin %w", c.route.Name, err).
+			WithHint("%s; if it is not there, finish with: sealhost key %s %s", interceptor.HintOf(err), c.adoptAction(), identity)
+	}
 	if interceptor.KindOf(err) == interceptor.Unavailable && !errors.Is(err, errHalfDone) {
 		return nil, interceptor.Errorf(interceptor.Unavailable, "%s has made the key, but it is not pinned: %w", c.route.Name, err).
 			WithHint("%s; then finish with: sealhost key %s %s", cmp.Or(interceptor.HintOf(err), "mend the cause"), c.adoptAction(), identity)
@@ -142,6 +146,10 @@ func (k *Keys) begin(ctx context.Context, action, identity string, opts Options)
 	if c.Usage, err = registry.ParseUsage(opts.Usage); err != nil {
 		return nil, nil, err
 	}
+	if !chain.Limits(c.Usage) {
+		return nil, nil, interceptor.Errorf(interceptor.Invalid, "blob goes with no other usage: whoever may sign blobs could forge the rest").
+			WithHint("make one key with --usage blob, and another for the rest")
+	}
 	if err := k.registry.CheckNew(identity); err != nil {
 		return nil, nil, err
 	}
@@ -191,6 +199,9 @@ func (k *Keys) pin(ctx context.Context, c *change) (key *registry.Key, err error
 		if err := k.checkMayPin(state, c, next); err != nil {
 			return nil, err
 		}
+		if err := k.fitUsage(state, ring, next, len(c.Usage) > 0); err != nil {
+			return nil, err
+		}
 		result, err := adopt(ring, next, c.Rotate)
 		if err != nil {
 			return nil, err
@@ -220,7 +231,7 @@ func (c *change) finish() string {
 
 // checkMayPin refuses a key that is spent, whatever the keyring says.
 func (k *Keys) checkMayPin(state *chain.State, c *change, key *registry.Key) error {
-	revoked, err := k.registry.Revoked(key.ID)
+	revoked, err := k.revoked(key.ID)
 	facts := state.Key(c.identity, key.ID)
 	switch {
 	case err != nil:

@@ -34,7 +34,8 @@ type answer struct {
 }
 
 // Confirm decides, under the chain's lock, whether a signature that key has made
-// may be released. So no signature follows its key's revocation in the chain.
+// may be released. So no signature follows its key's revocation in the chain, or
+// its signature for another purpose.
 func (k *Keys) Confirm(turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *router.Route) error {
 	c := &k.confirmed
 	c.mu.Lock()
@@ -62,7 +63,10 @@ func (k *Keys) Confirm(turn chain.Turn, identity string, key *registry.Key, purp
 			return err
 		}
 		now = &answer{key: current}
-		c.answers[question{identity, purpose}] = now
+		// Until the key has signed, any entry of the batch may give it a purpose.
+		if turn.State.Use(identity, key.ID).Signed != nil {
+			c.answers[question{identity, purpose}] = now
+		}
 	}
 	if now.key.ID != key.ID {
 		return Rotated(identity)

@@ -23,7 +23,6 @@ func (k *Keys) FullKeyring(ctx context.Context, identity string) (*registry.Keyr
 	if err != nil {
 		return nil, err
 	}
-	ring = clone(ring)
 	level(ring, state)
 	for _, key := range ring.Keys {
 		key.Usage = k.Usage(identity, key)
@@ -38,7 +37,7 @@ func (k *Keys) RevokedAmong(ctx context.Context, keyIDs []string) (found []strin
 		return nil, err
 	}
 	for _, id := range keyIDs {
-		revoked, err := k.registry.Revoked(id)
+		revoked, err := k.revoked(id)
 		if err != nil {
 			return nil, err
 		}

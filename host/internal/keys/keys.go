@@ -9,6 +9,8 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -27,6 +29,7 @@ const defaultRetiredGraceDays = 90
 // A Chain records the changes, and knows of those that others made.
 type Chain interface {
 	Ready(ctx context.Context) error
+	Memory() store.Memory
 	Recent() *chain.State
 	State(ctx context.Context) (*chain.State, error)
 	Append(ctx context.Context, decide chain.Decision) (journal.Head, error)
@@ -50,6 +53,11 @@ type Keys struct {
 	log      hclog.Logger
 
 	confirmed confirmations
+	// unpinnable has the identities whose purpose could not be written to the registry.
+	unpinnable sync.Map
+	// remembered has the sorted IDs of the keys that this machine knows as revoked.
+	remembered atomic.Pointer[[]string]
+	settling   sync.Mutex
 }
 
 // New returns the keys in a store.
@@ -65,6 +73,8 @@ type Policy struct {
 	// Notary signs checkpoints, and Issuer and PQIssuer receipts, and nothing else.
 	Notary, Issuer, PQIssuer string
 	RetiredGraceDays         int
+	// PinsNamed is true if the user has said which registry to trust.
+	PinsNamed bool
 }
 
 // PolicyOf reads the policy from a configuration.

@@ -68,12 +68,12 @@ func (p Policy) newKey(ring *registry.Keyring, public *interceptor.PublicKey, op
 // commonUsage returns the purposes that both this registry and the key's holder
 // allow, so that neither widens what the other has limited.
 func commonUsage(identity string, here, there []interceptor.Purpose) ([]interceptor.Purpose, error) {
-	common := slices.DeleteFunc(slices.Clone(here), func(p interceptor.Purpose) bool { return !slices.Contains(there, p) })
-	if len(common) == 0 {
+	both := common(here, there)
+	if len(both) == 0 {
 		return nil, interceptor.Errorf(interceptor.Invalid, "the key of %q is for %.80q where it is kept, and for %q here", identity, there, here).
 			WithHint("if that is meant, give --usage to sealhost key pin or key rotate")
 	}
-	return common, nil
+	return both, nil
 }
 
 // An adoption is what became of a key that was offered to a keyring.

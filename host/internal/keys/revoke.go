@@ -3,6 +3,7 @@ package keys
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
@@ -12,14 +13,17 @@ import (
 )
 
 // Revoke withdraws all trust in one of an identity's keys, or in its active key
-// if keyID is empty, under every identity that has it.
+// if keyID is empty, under every identity that has it. It does not wait for a
+// chain that is stopped, which gets the entry once it goes on.
 func (k *Keys) Revoke(ctx context.Context, identity, keyID string) (*registry.Key, error) {
 	if _, err := k.registry.Keyring(identity); err != nil {
 		return nil, err
 	}
 	// The first entry ends the key under every name. The rest tells the keyrings.
 	key, err := k.revoke(ctx, identity, keyID, "")
-	if err != nil {
+	if interceptor.KindOf(err) == interceptor.Unavailable && !errors.Is(err, errHalfDone) {
+		return k.revokeUnrecorded(ctx, identity, keyID, err)
+	} else if err != nil {
 		return nil, err
 	}
 	others, err := k.registry.Identities()
@@ -35,6 +39,39 @@ func (k *Keys) Revoke(ctx context.Context, identity, keyID string) (*registry.Ke
 			return nil, err
 		}
 	}
+	return key, nil
+}
+
+// revokeUnrecorded revokes a key although the chain has failed with the cause.
+func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cause error) (*registry.Key, error) {
+	ring, err := k.registry.Keyring(identity)
+	if err != nil {
+		return nil, cause
+	}
+	ring = clone(ring)
+	if state, err := k.chain.State(ctx); err == nil {
+		level(ring, state)
+	}
+	key := ring.Find(keyID)
+	if keyID == "" {
+		key = cmp.Or(ring.Active(), ring.Keys[len(ring.Keys)-1])
+	}
+	if key == nil || key.Opaque() {
+		return nil, cause
+	}
+	if err := k.chain.Memory().Share(ctx, revocations(key.ID)[0]); err != nil {
+		return nil, cause
+	}
+	lower(key, registry.Revoked, time.Now())
+	// For those who get only the pins. A database takes a keyring only with its chain.
+	_ = k.registry.Update(ctx, identity, func(stored *registry.Keyring) error {
+		if pinned := stored.Find(key.ID); pinned != nil {
+			lower(pinned, registry.Revoked, key.ValidUntil)
+		}
+		return nil
+	})
+	k.log.Warn("the key is revoked, and the audit chain gets the entry once it goes on", "error", cause)
+	_, _ = k.recall(ctx) // or else at the next look
 	return key, nil
 }
 
@@ -63,6 +100,9 @@ func (k *Keys) revoke(ctx context.Context, identity, keyID, reason string) (key 
 		e.Reason = reason
 		return e, nil
 	})
+	if err == nil || errors.Is(err, errHalfDone) {
+		_, _ = k.Remember(ctx) // the chain has it
+	}
 	return key, err
 }
 
@@ -101,7 +141,7 @@ func (k *Keys) repair(ctx context.Context, identity string) (repairs []Repair, e
 	if err != nil {
 		return nil, err
 	}
-	if len(level(clone(ring), state)) > 0 {
+	if len(level(clone(ring), state)) > 0 || narrow(clone(ring), state) {
 		var changed []*registry.Key
 		err := k.update(ctx, identity, repairCommand, func(ring *registry.Keyring, state *chain.State) (*audit.Entry, error) {
 			changed = level(ring, state)

@@ -68,7 +68,7 @@ func pause(ctx context.Context, deadline time.Time) bool {
 func (k *Keys) signingKey(state *chain.State, identity string, purpose interceptor.Purpose) (*registry.Key, error) {
 	if only := k.ReservedFor(identity); only != "" && only != purpose {
 		return nil, interceptor.Errorf(interceptor.Denied, "%q signs each %s and nothing else", identity, only).
-			WithHint("use another identity")
+			WithHint("%s", secondKey(identity, purpose))
 	}
 	ring, err := k.registry.Keyring(identity)
 	if err != nil {
@@ -81,15 +81,19 @@ func (k *Keys) signingKey(state *chain.State, identity string, purpose intercept
 	if status, at := StatusInChain(state, ring, key); status != registry.Active {
 		return nil, behindError(identity, status, at)
 	}
-	revoked, err := k.registry.Revoked(key.ID)
+	revoked, err := k.revoked(key.ID)
+	has := k.jobOf(state, identity, key)
 	switch {
 	case err != nil:
 		return nil, err
 	case revoked:
 		return nil, revokedError(identity)
+	case !has.allows(purpose):
+		return nil, interceptor.Errorf(interceptor.Denied, "the key of %q signs no %s: it %v", identity, purpose, has).
+			WithHint("%s", secondKey(identity, purpose))
 	case !key.Allows(purpose):
 		return nil, interceptor.Errorf(interceptor.Denied, "the key of %q has the usage %v, which lacks %s", identity, key.Usage, purpose).
-			WithHint("use another identity")
+			WithHint("%s", secondKey(identity, purpose))
 	case unrecorded(state, identity, key):
 		return key, checkNoOtherKey(state, identity, key.ID)
 	}

@@ -25,6 +25,9 @@ func (k *Keys) Keyring(ctx context.Context, identity string) (*registry.Keyring,
 	if err != nil {
 		return nil, err
 	}
+	if _, err := k.recall(ctx); err != nil {
+		return nil, err
+	}
 	// Read after the chain, the keyring has the key that follows one retired there.
 	ring, err := k.registry.Keyring(identity)
 	if err != nil {
@@ -33,41 +36,39 @@ func (k *Keys) Keyring(ctx context.Context, identity string) (*registry.Keyring,
 	return k.stricter(ring, state)
 }
 
-// durableState lets a user who may not read the chain verify with public keys
-// alone, as anybody can on another machine.
+// durableState fails for a user who may not read the chain, which may have a
+// revocation that the registry lacks, unless that user has named the pins.
 func (k *Keys) durableState(ctx context.Context) (*chain.State, error) {
 	state, err := k.chain.State(ctx)
-	if errors.Is(err, fs.ErrPermission) {
-		k.log.Warn("this user cannot read the audit chain, so the registry alone says which keys are revoked")
+	switch {
+	case !errors.Is(err, fs.ErrPermission):
+		return state, err
+	case k.PinsNamed:
 		return chain.NewState(), nil
 	}
-	return state, err
+	return nil, interceptor.Errorf(interceptor.Unavailable, "cannot tell which keys the audit chain has revoked: %w", err).
+		WithHint("let this user read the chain, or trust the pins alone with: --trust-root %s", k.registry.Dir())
 }
 
-// stricter returns ring, or a copy of it in which a key has a lower status
-// because of the chain or of another identity.
+// stricter returns a copy of ring, in which a key may have a lower status or a
+// narrower usage because of the chain or of another identity.
 func (k *Keys) stricter(ring *registry.Keyring, state *chain.State) (*registry.Keyring, error) {
-	result := ring
-	for i, key := range ring.Keys {
+	ring = clone(ring)
+	narrow(ring, state)
+	for _, key := range ring.Keys {
 		status, since := StatusInChain(state, ring, key)
-		revoked, err := k.registry.Revoked(key.ID)
+		revoked, err := k.revoked(key.ID)
 		if err != nil {
 			return nil, err
 		}
 		if revoked {
 			status = registry.Revoked
 		}
-		if status == key.Status {
-			continue
+		if status != key.Status {
+			lower(key, status, since.Time)
 		}
-		if result == ring {
-			result = &registry.Keyring{Identity: ring.Identity, Keys: slices.Clone(ring.Keys)}
-		}
-		lowered := *key
-		lower(&lowered, status, since.Time)
-		result.Keys[i] = &lowered
 	}
-	return result, nil
+	return ring, nil
 }
 
 // StatusInChain returns the stricter of a key's own status and the chain's. If
@@ -92,10 +93,8 @@ func (k *Keys) Conflict(ctx context.Context, identity string) error {
 	if err != nil {
 		return err
 	}
-	state, err := k.chain.State(ctx)
-	if errors.Is(err, fs.ErrPermission) {
-		return nil
-	} else if err != nil {
+	state, err := k.durableState(ctx)
+	if err != nil {
 		return err
 	}
 	return conflict(state, ring)

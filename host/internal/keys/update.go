@@ -1,11 +1,13 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/chain"
+	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/host/internal/store"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -17,7 +19,10 @@ type edit func(*registry.Keyring, *chain.State) (*audit.Entry, error)
 
 const repairCommand = "sealhost key repair"
 
-var errHalfDone = errors.New("the audit chain has the change, and the registry does not")
+var (
+	errHalfDone = errors.New("the audit chain has the change, and the registry does not")
+	errUnsure   = errors.New("the change may have been made or not")
+)
 
 // update runs an edit under the chain's lock. A key's dates are then in the
 // chain's order too: all that the old key signed is dated before its retirement.
@@ -28,15 +33,23 @@ func (k *Keys) update(ctx context.Context, identity, finish string, change edit)
 	var entry *audit.Entry
 	var recorded bool
 	record := func(log store.Appender, apply func() error) error {
+		var before journal.Head
 		_, err := k.chain.AppendTo(ctx, log, func(turn chain.Turn) (*audit.Entry, error) {
 			state = turn.State
-			err := apply()
-			return entry, err
+			if err := apply(); err != nil {
+				return nil, err
+			}
+			before = turn.Tail.Head
+			return entry, nil
 		})
+		if err != nil && entry != nil && before.Size > 0 {
+			err = k.lookFor(ctx, entry, before, err)
+		}
 		recorded = err == nil && entry != nil
 		return err
 	}
 	err := registry.In(recording{k.stored, record}).Update(ctx, identity, func(ring *registry.Keyring) (err error) {
+		narrow(ring, state)
 		entry, err = change(ring, state)
 		return err
 	})
@@ -45,6 +58,24 @@ func (k *Keys) update(ctx context.Context, identity, finish string, change edit)
 			WithHint("%s; then finish with: %s", interceptor.HintOf(err), finish)
 	}
 	return err
+}
+
+// lookFor finds out whether an append that failed with the cause has written its
+// entry all the same, as when the answer to a commit is lost. If so it returns nil.
+func (k *Keys) lookFor(ctx context.Context, e *audit.Entry, before journal.Head, cause error) error {
+	var written bool
+	_, err := k.chain.Append(ctx, func(turn chain.Turn) (*audit.Entry, error) {
+		written = turn.Has(before, e)
+		return nil, nil
+	})
+	switch {
+	case err != nil:
+		return interceptor.Errorf(interceptor.Unavailable, "%w: %w", errUnsure, cause).
+			WithHint("%s; then sealhost key list tells", cmp.Or(interceptor.HintOf(cause), "mend the cause"))
+	case written:
+		return nil
+	}
+	return cause
 }
 
 // recording is keyrings whose updates are recorded.

@@ -29,11 +29,6 @@ type claim struct {
 	digest func(crypto.Hash) []byte
 }
 
-// records reports whether the entry says that the signature was made.
-func records(e *audit.Entry, signature []byte) bool {
-	return e.Event == audit.EventSign && e.Outcome == audit.OK && strings.EqualFold(e.Signature, hex.EncodeToString(signature))
-}
-
 // concerns reports whether the proof is worth checking, or explaining: its entry
 // has the signature, or is the identity's for the same message.
 func (c *claim) concerns(proof *audit.Proof) bool {
@@ -41,7 +36,7 @@ func (c *claim) concerns(proof *audit.Proof) bool {
 	if err != nil {
 		return false
 	}
-	return records(e, c.signature) || (e.Identity == c.identity && c.samePayload(e))
+	return e.Records(c.signature) || (e.Identity == c.identity && c.samePayload(e))
 }
 
 // difference says why a line does not bear the claim out, or is empty if it does.
@@ -52,7 +47,7 @@ func (c *claim) difference(line string) string {
 		return "it records no signature"
 	case e.Outcome != audit.OK:
 		return fmt.Sprintf("its outcome is %.20q", e.Outcome)
-	case !records(e, c.signature):
+	case !e.Records(c.signature):
 		return "it records another signature"
 	case c.identity != "" && e.Identity != c.identity:
 		return fmt.Sprintf("it is for the identity %.140q", e.Identity)

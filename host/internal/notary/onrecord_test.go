@@ -52,7 +52,7 @@ func TestAnEntryMustSayAllThatABlobClaims(t *testing.T) {
 	for phrase, change := range map[string]func(*audit.Entry){
 		`its outcome is "refused"`: func(e *audit.Entry) { e.Outcome = audit.Refused },
 		"records no signature":     func(e *audit.Entry) { e.Event = audit.EventAccess },
-		"another signature":        func(e *audit.Entry) { e.Signature += "00" },
+		"another signature":        func(e *audit.Entry) { e.SignatureSHA256 = audit.HashSignature(nil) },
 		`the identity "twin"`:      func(e *audit.Entry) { e.Identity = "twin" },
 		"for the key":              func(e *audit.Entry) { e.KeyID = hexSum(nil) },
 		`purpose "certificate"`:    func(e *audit.Entry) { e.Purpose = interceptor.Certificate },

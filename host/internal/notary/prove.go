@@ -3,10 +3,10 @@ package notary
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"golang.org/x/mod/sumdb/tlog"
 
@@ -106,6 +106,11 @@ func (n *Notary) proveEntry(view *tree.View, seq int64, under *audit.Checkpoint)
 	if _, err := audit.ParseEntry(lines[0]); err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "line %d is what a torn write left, and no entry", seq+1)
 	}
+	if later, err := withheldBy(view, seq); err != nil {
+		return nil, err
+	} else if later >= 0 {
+		return nil, interceptor.Errorf(interceptor.NotFound, "the signature in entry %d never left the host: entry %d withheld it", seq, later)
+	}
 	hashes, err := tlog.ProveRecord(under.Size, seq, view)
 	if err != nil {
 		return nil, err
@@ -168,7 +173,7 @@ func (q Query) purposes() []interceptor.Purpose {
 func (q Query) matches(line []byte, purpose interceptor.Purpose) bool {
 	e, err := audit.ParseEntry(line)
 	switch {
-	case err != nil || !records(e, q.Signature):
+	case err != nil || !e.Records(q.Signature):
 		return false
 	case q.Within != nil && !q.Within(e):
 		return false
@@ -286,7 +291,24 @@ func (n *Notary) findProofIn(
 }
 
 // findSignature returns the seq of the last of the first size lines that has the
-// signature and that accept takes, or -1.
+// signature, that accept takes and that is not withheld, or -1.
 func findSignature(view *tree.View, size int64, signature []byte, accept func(line []byte) bool) (int64, error) {
-	return view.Find(size, tree.SignatureKey(hex.EncodeToString(signature)), accept)
+	for {
+		seq, err := view.Find(size, tree.SignatureKey(audit.HashSignature(signature)), accept)
+		if err != nil || seq < 0 {
+			return -1, err
+		}
+		if later, err := withheldBy(view, seq); err != nil || later < 0 {
+			return seq, err
+		}
+		size = seq
+	}
+}
+
+// withheldBy returns the seq of the entry that withholds the signature at seq, or -1.
+func withheldBy(view *tree.View, seq int64) (int64, error) {
+	return view.Find(view.Head.Size, tree.WithheldKey(strconv.FormatInt(seq, 10)), func(line []byte) bool {
+		e, err := audit.ParseEntry(line)
+		return err == nil && e.Withheld == seq
+	})
 }

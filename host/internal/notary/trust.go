@@ -162,7 +162,7 @@ func (t Trust) Check(ctx context.Context, proof *audit.Proof) (*audit.Checkpoint
 // for the run's certificate.
 func Certifies(line []byte, runID string, signature []byte) *audit.Entry {
 	e, err := audit.ParseEntry(line)
-	if err != nil || !records(e, signature) || e.Purpose != interceptor.Certificate || e.Subject != runID {
+	if err != nil || !e.Records(signature) || e.Purpose != interceptor.Certificate || e.Subject != runID {
 		return nil
 	}
 	return e

@@ -25,6 +25,8 @@ type archive struct {
 	origins    []string // that were looked for
 	branches   int      // beside the newest volume
 	supersedes []string
+	// lineage has the newest volume and then those that it continues, and unlinked the rest.
+	lineage, unlinked []store.Volume
 	// changesNothing is true if the store has all these lines in their places.
 	changesNothing bool
 	warnings       []string
@@ -64,7 +66,7 @@ func (a *archive) gather(ctx context.Context) error {
 		}
 		return a.addUnlinked(ctx)
 	}
-	a.head, a.branches = newest.head, newest.branches
+	a.head, a.branches, a.lineage = newest.head, newest.branches, []store.Volume{newest.staged}
 	if slices.Contains(a.survey.closed, a.head.Origin) {
 		inherited := slices.DeleteFunc(slices.Clone(newest.genesis.Supersedes), func(origin string) bool { return slices.Contains(a.supersedes, origin) })
 		a.supersedes = append(inherited, a.supersedes...)
@@ -97,6 +99,7 @@ func (a *archive) addEarlier(ctx context.Context, v *volume) (err error) {
 			a.gaps = append(a.gaps, chain.HeadOf(*previous))
 			return nil
 		}
+		a.lineage = append(a.lineage, v.staged)
 		if v.head.Size != previous.Size || v.head.Hash != previous.Hash {
 			a.warn("the log continues %d lines of %s, and no whole copy of those was found", previous.Size, previous.Origin)
 			a.gaps = append(a.gaps, chain.HeadOf(*previous))
@@ -114,12 +117,31 @@ func (a *archive) addUnlinked(ctx context.Context) error {
 		if foreign || slices.Contains(a.origins, local.origin()) {
 			continue
 		}
-		if _, err := a.addVolume(ctx, local.origin(), nil); err != nil {
+		v, err := a.addVolume(ctx, local.origin(), nil)
+		if err != nil {
 			return err
+		} else if v != nil {
+			a.unlinked = append(a.unlinked, v.staged)
 		}
 	}
 	a.changesNothing = changesNothing
 	return nil
+}
+
+// state folds every line that is left.
+func (a *archive) state(ctx context.Context) (*chain.State, error) {
+	state := chain.NewState()
+	for _, volume := range slices.Backward(a.lineage) {
+		if err := state.Fold(ctx, volume); err != nil {
+			return nil, err
+		}
+	}
+	for _, volume := range a.unlinked {
+		if err := state.FoldAside(ctx, volume); err != nil {
+			return nil, err
+		}
+	}
+	return state, nil
 }
 
 // noteLost keeps the furthest mark of the newest origin.

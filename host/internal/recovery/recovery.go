@@ -9,6 +9,7 @@ package recovery
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sealhost/sealhost/host/audit"
@@ -45,17 +46,30 @@ type Restoration struct {
 	// SetAside is where the log's former contents are, if it had any.
 	SetAside string   `json:"set_aside,omitzero"`
 	Warnings []string `json:"warnings"`
+	// Revoked are the keys whose revocation was carried over to the new chain.
+	Revoked []Revocation `json:"revoked,omitempty"`
+}
+
+// A Revocation names a revoked key, and one of its identities if any is known.
+type Revocation struct {
+	Identity string `json:"identity"`
+	KeyID    string `json:"key_id"`
 }
 
 // A Chain takes entries again once it is resumed.
 type Chain interface {
 	Record(ctx context.Context, e *audit.Entry) (journal.Head, error)
+	Check(ctx context.Context) error
 	Doubt()
 }
 
 // Keys can be brought level with the chain.
 type Keys interface {
 	Repair(ctx context.Context) ([]keys.Repair, error)
+	// Remember returns the IDs of all keys that are known anywhere to be revoked.
+	Remember(ctx context.Context) ([]string, error)
+	LateRevocation(ctx context.Context, state *chain.State, keyID string) *audit.Entry
+	NameOf(state *chain.State, keyID string) string
 }
 
 // Witnesses may know more of the chain than is here.
@@ -175,8 +189,8 @@ func (r *Recovery) acceptChain(ctx context.Context, reason string) (*Restoration
 			return nil, err
 		}
 	}
-	if s.whole && r.Mirror != nil {
-		err = r.Mirror.Check(ctx)
+	if s.whole {
+		err = r.Chain.Check(ctx)
 	}
 	if s.whole && !store.IsLoss(err) {
 		return nil, err
@@ -189,26 +203,36 @@ func (r *Recovery) acceptChain(ctx context.Context, reason string) (*Restoration
 	return r.resumeChain(ctx, a, a.entries(ctx, logChain, actionAccept, reason))
 }
 
-// resumeChain starts the new chain and its resume entries in one step.
+// resumeChain starts the new chain in one step with its resume entries, all that
+// still holds, and each revocation that the lines which are left do not have.
 func (r *Recovery) resumeChain(ctx context.Context, a *archive, resumes []*audit.Entry) (*Restoration, error) {
-	genesis, head, err := a.newGenesis()
+	state, err := a.state(ctx)
 	if err != nil {
 		return nil, err
 	}
-	lines := fmt.Appendf(nil, "%s\n", genesis)
-	for _, resume := range resumes {
-		line, err := chain.Place(resume, head)
-		if err != nil {
-			return nil, err
+	revoked, err := r.Keys.Remember(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var late []*audit.Entry
+	var carried []Revocation
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(append(revoked, state.RevokedKeys()...)))) {
+		if e := r.Keys.LateRevocation(ctx, state, id); e != nil {
+			late = append(late, e)
 		}
-		lines, head = fmt.Appendf(lines, "%s\n", line), head.After(line)
+		carried = append(carried, Revocation{r.Keys.NameOf(state, id), id})
+	}
+	lines, head, err := chain.Begin(a.previous(), a.supersedes, resumes, state, late...)
+	if err != nil {
+		return nil, err
 	}
 	result, err := a.commit(ctx, logChain, head.Origin, lines)
 	if err != nil {
 		return nil, err
 	}
+	result.Revoked = carried
 	r.Chain.Doubt()
-	// A revocation may have been among the lost lines, or be only in those that came back.
+	// A rotation may have been among the lost lines, or be only in those that came back.
 	repairs, err := r.Keys.Repair(ctx)
 	for _, repair := range repairs {
 		result.Warnings = append(result.Warnings, fmt.Sprintf("the key %.16s of %q is %s, which the %s lacked",
@@ -239,7 +263,7 @@ func (r *Recovery) acceptLedger(ctx context.Context, reason string) (*Restoratio
 		return nil, err
 	}
 	defer a.draft.Discard()
-	genesis, head, err := a.newGenesis()
+	genesis, head, err := journal.NewGenesis(a.previous(), a.supersedes)
 	if err != nil {
 		return nil, err
 	}
@@ -267,11 +291,12 @@ func (a *archive) entries(ctx context.Context, log, action, reason string) []*au
 	return entries
 }
 
-func (a *archive) newGenesis() ([]byte, journal.Head, error) {
+// previous returns nil if no line is left.
+func (a *archive) previous() *journal.Head {
 	if a.head.Size == 0 {
-		return journal.NewGenesis(nil, a.supersedes)
+		return nil
 	}
-	return journal.NewGenesis(&a.head, a.supersedes)
+	return &a.head
 }
 
 func (a *archive) commit(ctx context.Context, log, origin string, lines []byte) (*Restoration, error) {

@@ -18,6 +18,7 @@ func (q *sequence) approve(ctx context.Context) (err error) {
 	if !q.signer.Guards(q.req.Identity) {
 		return nil
 	}
+	q.entry.KeyID = q.key.ID
 	q.entry.ApprovalID, err = q.signer.Approvals.Admit(ctx, &q.entry, q.content())
 	return err
 }

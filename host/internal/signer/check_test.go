@@ -45,7 +45,7 @@ func TestAFaultyAnswerIsRecordedAndNotReleased(t *testing.T) {
 		_, err := r.Sign(t, "k")
 		parttest.WantError(t, err, interceptor.Unavailable, want)
 		parttest.Equal(t, "outcome", r.Last(t).Outcome, audit.Failed)
-		parttest.Equal(t, "signature", r.Last(t).Signature, "")
+		parttest.Equal(t, "signature", r.Last(t).SignatureSHA256, "")
 	}
 }
 

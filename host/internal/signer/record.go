@@ -2,7 +2,6 @@ package signer
 
 import (
 	"context"
-	"encoding/hex"
 	"fmt"
 	"slices"
 
@@ -19,7 +18,7 @@ import (
 func (q *sequence) release(ctx context.Context, signed *interceptor.Signature) (*Signature, error) {
 	ok := q.entry
 	ok.Outcome, ok.Algorithm, ok.KeyID, ok.Opaque = audit.OK, q.key.Algorithm, q.key.ID, q.key.Opaque()
-	ok.Signature = hex.EncodeToString(signed.Bytes)
+	ok.SignatureSHA256 = audit.HashSignature(signed.Bytes)
 	var refusal error
 	var before journal.Head // stays zero unless ok got its turn
 	head, err := q.signer.Chain.Append(ctx, func(turn chain.Turn) (*audit.Entry, error) {
@@ -46,6 +45,7 @@ func (q *sequence) release(ctx context.Context, signed *interceptor.Signature) (
 			return nil, q.fail(ctx, interceptor.Errorf(interceptor.Unavailable, "the signature in entry %d is withheld: %w", ok.Seq, err))
 		}
 	}
+	q.signer.Keys.PinPurpose(ctx, q.req.Identity, q.key)
 	q.signer.mismatches.Delete(q.req.Identity)
 	q.end(audit.OK)
 	return &Signature{Bytes: signed.Bytes, Algorithm: q.key.Algorithm, KeyID: q.key.ID, Interceptor: q.route.Name, AuditSeq: ok.Seq}, nil
@@ -58,8 +58,7 @@ func (q *sequence) retraction(ok *audit.Entry, before journal.Head, cause error)
 	e.Outcome = audit.Failed
 	return func(turn chain.Turn) (*audit.Entry, error) {
 		e.Withheld, e.Error = 0, "the signature is withheld: "+cause.Error()
-		line, err := ok.Line()
-		if end := before.After(line); err == nil && before.Size > 0 && end.Offset <= turn.Tail.Offset && journal.Holds(turn.Tail.Lines, end) {
+		if turn.Has(before, ok) {
 			e.Withheld, e.Error = ok.Seq, fmt.Sprintf("the signature in entry %d is withheld: %v", ok.Seq, cause)
 		}
 		e.Error = usertext.Clip(e.Error, maxErrorText)

@@ -30,6 +30,8 @@ type Request struct {
 	Purpose interceptor.Purpose
 	// Subject says what is signed, in at most 1,024 bytes.
 	Subject string
+	// SubjectClaimed has the entry say that nothing could check the subject.
+	SubjectClaimed bool
 	interceptor.Payload
 	// KeyID, if set, is the key that the caller expects. A rotation since the
 	// caller looked is then an error.
@@ -68,6 +70,7 @@ type Keys interface {
 	RecordPin(ctx context.Context, identity string, key *registry.Key) error
 	CheckRoute(ctx context.Context, identity string, key *registry.Key, route *router.Route) error
 	Confirm(turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *router.Route) error
+	PinPurpose(ctx context.Context, identity string, key *registry.Key)
 	Replaced(ctx context.Context, identity string, key *registry.Key) bool
 }
 
@@ -141,6 +144,7 @@ func (s *Signer) attempt(ctx context.Context, req *Request, facts known) (*Signa
 	if err != nil {
 		return nil, err
 	}
+	q.entry.SubjectClaimed = req.SubjectClaimed
 	q.note(facts)
 	q.describe(req.Payload)
 

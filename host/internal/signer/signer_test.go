@@ -2,8 +2,9 @@ package signer_test
 
 import (
 	"context"
-	"encoding/hex"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -34,7 +35,8 @@ func TestASignatureIsCheckedAndOnRecord(t *testing.T) {
 	e := r.Last(t)
 	parttest.Equal(t, "seq", e.Seq, signature.AuditSeq)
 	parttest.Equal(t, "outcome", e.Outcome, audit.OK)
-	parttest.Equal(t, "signature", e.Signature, hex.EncodeToString(signature.Bytes))
+	parttest.Equal(t, "signature", e.Signature, "")
+	parttest.Equal(t, "its hash", e.SignatureSHA256, fmt.Sprintf("%x", sha256.Sum256(signature.Bytes)))
 	parttest.Equal(t, "key", e.KeyID, key.ID)
 	parttest.Equal(t, "interceptor", e.Interceptor, "hsm")
 }
@@ -58,7 +60,7 @@ func TestARevocationWhileThePluginIsStalledWithholdsTheSignature(t *testing.T) {
 		e := r.Last(t)
 		parttest.Equal(t, "outcome", e.Outcome, audit.Refused)
 		parttest.Equal(t, "key", e.KeyID, key.ID)
-		parttest.Equal(t, "signature", e.Signature, "")
+		parttest.Equal(t, "signature", e.SignatureSHA256, "")
 	}
 }
 
@@ -253,7 +255,7 @@ func TestAWrongKeyFailsThePin(t *testing.T) {
 	_, err := r.Sign(t, "k")
 	parttest.WantError(t, err, interceptor.Invalid, "differs from the pinned key")
 	parttest.Equal(t, "outcome", r.Last(t).Outcome, audit.Failed)
-	parttest.Equal(t, "signature", r.Last(t).Signature, "")
+	parttest.Equal(t, "signature", r.Last(t).SignatureSHA256, "")
 	parttest.Equal(t, "it fails its pin", r.Signer.FailsPin("k", key.ID), true)
 	r.Backend.Put("k", right)
 	testkit.Must(r.Sign(t, "k"))

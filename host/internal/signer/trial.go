@@ -44,6 +44,7 @@ func (t *Trial) Record(ctx context.Context, req *interceptor.SignRequest, sign f
 	if err != nil {
 		return err
 	}
+	q.entry.Trial = true
 	q.describe(req.Payload)
 	if err := t.allow(ctx, q); err != nil {
 		return q.fail(ctx, err)

@@ -60,6 +60,7 @@ type Tail struct {
 // one or differs from one: the error then wraps a [*Loss].
 type Log interface {
 	Appender
+	Memory
 	// Head starts, checks and if need be repairs the log, and returns its head.
 	// Every line up to there is durable, whoever wrote it.
 	Head(ctx context.Context) (journal.Head, error)
@@ -85,9 +86,9 @@ type Roller interface {
 	Rollover(ctx context.Context, next Successor) error
 }
 
-// A Successor returns the first lines of the volume that follows a tail, and the
-// [FoldedState] to cache for it. It is called under the log's lock.
-type Successor func(*Tail) (lines, state []byte, err error)
+// A Successor returns the first lines of the volume that follows a tail. It is
+// called under the log's lock.
+type Successor func(*Tail) (lines []byte, err error)
 
 // ErrMissing is wrapped by the error for lines that are not there.
 var ErrMissing = errors.New("it does not exist")
@@ -164,10 +165,8 @@ const (
 	TreeIndex    Derived = "lookup"
 	FoldedState  Derived = "state"
 	MirrorCursor Derived = "mirror"
-	// WitnessObjections has what witnesses hold against the chain, and
-	// WitnessSilences which of them have lately not answered in time.
-	WitnessObjections Derived = "objections"
-	WitnessSilences   Derived = "silences"
+	// WitnessSilences has the witnesses that have lately not answered in time.
+	WitnessSilences Derived = "silences"
 )
 
 // A Draft is the next state of a log, which nobody sees before Commit.

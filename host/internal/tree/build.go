@@ -1,10 +1,13 @@
 package tree
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
@@ -32,9 +35,12 @@ type tailLine struct {
 // indexed is what an entry can be found by.
 type indexed struct {
 	Subject   string `json:"subject"`
-	Signature string `json:"signature"`
-	Payload   string `json:"payload_sha256"`
-	Artefact  string `json:"artefact_sha256"`
+	Signature string `json:"signature_sha256"`
+	// Raw is the signature of an older entry, in hex.
+	Raw      string `json:"signature"`
+	Withheld int64  `json:"withheld"`
+	Payload  string `json:"payload_sha256"`
+	Artefact string `json:"artefact_sha256"`
 }
 
 func (t *tail) add(line *journal.Line) {
@@ -49,7 +55,14 @@ func (t *tail) add(line *journal.Line) {
 		}
 	}
 	post(SubjectKey, e.Subject)
-	post(SignatureKey, e.Signature)
+	if raw, err := hex.DecodeString(e.Raw); err == nil && len(raw) > 0 {
+		e.Signature = fmt.Sprintf("%x", sha256.Sum256(raw))
+	}
+	if e.Withheld != 0 {
+		post(WithheldKey, strconv.FormatInt(e.Withheld, 10))
+	} else {
+		post(SignatureKey, e.Signature)
+	}
 	post(DigestKey, e.Payload)
 	if e.Artefact != e.Payload {
 		post(DigestKey, e.Artefact)
@@ -164,7 +177,7 @@ func (r *reader) rebuild(s *segment) ([]byte, error) {
 		return r.ctx.Err()
 	})
 	if err != nil && !errors.Is(err, errRebuilt) {
-		return nil, broken(r.volume.Name(), err)
+		return nil, r.broken(err)
 	}
 	if len(b.segments) != 1 || b.segments[0].node != s.node || b.segments[0].postings != s.postings {
 		return nil, r.changed(s.start.Size, s.head().Size)
@@ -173,5 +186,5 @@ func (r *reader) rebuild(s *segment) ([]byte, error) {
 }
 
 func (r *reader) changed(first, end int64) error {
-	return broken(r.volume.Name(), fmt.Errorf("lines %d to %d changed after they were indexed", first+1, end))
+	return r.broken(fmt.Errorf("lines %d to %d changed after they were indexed", first+1, end))
 }

@@ -19,6 +19,9 @@ import (
 // rebuilt. It only says where to read, and never what a line says. It is safe for
 // concurrent use, by any number of processes.
 type Index struct {
+	// Broken, if set, is called whenever lines are found to be wrong.
+	Broken func(context.Context)
+
 	volume store.Volume
 	// busy holds a value while segments is in use.
 	busy     chan struct{}
@@ -47,10 +50,12 @@ func (x *Index) View(ctx context.Context) (*View, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	v, err := x.update(newReader(ctx, x.volume, lines), manifest)
+	r := newReader(ctx, x.volume, lines)
+	r.onBroken = x.Broken
+	v, err := x.update(r, manifest)
 	if err != nil {
 		lines.Close()
-		return nil, broken(x.volume.Name(), err)
+		return nil, r.broken(err)
 	}
 	return v, nil
 }
@@ -74,13 +79,16 @@ func (x *Index) ViewOf(ctx context.Context, log store.Log, p store.Part) (*View,
 }
 
 // broken tells lines that are wrong from lines that could not be read.
-func broken(name string, err error) error {
+func (r *reader) broken(err error) error {
 	_, unread := errors.AsType[*fs.PathError](err)
 	_, explained := errors.AsType[*interceptor.Error](err)
 	if unread || explained || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	return interceptor.Errorf(interceptor.Denied, "%s is broken: %w", name, err).WithHint("sealhost audit verify")
+	if r.onBroken != nil {
+		r.onBroken(r.ctx)
+	}
+	return interceptor.Errorf(interceptor.Denied, "%s is broken: %w", r.volume.Name(), err).WithHint("sealhost audit verify")
 }
 
 func (x *Index) update(r *reader, manifest []byte) (*View, error) {

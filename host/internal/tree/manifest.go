@@ -12,9 +12,11 @@ import (
 // A manifest lists the segments: for each its level, its node and the number of
 // its postings.
 const (
-	manifestMagic = "sealhost lookup 1\n"
+	manifestMagic = "sealhost lookup 2\n"
 	listedSize    = 1 + nodeSize + 8
 )
+
+var versionSum = crc32.ChecksumIEEE([]byte(manifestMagic))
 
 func encodeManifest(segments []*segment) []byte {
 	data := []byte(manifestMagic)

@@ -14,9 +14,10 @@ const smallSegment = 96 << 10
 // A reader reads the data of segments, for one goroutine. What is missing or
 // damaged it makes again from the lines.
 type reader struct {
-	ctx    context.Context
-	volume store.Volume
-	lines  store.Snapshot
+	ctx      context.Context
+	volume   store.Volume
+	lines    store.Snapshot
+	onBroken func(context.Context)
 	// data has all of some segments, and blocks has parts of others.
 	data   map[*segment][]byte
 	blocks map[blockOf][]byte
@@ -34,7 +35,7 @@ func newReader(ctx context.Context, volume store.Volume, lines store.Snapshot) *
 // whole returns another reader, which has read all of the segment's data.
 func (r *reader) whole(s *segment) *reader {
 	other := newReader(r.ctx, r.volume, r.lines)
-	other.data[s] = s.unsaved
+	other.onBroken, other.data[s] = r.onBroken, s.unsaved
 	if s.unsaved == nil {
 		other.data[s] = r.volume.Load(r.ctx, s.name())
 	}

@@ -95,18 +95,18 @@ func (v *View) visitSpan(span Span, visit Visitor) error {
 	if err := v.reader.ctx.Err(); err != nil || span.Start == span.End {
 		return err
 	}
-	name, size := v.reader.volume.Name(), v.reader.lines.Size()
+	size := v.reader.lines.Size()
 	if span.Start < 0 || span.Start > min(span.End, size) {
-		return broken(name, errMisplaced)
+		return v.reader.broken(errMisplaced)
 	}
 	lines := journal.NewForward(v.reader.lines, max(span.Start-1, 0), min(span.End, size))
 	if span.Start > 0 {
 		if _, err := lines.Next(); err != nil {
-			return broken(name, err)
+			return v.reader.broken(err)
 		}
 	}
 	if lines.Offset() != span.Start {
-		return broken(name, errMisplaced)
+		return v.reader.broken(errMisplaced)
 	}
 	for seq := span.Seq; ; seq++ {
 		line, err := lines.Next()
@@ -114,9 +114,9 @@ func (v *View) visitSpan(span Span, visit Visitor) error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return broken(name, err)
+			return v.reader.broken(err)
 		case !lines.Terminated() && span.End < size:
-			return broken(name, errMisplaced)
+			return v.reader.broken(errMisplaced)
 		}
 		if err := visit(seq, line); err != nil {
 			return err
@@ -182,9 +182,9 @@ func (v *View) visitAt(offsets []int64, visit Visitor) error {
 		at := start + lines.Offset()
 		line, err := lines.Next()
 		if at > offsets[0] || errors.Is(err, io.EOF) {
-			return broken(v.reader.volume.Name(), errMisplaced)
+			return v.reader.broken(errMisplaced)
 		} else if err != nil {
-			return broken(v.reader.volume.Name(), err)
+			return v.reader.broken(err)
 		}
 		if at < offsets[0] {
 			continue

@@ -82,8 +82,11 @@ func keyOf(member, value string) Key {
 // SubjectKey finds the entries with a subject.
 func SubjectKey(subject string) Key { return keyOf("s", subject) }
 
-// SignatureKey finds the entries with a signature, in lower-case hex.
-func SignatureKey(signature string) Key { return keyOf("g", signature) }
+// SignatureKey finds the entries whose signature has a SHA-256, in lower-case hex.
+func SignatureKey(hash string) Key { return keyOf("g", hash) }
+
+// WithheldKey finds the entries that withhold the signature at a seq, in decimal.
+func WithheldKey(seq string) Key { return keyOf("w", seq) }
 
 // DigestKey finds the entries whose artefact or payload has a SHA-256, in lower-case hex.
 func DigestKey(digest string) Key { return keyOf("d", digest) }
@@ -165,9 +168,9 @@ func (s *segment) size() int64 {
 }
 
 // sum depends on the segment's lines and on the block's place, so that a block
-// of another segment fails it too.
+// of another segment fails it too, as does one of another version of the index.
 func (s *segment) sum(offset int64, data []byte) uint32 {
-	return crc32.Update(crc32.ChecksumIEEE(s.root[:])^uint32(offset), crc32.IEEETable, data)
+	return crc32.Update(crc32.ChecksumIEEE(s.root[:])^uint32(offset)^versionSum, crc32.IEEETable, data)
 }
 
 // open returns a block's contents from its stored bytes, unless they are damaged.

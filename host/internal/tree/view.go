@@ -76,7 +76,7 @@ func (v *View) linesAround(seq int64) (lines [][]byte, first int64, err error) {
 	// The last newline is left out: the file's last entry may lack it.
 	data := make([]byte, span.End-span.Start-1)
 	if _, err := v.reader.lines.ReadAt(data, span.Start); errors.Is(err, io.EOF) {
-		return nil, 0, broken(v.reader.volume.Name(), errors.New("it was cut while being read"))
+		return nil, 0, v.reader.broken(errors.New("it was cut while being read"))
 	} else if err != nil {
 		return nil, 0, err
 	}
@@ -119,7 +119,7 @@ func (v *View) ReadHashes(indexes []int64) (hashes []tlog.Hash, err error) {
 	for i, index := range indexes {
 		height, n := tlog.SplitStoredHashIndex(index)
 		if (n+1)<<height > v.Head.Size {
-			return nil, broken(v.reader.volume.Name(), fmt.Errorf("it has only %d lines", v.Head.Size))
+			return nil, v.reader.broken(fmt.Errorf("it has only %d lines", v.Head.Size))
 		}
 		if hashes[i], err = v.subtree(height, n); err != nil {
 			return nil, err

@@ -60,12 +60,12 @@ func (p *Panel) Hold(ctx context.Context, latest *audit.Checkpoint) error {
 }
 
 // Check holds the chain against the witnesses, by sending them its latest
-// checkpoint. It stores nothing. Without a checkpoint there is no way to ask. If
+// checkpoint. It stores only an objection. Without a checkpoint there is no way to ask. If
 // the chain is behind or differs, the error wraps a [*store.Loss].
 func (p *Panel) Check(ctx context.Context, latest *audit.Checkpoint) ([]Answer, error) {
 	if err := p.Recall(ctx); err != nil || latest == nil {
 		return nil, err
 	}
 	answers := p.askAll(ctx, p.Log.Live(), latest, p.Witnesses, func(*Witness) time.Duration { return p.Patience })
-	return answers, p.remember(answers)
+	return answers, p.heed(ctx, answers)
 }

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"hash/crc32"
+	"slices"
 
-	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/sealhost/sealhost/host/audit"
@@ -18,15 +18,11 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-// An objection is what a witness has said against a chain. It is kept, so that it
-// counts while the witness is down. It lapses when the lines no longer fail it.
-type objection struct {
-	// Origin and Size are those of a checkpoint that the witness has cosigned.
-	Origin string `json:"origin"`
-	Size   int64  `json:"size"`
-	// Refused, if set, is a root at that size which is not the witness's.
-	Refused tlog.Hash `json:"refused,omitzero"`
-}
+// An objection is what a witness has said against a chain: see [store.WitnessObjects].
+// It counts while the witness is down, and lapses when the lines no longer fail it.
+type objection store.Finding
+
+func (w *Witness) checksum() uint32 { return crc32.ChecksumIEEE([]byte(w.Key.ID())) }
 
 // An objected is the error of an answer that has an objection.
 type objected struct {
@@ -45,7 +41,7 @@ func (p *Panel) weigh(ctx context.Context, w *Witness, c *audit.Checkpoint, r *r
 		return err
 	}
 	defer view.Close()
-	o := objection{Origin: c.Origin, Size: r.size}
+	o := objection{Kind: store.WitnessObjects, Origin: c.Origin, Size: r.size, By: w.checksum()}
 	if view.Head.Origin != c.Origin {
 		return errNotOfChain // it was archived meanwhile
 	}
@@ -55,9 +51,11 @@ func (p *Panel) weigh(ctx context.Context, w *Witness, c *audit.Checkpoint, r *r
 		} else if !same {
 			return errNotOfChain
 		}
-		if o.Refused, err = tlog.TreeHash(r.size, view); err != nil {
+		refused, err := tlog.TreeHash(r.size, view)
+		if err != nil {
 			return err
 		}
+		o.Hash = journal.Hash(refused)
 	}
 	loss, err := o.against(ctx, w, p.Log.Live(), view)
 	if err != nil {
@@ -78,8 +76,8 @@ func (o objection) against(ctx context.Context, w *Witness, notes store.Checkpoi
 		return nil, nil
 	case o.Size > view.Head.Size:
 		return mark.Cut(view.Head), nil
-	case o.Refused != tlog.Hash{}:
-		if refused, err := view.Matches(o.Origin, tlog.Tree{N: o.Size, Hash: o.Refused}); !refused {
+	case o.Hash != journal.Hash{}:
+		if refused, err := view.Matches(o.Origin, tlog.Tree{N: o.Size, Hash: tlog.Hash(o.Hash)}); !refused {
 			return nil, err
 		}
 		return rewritten, nil
@@ -119,51 +117,21 @@ func (o objection) signedHere(ctx context.Context, notes store.Checkpoints, view
 // Subject returns the subject of the entry in which a checkpoint is signed.
 func Subject(origin string, size int64) string { return fmt.Sprintf("%s@%d", origin, size) }
 
-// remember keeps the answers' objections in memory, and returns the error that
-// stops the chain if there is one.
-func (p *Panel) remember(answers []Answer) (stopped error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// heed returns the error that stops the chain if a witness has objected. It then
+// also stops this process, and tells the others.
+func (p *Panel) heed(ctx context.Context, answers []Answer) (stopped error) {
 	for _, a := range answers {
-		if o, ok := errors.AsType[*objected](a.Err); ok {
-			if p.objections == nil {
-				p.objections = map[string]objection{}
-			}
-			p.objections[a.Witness.Key.ID()] = o.objection
-			stopped = store.Chain.Stopped(p.Log.Live().Name(), o.loss)
+		o, ok := errors.AsType[*objected](a.Err)
+		if !ok {
+			continue
 		}
+		if err := p.Log.Share(context.WithoutCancel(ctx), store.Finding(o.objection)); err != nil {
+			p.Logger.Warn("cannot store a witness's objection; other processes must hear it themselves", "error", err)
+		}
+		p.Chain.Doubt()
+		stopped = store.Chain.Stopped(p.Log.Live().Name(), o.loss)
 	}
 	return stopped
-}
-
-// heed is remember, and also stops this process and tells the others.
-func (p *Panel) heed(ctx context.Context, answers []Answer) error {
-	stopped := p.remember(answers)
-	if stopped == nil {
-		return nil
-	}
-	p.Chain.Doubt()
-	ctx = context.WithoutCancel(ctx)
-	data, err := json.Marshal(p.known(ctx))
-	if err == nil {
-		err = p.Log.Live().Save(ctx, store.WitnessObjections, data)
-	}
-	if err != nil {
-		p.Logger.Warn("cannot store a witness's objection; other processes must hear it themselves", "error", err)
-	}
-	return stopped
-}
-
-// known returns the objections of all processes, by the ID of the witness's key.
-func (p *Panel) known(ctx context.Context) map[string]objection {
-	var all map[string]objection
-	if json.Unmarshal(p.Log.Live().Load(ctx, store.WitnessObjections), &all) != nil || all == nil {
-		all = map[string]objection{}
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	maps.Copy(all, p.objections)
-	return all
 }
 
 // Recall returns the error that stops the chain if it fails what a witness has told
@@ -178,8 +146,13 @@ func (p *Panel) Recall(ctx context.Context) error {
 
 // Against returns the furthest of the known objections that a volume fails, or nil.
 func (p *Panel) Against(ctx context.Context, volume store.Volume) (furthest *store.Loss, err error) {
-	known := p.known(ctx)
-	if len(known) == 0 {
+	known, err := p.Log.Findings(ctx)
+	known = slices.DeleteFunc(known, func(f store.Finding) bool { return f.Kind != store.WitnessObjects })
+	if err != nil || len(known) == 0 {
+		return nil, err
+	}
+	if genesis, err := store.Genesis(ctx, volume); err == nil &&
+		!slices.ContainsFunc(known, func(f store.Finding) bool { return f.Origin == genesis.Origin }) {
 		return nil, nil
 	}
 	view, err := p.view(ctx, volume)
@@ -187,8 +160,12 @@ func (p *Panel) Against(ctx context.Context, volume store.Volume) (furthest *sto
 		return nil, err
 	}
 	defer view.Close()
-	for _, w := range p.Witnesses {
-		loss, err := known[w.Key.ID()].against(ctx, w, volume, view)
+	for _, f := range known {
+		i := slices.IndexFunc(p.Witnesses, func(w *Witness) bool { return w.checksum() == f.By })
+		if i < 0 {
+			continue // it is a witness no more
+		}
+		loss, err := objection(f).against(ctx, p.Witnesses[i], volume, view)
 		if err != nil {
 			return nil, err
 		}

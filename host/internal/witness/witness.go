@@ -55,8 +55,6 @@ type Panel struct {
 	mu sync.Mutex
 	// heard has what each witness last cosigned for this process.
 	heard map[*Witness]hearing
-	// objections are also kept in the store, for other processes.
-	objections map[string]objection
 }
 
 // Configured returns the witnesses under [audit], if there are any.

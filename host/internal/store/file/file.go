@@ -6,12 +6,13 @@
 //	audit_chain.jsonl.lock     held by whoever appends
 //	audit_chain.jsonl.origin   shows that the log has been started
 //	audit_chain.jsonl.size     the size mark: the head after the last commit
+//	audit_chain.jsonl.findings revoked keys, damage and witnesses' objections
 //	audit_chain.jsonl.moved    shows that a database has taken the log over
 //	checkpoints/, checkpoint   every checkpoint, and the latest again
 //	archive/ID/                an earlier volume, laid out alike
 //
-// A second size mark is in FOLDER.mark/, beside the folder, so that a restored
-// backup of the whole folder still meets one.
+// The size mark and the findings are in FOLDER.mark/ too, beside the folder, so
+// that a restored backup of the whole folder still meets them.
 package file
 
 import (

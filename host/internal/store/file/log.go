@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -45,6 +46,7 @@ type Options struct {
 // A Log is a [store.Log] in a folder.
 type Log struct {
 	*store.Committer
+	findings
 	opts Options
 	live Volume
 	path string
@@ -73,6 +75,11 @@ func NewLog(opts Options) *Log {
 	}
 	l.path = l.live.Name()
 	l.lock = disk.NewLock(l.path+lockSuffix, 0o640)
+	if !opts.ReadOnly {
+		for _, mark := range l.markPaths() {
+			l.paths = append(l.paths, strings.TrimSuffix(mark, sizeSuffix)+findingsSuffix)
+		}
+	}
 	l.Committer = store.NewCommitter(store.CommitterOptions{
 		Kind: opts.Kind, Timeout: opts.Timeout, Commit: l.commit, Finish: l.finish,
 		StalledHint: "check the disk, and look for a stopped process that holds " + l.lock.Path(),

@@ -89,16 +89,23 @@ func writeMark(path string, head journal.Head) error {
 }
 
 func createMark(path string, data []byte) error {
-	if dir := filepath.Dir(path); strings.HasSuffix(dir, markDirSuffix) {
-		if err := os.MkdirAll(dir, 0o750); err != nil {
-			return err
-		}
-		// A mark that came with a checkout would stop a chain that never was there.
-		if err := os.WriteFile(filepath.Join(dir, ".gitignore"), []byte("*\n"), 0o640); err != nil {
-			return err
-		}
+	if err := makeMarkDir(path); err != nil {
+		return err
 	}
 	return os.WriteFile(path, data, 0o640)
+}
+
+// makeMarkDir makes the folder of a file, if that is the one outside the log's.
+func makeMarkDir(path string) error {
+	dir := filepath.Dir(path)
+	if !strings.HasSuffix(dir, markDirSuffix) {
+		return nil
+	}
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return err
+	}
+	// A mark that came with a checkout would stop a chain that never was there.
+	return os.WriteFile(filepath.Join(dir, ".gitignore"), []byte("*\n"), 0o640)
 }
 
 // writeMarks ignores failures: the lines are durable, and a mark that cannot be

@@ -38,11 +38,11 @@ func (l *Log) Rollover(ctx context.Context, next store.Successor) error {
 		return err
 	}
 	defer lines.Close()
-	first, state, err := next(tail)
+	first, err := next(tail)
 	if err != nil {
 		return err
 	}
-	if err := l.replaceLive(ctx, l.live.archive(tail.Origin), first, state); err != nil {
+	if err := l.replaceLive(ctx, l.live.archive(tail.Origin), first); err != nil {
 		return interceptor.Errorf(interceptor.Unavailable, "cannot roll the %s over: %w", l.opts.Kind.Name, err).
 			WithHint("check the space and the permissions in %s; a file under chattr +a cannot be archived", l.opts.Dir)
 	}
@@ -89,7 +89,7 @@ func (l *Log) idleTail(ctx context.Context) (*store.Tail, store.Snapshot, error)
 	return &store.Tail{Head: ends.Head, Lines: lines}, lines, nil
 }
 
-func (l *Log) replaceLive(ctx context.Context, archive Volume, first, state []byte) error {
+func (l *Log) replaceLive(ctx context.Context, archive Volume, first []byte) error {
 	ends, err := journal.ReadEnds(bytes.NewReader(first), int64(len(first)))
 	if err != nil {
 		return err
@@ -100,12 +100,7 @@ func (l *Log) replaceLive(ctx context.Context, archive Volume, first, state []by
 	if err := moveNotes(l.live, archive); err != nil {
 		return err
 	}
-	// Without the state, the next writer would read the whole archive under the lock.
-	err = l.live.Save(ctx, store.FoldedState, state)
-	if err == nil {
-		err = l.writeLines(l.path, bytes.NewReader(first))
-	}
-	if err != nil {
+	if err := l.writeLines(l.path, bytes.NewReader(first)); err != nil {
 		if genesis, _ := store.Genesis(ctx, plainFile(l.path)); genesis != nil && genesis.Origin != ends.Head.Origin {
 			err = errors.Join(err, moveNotes(archive, l.live), os.Remove(archive.Name()))
 		}

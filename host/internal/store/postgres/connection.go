@@ -202,6 +202,7 @@ func (t *transaction) commit(ctx context.Context) error { return t.commitAfter(c
 // commitAfter runs the statements and commits. After an error that may have
 // happened or not.
 func (t *transaction) commitAfter(ctx context.Context, statements *pgx.Batch) error {
+	statements.Queue(`SET LOCAL client_min_messages = warning`) // or the role could hide the one below
 	statements.Queue("COMMIT").Exec(func(tag pgconn.CommandTag) error {
 		if tag.String() != "COMMIT" {
 			return errors.New("an earlier statement failed, so it was rolled back")

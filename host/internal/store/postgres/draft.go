@@ -74,7 +74,7 @@ func (d *draft) Commit(ctx context.Context, lines []byte) (setAside string, err 
 	if err := d.tx.commit(ctx); err != nil {
 		return "", err
 	}
-	d.log.remember(ends.Head)
+	d.log.remember(ends.Genesis, ends.Head)
 	if now.id == 0 {
 		return "", nil
 	}

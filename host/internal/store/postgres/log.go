@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +15,13 @@ import (
 
 // maxLockWaits is how many frozen holders one commit outlasts.
 const maxLockWaits = 3
+
+// confirmSQL makes a commit that adds no line wait for the synchronous standby. The
+// lines before it show even if their own commit gave up waiting, and a mark of
+// them would stop every replica once the standby takes over.
+const confirmSQL = `INSERT INTO sealhost.derived (volume, name, data)
+	SELECT 0, $1, '' WHERE current_setting('synchronous_standby_names') <> ''
+	ON CONFLICT (volume, name) DO UPDATE SET data = excluded.data`
 
 // A Log is a [store.Log] in a database.
 type Log struct {
@@ -28,6 +36,8 @@ type Log struct {
 	// seen is the last head that this process knows to be committed.
 	seen  *atomic.Pointer[journal.Head]
 	first atomic.Pointer[beginning]
+	// origins are those that the log has had, as of the last commit.
+	origins atomic.Pointer[[]string]
 
 	// alongside is what the encoders of the batch under way want committed with
 	// their lines. The committing goroutine owns it.
@@ -77,14 +87,17 @@ func (l *Log) commit(batch *store.Batch) error {
 		return err
 	}
 	defer tx.end()
-	head, stored, err := l.prepare(ctx, tx, k)
+	ends, stored, err := l.prepare(ctx, tx, k)
 	if err != nil {
 		return err
 	}
+	head := ends.Head
 	l.alongside = &pgx.Batch{}
 	lines, end := batch.Encode(head, stored)
 	if len(lines) > 0 {
 		l.alongside.Queue(appendSQL, stored.look.id, head.Offset, split(lines))
+	} else if !slices.ContainsFunc(l.ownMarks(), func(m store.Mark) bool { return m.Head == head }) {
+		l.alongside.Queue(confirmSQL, l.name)
 	}
 	start := time.Now()
 	if err := tx.commitAfter(ctx, l.alongside); err != nil {
@@ -93,7 +106,7 @@ func (l *Log) commit(batch *store.Batch) error {
 	if l.opts.Synced != nil && len(lines) > 0 {
 		l.opts.Synced(time.Since(start))
 	}
-	l.remember(end)
+	l.remember(ends.Genesis, end)
 	return nil
 }
 
@@ -145,11 +158,11 @@ func (l *Log) evict(ctx context.Context) {
 		AND a.wait_event_type = 'Client' AND a.state_change < clock_timestamp() - interval '3 seconds'`, lockClass, l.lock)
 }
 
-// prepare returns the head to append after. It starts a new log.
-func (l *Log) prepare(ctx context.Context, tx *transaction, k *look) (journal.Head, *snapshot, error) {
+// prepare returns the ends of the lines to append after. It starts a new log.
+func (l *Log) prepare(ctx context.Context, tx *transaction, k *look) (*journal.Ends, *snapshot, error) {
 	marks, err := l.marksAt(ctx, tx, k)
 	if err != nil {
-		return journal.Head{}, nil, err
+		return nil, nil, err
 	}
 	stored := &snapshot{ctx: ctx, db: tx, look: k, first: &l.first}
 	ends, err := store.Hold(stored, k.size, marks)
@@ -158,15 +171,15 @@ func (l *Log) prepare(ctx context.Context, tx *transaction, k *look) (journal.He
 	}
 	if loss, ok := errors.AsType[*store.Loss](err); ok {
 		l.first.Store(nil)
-		return journal.Head{}, nil, l.stop(ctx, tx, k, loss)
+		return nil, nil, l.stop(ctx, tx, stored, loss)
 	} else if err != nil {
-		return journal.Head{}, nil, err
+		return nil, nil, err
 	}
 	if ends != nil {
-		return ends.Head, stored, nil
+		return ends, stored, nil
 	}
 	if k, err = l.start(ctx, tx); err != nil {
-		return journal.Head{}, nil, err
+		return nil, nil, err
 	}
 	return l.prepare(ctx, tx, k)
 }

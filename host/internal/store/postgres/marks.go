@@ -2,18 +2,23 @@ package postgres
 
 import (
 	"context"
-
-	"github.com/jackc/pgx/v5"
+	"slices"
 
 	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/host/internal/store"
 )
 
-// Marks implements [store.Log].
+// Marks implements [store.Log]. Any check begins here, so one that finds the
+// database behind this machine stops the other replicas too.
 func (l *Log) Marks(ctx context.Context) ([]store.Mark, error) {
+	own := l.ownMarks() // first, or they could be ahead by right
 	k, err := l.live().look(ctx)
 	if err != nil {
 		return nil, err
+	}
+	stored := &snapshot{ctx: ctx, db: l.db, look: k}
+	if _, err := store.Hold(stored, k.size, own); store.IsLoss(err) {
+		_ = l.publish(ctx, l.db, stored, own) // a reader may have no right to
 	}
 	return l.marksAt(ctx, l.db, k)
 }
@@ -35,16 +40,14 @@ func (l *Log) marksAt(ctx context.Context, db querier, k *look) ([]store.Mark, e
 		marks = append(marks, store.Mark{Source: "its last checkpoint", Head: journal.Head{Origin: k.origin, Size: k.covered}})
 	}
 	if k.marked {
-		var sizes, offsets []int64
-		var hashes [][]byte
-		err := db.get(ctx, `SELECT array_agg(size), array_agg(bytes), array_agg(hash) FROM sealhost.marks WHERE volume = $1`, k.id).
-			into(&sizes, &offsets, &hashes)
+		rows, err := l.markRows(ctx, db)
 		if err != nil {
 			return nil, err
 		}
-		for i := range sizes {
-			head := journal.Head{Origin: k.origin, Size: sizes[i], Offset: offsets[i], Hash: journal.Hash(hashes[i])}
-			marks = append(marks, store.Mark{Source: "a replica", Head: head})
+		for _, r := range rows {
+			if head, isMark := r.head(); isMark && r.volume == k.id {
+				marks = append(marks, store.Mark{Source: "a replica", Head: head})
+			}
 		}
 	}
 	if k.id != 0 {
@@ -54,26 +57,68 @@ func (l *Log) marksAt(ctx context.Context, db querier, k *look) ([]store.Mark, e
 }
 
 // remember is called with each committed head, before anybody is told of it.
-func (l *Log) remember(head journal.Head) {
+func (l *Log) remember(genesis *journal.Header, head journal.Head) {
 	l.seen.Store(&head)
-	if l.opts.Memo != nil {
-		l.opts.Memo.Note(head)
+	origins := originsOf(genesis)
+	before := l.origins.Swap(&origins)
+	if l.opts.Memo == nil {
+		return
 	}
+	if before == nil || !slices.Equal(*before, origins) {
+		l.opts.Memo.NoteOrigins(origins)
+	}
+	l.opts.Memo.Note(head)
 }
 
-// stop answers a loss. It leaves in the database what only this machine knows,
-// so that a new replica stops too. A mark of another origin stays here: it may
-// only mean that this machine was pointed at the wrong database.
-func (l *Log) stop(ctx context.Context, tx *transaction, k *look, loss *store.Loss) error {
-	statements := &pgx.Batch{}
-	for _, m := range l.ownMarks() {
-		if m.Origin == k.origin && m.Size > 0 {
-			statements.Queue(`INSERT INTO sealhost.marks (volume, size, bytes, hash) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
-				k.id, m.Size, m.Offset, m.Hash[:])
+func originsOf(genesis *journal.Header) []string {
+	origins := append(slices.Clip(genesis.Supersedes), genesis.Origin)
+	if genesis.Previous != nil {
+		origins = append(origins, genesis.Previous.Origin)
+	}
+	return origins
+}
+
+// stop answers a loss that a commit has met.
+func (l *Log) stop(ctx context.Context, tx *transaction, stored *snapshot, loss *store.Loss) error {
+	if l.publish(ctx, tx, stored, l.ownMarks()) == nil { // or else the next commit tries again
+		_ = tx.commit(ctx)
+	}
+	return l.stopped(stored.look, loss)
+}
+
+// publish leaves in the database what only this machine knows, so that a new replica
+// stops too, and whoever accepts the loss carries the revocations over. It leaves
+// nothing in another record, to which this machine may have been pointed by mistake.
+func (l *Log) publish(ctx context.Context, db querier, stored *snapshot, own []store.Mark) error {
+	genesis, err := journal.ReadGenesis(stored)
+	if err != nil {
+		return err
+	}
+	var known []string
+	if origins := l.origins.Load(); origins != nil {
+		known = slices.Clone(*origins)
+	}
+	var kept []store.Finding
+	if l.opts.Memo != nil {
+		known = append(known, l.opts.Memo.Origins()...)
+		kept, _ = l.opts.Memo.Findings(ctx) // the marks matter more
+	}
+	var rows []markRow
+	for _, m := range own {
+		known = append(known, m.Origin)
+		if !genesis.Replaces(m.Origin) {
+			rows = append(rows, rowOfMark(m.Head, genesis.Origin))
 		}
 	}
-	_ = tx.commitAfter(ctx, statements) // the next commit tries again
-	return l.stopped(k, loss)
+	if !slices.ContainsFunc(originsOf(genesis), func(origin string) bool { return slices.Contains(known, origin) }) {
+		return nil
+	}
+	for _, f := range kept {
+		if f.Kind == store.KeyRevoked {
+			rows = append(rows, rowOfFinding(f))
+		}
+	}
+	return addRows(ctx, db, stored.look.id, rows)
 }
 
 func (l *Log) stopped(k *look, loss *store.Loss) error {

@@ -32,6 +32,12 @@ type Memo interface {
 	// Note may fail, which Writable then tells.
 	Note(journal.Head)
 	Writable() error
+	// Origins tell an earlier state of this record from another record.
+	Origins() []string
+	NoteOrigins([]string)
+	// These are as in [store.Memory].
+	Findings(context.Context) ([]store.Finding, error)
+	Keep(context.Context, ...store.Finding) error
 }
 
 // LogOptions are the optional settings of the chain or of the ledger.
@@ -62,6 +68,7 @@ type Store struct {
 	chain, ledger *Log
 	keyrings      *Keyrings
 	also          func(context.Context) []store.Problem
+	presence      presence
 }
 
 // New returns a store, which the caller must close. It does not connect yet.
@@ -81,6 +88,7 @@ func New(opts Options) (*Store, error) {
 	s.chain.mayStart, s.ledger.mayStart = opts.MayStart, opts.MayStart
 	if opts.Before != nil {
 		s.chain.seen, s.ledger.seen = opts.Before.chain.seen, opts.Before.ledger.seen
+		s.chain.opts.Memo, s.ledger.opts.Memo = opts.Before.chain.opts.Memo, opts.Before.ledger.opts.Memo
 	}
 	return s, nil
 }
@@ -99,6 +107,7 @@ func (s *Store) Close() error {
 	var wg sync.WaitGroup
 	wg.Go(s.chain.Close)
 	wg.Go(s.ledger.Close)
+	wg.Go(s.leave)
 	wg.Wait()
 	s.db.close()
 	return nil

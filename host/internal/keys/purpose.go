@@ -1,0 +1,182 @@
+package keys
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/chain"
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// A job is what a key signs, under every name. It is zero while that is open.
+type job struct {
+	purposes []interceptor.Purpose
+	// cause ends a sentence with what has fixed them.
+	cause string
+}
+
+func (j job) allows(purposes ...interceptor.Purpose) bool {
+	return j.purposes == nil || within(purposes, j.purposes)
+}
+
+func (j job) String() string {
+	names := strings.ReplaceAll(strings.Trim(fmt.Sprint(j.purposes), "[]"), " ", " or ")
+	return "has the purpose " + names + ", " + j.cause
+}
+
+func within(some, all []interceptor.Purpose) bool { return len(common(some, all)) == len(some) }
+
+func common(a, b []interceptor.Purpose) []interceptor.Purpose {
+	return slices.DeleteFunc(slices.Clone(a), func(p interceptor.Purpose) bool { return !slices.Contains(b, p) })
+}
+
+// jobOf is the one answer to "what does this key sign for?": the usage that it was
+// given, or what the configuration implies, or else what it first signed.
+func (k *Keys) jobOf(state *chain.State, identity string, key *registry.Key) job {
+	use := state.Use(identity, key.ID)
+	byEntry := func(purposes []interceptor.Purpose) job {
+		return job{purposes, fmt.Sprintf("fixed by entry %d of %s", use.Fixed.Seq, use.Fixed.Origin)}
+	}
+	if len(use.Given) > 0 {
+		return byEntry(use.Given)
+	}
+	if len(use.Signed) == 1 {
+		return byEntry(use.Signed)
+	}
+	// It has signed nothing, or for several purposes in a release that allowed that.
+	for _, name := range k.names(state, identity, key.ID) {
+		if only := k.ReservedFor(name); only != "" && (use.Signed == nil || slices.Contains(use.Signed, only)) {
+			return job{[]interceptor.Purpose{only}, fmt.Sprintf("which the configuration gives %q", name)}
+		}
+		if ring, err := k.registry.Keyring(name); err == nil && use.Signed == nil {
+			if pinned := ring.Find(key.ID); pinned != nil && len(pinned.Usage) > 0 && chain.Limits(pinned.Usage) {
+				return job{pinned.Usage, fmt.Sprintf("which its pin as %q gives it", name)}
+			}
+		}
+	}
+	if use.Signed == nil {
+		return job{}
+	}
+	return byEntry(use.Signed[:1])
+}
+
+// Purposes returns what an identity's key may sign from now on. That is nothing
+// before its first signature, unless it was given a usage.
+func (k *Keys) Purposes(ctx context.Context, identity string, key *registry.Key) ([]interceptor.Purpose, error) {
+	state, err := k.durableState(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if purposes := k.jobOf(state, identity, key).purposes; purposes != nil || !chain.Limits(key.Usage) {
+		return common(purposes, key.Usage), nil
+	}
+	return key.Usage, nil
+}
+
+// Names returns the identity, and each other that has or had its key. Without a
+// keyID, that is its active key.
+func (k *Keys) Names(state *chain.State, identity, keyID string) []string {
+	if keyID == "" {
+		if ring, err := k.registry.Keyring(identity); err == nil && ring.Active() != nil {
+			keyID = ring.Active().ID
+		}
+	}
+	return k.names(state, identity, keyID)
+}
+
+func (k *Keys) names(state *chain.State, identity, keyID string) []string {
+	pinned, _ := k.registry.Names(keyID) // the same error stops every signature
+	return slices.Compact(slices.Concat([]string{identity}, pinned, state.Names(keyID)))
+}
+
+// secondKey is the hint for a key that is asked to sign for another purpose.
+func secondKey(identity string, purpose interceptor.Purpose) string {
+	name, _, _ := strings.Cut(identity, "@")
+	return fmt.Sprintf("a key signs for one purpose; make another with: sealhost key generate %s-%s --usage %[2]s", name, purpose)
+}
+
+// fitUsage gives a key that is being pinned the purpose that it has under any name,
+// or else that of the key before it. It refuses a usage that would give it another.
+func (k *Keys) fitUsage(state *chain.State, ring *registry.Keyring, key *registry.Key, given bool) error {
+	has := k.jobOf(state, ring.Identity, key)
+	pinned := ring.Find(key.ID)
+	if key.Opaque() {
+		pinned = ring.Active()
+	}
+	if pinned != nil && slices.Equal(pinned.Usage, key.Usage) {
+		return nil
+	}
+	inherits := has.purposes
+	if inherits == nil && len(ring.Keys) > 0 {
+		inherits = k.jobOf(state, ring.Identity, ring.Keys[len(ring.Keys)-1]).purposes
+	}
+	if narrower := common(key.Usage, inherits); !given && len(narrower) > 0 {
+		key.Usage = narrower
+	}
+	// A key's first name can change its usage, but for what it has signed.
+	use := state.Use(ring.Identity, key.ID)
+	firstName := pinned != nil && (use.Identity == "" || use.Identity == ring.Identity)
+	if has.allows(key.Usage...) || (given && firstName && within(use.Signed, key.Usage)) {
+		return nil
+	}
+	wanted := slices.IndexFunc(key.Usage, func(p interceptor.Purpose) bool { return !has.allows(p) })
+	return interceptor.Errorf(interceptor.Denied, "the key %.16s %v", key.ID, has).
+		WithHint("%s", secondKey(ring.Identity, key.Usage[wanted]))
+}
+
+// trustedUsage returns what a key vouches for. A pin that allows everything counts
+// only for what the chain has the key for, or a blob could pass for a certificate.
+func trustedUsage(state *chain.State, identity string, key *registry.Key) []interceptor.Purpose {
+	if chain.Limits(key.Usage) {
+		return key.Usage
+	}
+	use := state.Use(identity, key.ID)
+	if use.Fixed.IsZero() {
+		return key.Usage
+	}
+	return common(key.Usage, slices.Concat(use.Given, use.Signed))
+}
+
+// narrow gives each key its [trustedUsage], and reports whether that changed any.
+func narrow(ring *registry.Keyring, state *chain.State) (changed bool) {
+	for _, key := range ring.Keys {
+		usage := trustedUsage(state, ring.Identity, key)
+		key.Usage, changed = usage, changed || len(usage) != len(key.Usage)
+	}
+	return changed
+}
+
+// PinPurpose is called after a signature. If that was the key's first, it writes the
+// purpose into each keyring that has the key, for verifiers who get only the pins.
+func (k *Keys) PinPurpose(ctx context.Context, identity string, key *registry.Key) {
+	state := k.chain.Recent()
+	if len(trustedUsage(state, identity, key)) == len(key.Usage) {
+		return
+	}
+	if _, failed := k.unpinnable.Load(identity); failed {
+		return
+	}
+	for _, name := range k.names(state, identity, key.ID) {
+		// The chain has the purpose, so a registry that is read-only stops nothing.
+		if err := k.narrowStored(context.WithoutCancel(ctx), name, state); err != nil {
+			k.unpinnable.Store(identity, true)
+			k.log.Warn("cannot write a key's purpose to its pin", "identity", name, "error", err, "hint", repairCommand)
+		}
+	}
+}
+
+func (k *Keys) narrowStored(ctx context.Context, identity string, state *chain.State) error {
+	ring, err := k.registry.Keyring(identity)
+	if interceptor.KindOf(err) == interceptor.NotFound {
+		return nil
+	} else if err != nil || !narrow(clone(ring), state) {
+		return err
+	}
+	return k.update(ctx, identity, repairCommand, func(*registry.Keyring, *chain.State) (*audit.Entry, error) {
+		return nil, nil // every update narrows
+	})
+}
