@@ -134,8 +134,9 @@ func TestCheckRecordsABadSignatureAsFailed(t *testing.T) {
 func TestCheckSignsNoBlobWithAKeyThatMayNot(t *testing.T) {
 	r := newCheckRig(t, &config.Config{Audit: config.Audit{Identity: "k-audit"}})
 	r.pin("k-usage", interceptor.Certificate)
-	testkit.Must(r.host.ImportKey(t.Context(), "k-audit", r.generate("k-audit", interceptor.Ed25519), host.KeyOptions{Usage: interceptor.Purposes()}))
-	for identity, reason := range map[string]string{"k-usage": "lacks blob", "k-audit": "checkpoint and nothing else"} {
+	testkit.Must(r.host.ImportKey(t.Context(), "k-audit", r.generate("k-audit", interceptor.Ed25519), host.KeyOptions{}))
+	reasons := map[string]string{"k-usage": "signs no blob", "k-audit": "checkpoint and nothing else"}
+	for identity, reason := range reasons {
 		report := r.check("signer", identity)
 		if text := report.String(); !report.OK || !strings.Contains(text, "WARN  sign ") || !strings.Contains(text, reason) || r.outcomes(report) != "map[]" {
 			t.Errorf("%s:\n%s", identity, report)

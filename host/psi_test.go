@@ -3,6 +3,7 @@ package host_test
 import (
 	"bytes"
 	"context"
+	"encoding/hex"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,6 +19,7 @@ import (
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/psi"
 	"github.com/sealhost/sealhost/host/psi/recorder"
+	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/pem"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -64,7 +66,8 @@ func TestPSIRecorderOnAHybridHost(t *testing.T) {
 	receipt := testkit.Must(h.Seal(t.Context(), psi.Hash{1}.Digest()))
 	chain := string(testkit.Must(os.ReadFile(filepath.Join(h.AuditDir(), audit.FileName))))
 	for _, signature := range []string{receipt.Signature, receipt.PQSignature} {
-		if !strings.Contains(chain, fmt.Sprintf(`"signature":%q,"subject":%q`, signature, receipt.ID)) {
+		hash := audit.HashSignature(testkit.Must(hex.DecodeString(signature)))
+		if !strings.Contains(chain, fmt.Sprintf(`"signature_sha256":%q,"subject":%q`, hash, receipt.ID)) {
 			t.Errorf("the chain lacks a signature of %s", receipt.ID)
 		}
 	}
@@ -121,7 +124,12 @@ func TestPSIAnchorFollowsTheRegistry(t *testing.T) {
 
 	testkit.Must(h.ImportKey(t.Context(), "alias", second.SPKI, host.KeyOptions{}))
 	testkit.Must(h.RevokeKey(t.Context(), "alias", ""))
-	testkit.Must(h.GenerateKey(t.Context(), "issuer", host.KeyOptions{Rotate: true, Usage: []interceptor.Purpose{interceptor.Blob}}))
+	testkit.Must(h.GenerateKey(t.Context(), "issuer", host.KeyOptions{Rotate: true}))
+	// No command gives the issuer's key another usage.
+	testkit.OK(t, h.Registry().Update(t.Context(), "issuer", func(ring *registry.Keyring) error {
+		ring.Active().Usage = []interceptor.Purpose{interceptor.Blob}
+		return nil
+	}))
 	anchor = testkit.Must(h.TrustAnchor(t.Context()))
 	testkit.OK(t, anchor.Check(old))
 	if err := anchor.Check(fresh); err == nil || !strings.Contains(err.Error(), "revoked") || anchor.ActiveKeyID != "" || len(anchor.Keys) != 2 {

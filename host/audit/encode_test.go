@@ -17,6 +17,10 @@ func fill(t *testing.T, v reflect.Value, name string) {
 		v.Set(reflect.ValueOf(time.Date(2031, 2, 3, 4, 5, 6, 7000, time.UTC)))
 		return
 	}
+	if v.Type() == reflect.TypeFor[jsontext.Value]() {
+		v.SetBytes([]byte(`{"some":"` + name + `"}`))
+		return
+	}
 	switch v.Kind() {
 	case reflect.String:
 		v.SetString("some " + name)

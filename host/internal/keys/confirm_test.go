@@ -22,6 +22,7 @@ func whileBusy(t *testing.T, signatures int, test func(t *testing.T, r *parttest
 	synctest.Test(t, func(t *testing.T) {
 		r := parttest.New(t, parttest.Options{})
 		key := r.Generate(t, "k")
+		signs(t, r, "k", key) // a key without a purpose is always looked up
 		turn := chain.Turn{State: r.Chain.Recent(), Tail: &store.Tail{Batch: -1}}
 		for range signatures {
 			testkit.OK(t, r.Keys.Confirm(turn, "k", key, interceptor.Blob, &router.Route{}))

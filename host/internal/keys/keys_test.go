@@ -241,9 +241,9 @@ func TestAnUnknownUsageStopsNothingElse(t *testing.T) {
 	r = r.Another(t)
 	testkit.OK(t, r.Keys.Ready(t.Context()))
 	signs(t, r, "k", key)
-	signs(t, r, "later", later)
 	_, err := r.Keys.ForSigning(t.Context(), "later", interceptor.Receipt)
 	parttest.WantError(t, err, interceptor.Denied, "lacks receipt")
+	signs(t, r, "later", later)
 	signs(t, r, "later", r.Rotate(t, "later"))
 }
 

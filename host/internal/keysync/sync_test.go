@@ -140,10 +140,11 @@ func TestARotationByHandGetsTheServersDate(t *testing.T) {
 
 func TestNeitherSideWidensTheUsage(t *testing.T) {
 	p := newPair(t)
-	p.pin("k", p.first, keys.Options{Usage: []interceptor.Purpose{"blob", "certificate"}})
-	testkit.Must(p.server.Keys.Generate(t.Context(), "k", keys.Options{Rotate: true, Usage: []interceptor.Purpose{"blob", "receipt"}}))
+	p.pin("k", p.first, keys.Options{Usage: []interceptor.Purpose{"certificate", "checkpoint"}})
+	there := []interceptor.Purpose{"certificate", "receipt"}
+	testkit.Must(p.server.Keys.Generate(t.Context(), "k", keys.Options{Rotate: true, Usage: there}))
 	p.sync(1)
-	if usage := p.ring("k").Active().Usage; len(usage) != 1 || usage[0] != "blob" {
+	if usage := p.ring("k").Active().Usage; len(usage) != 1 || usage[0] != "certificate" {
 		t.Errorf("the usage is %v", usage)
 	}
 }

@@ -45,7 +45,8 @@ func always(proof *audit.Proof) notary.Prover {
 func TestOnlyTheNotarysCheckpointsCountAtTheGate(t *testing.T) {
 	p := hosttest.NewSite(t, nil).StartWithKeys()
 	n, sig := p.Notary, certify(t, p)
-	testkit.Must(p.Keys.Pin(t.Context(), "k", keys.Options{Usage: interceptor.Purposes()}))
+	both := []interceptor.Purpose{interceptor.Certificate, interceptor.Checkpoint}
+	testkit.Must(p.Keys.Pin(t.Context(), "k", keys.Options{Usage: both}))
 	own := testkit.Must(n.Checkpoint(t.Context(), "k"))
 	wantNotAudited(t, gate(t, n.Trust, n.ProveSignature, sig), "under no checkpoint of notary")
 	selfVouched := always(testkit.Must(n.ProveEntry(t.Context(), 4, own)))
@@ -79,7 +80,9 @@ func TestTheProverIsNotTrusted(t *testing.T) {
 	wantNotAudited(t, gate(t, n.Trust, always(proof), sig), "the proof is of another entry")
 	proof.Entry = testkit.Must(n.ProveSignature(t.Context(), "run", sig.Bytes)).Entry
 	wantNotAudited(t, gate(t, n.Trust, always(proof), sig), "not on record")
-	sig.Bytes = p.Sign(1)[0].Bytes
+	testkit.Must(p.Keys.Generate(t.Context(), "blobs", keys.Options{}))
+	blob := &signer.Request{Identity: "blobs", Subject: "run", Payload: interceptor.Payload{Message: []byte("a blob")}}
+	sig.Bytes = testkit.Must(p.Signer.Sign(t.Context(), blob)).Bytes
 	wantNotAudited(t, gate(t, n.Trust, n.ProveSignature, sig), "no entry in which it was made")
 }
 
@@ -111,13 +114,13 @@ func TestACheckpointIsDueOnlyAfterNews(t *testing.T) {
 			t.Errorf("due is %v %s", got, when)
 		}
 	}
-	testkit.Must(p.Keys.Pin(t.Context(), "k", keys.Options{Usage: interceptor.Purposes()}))
+	testkit.Must(p.Keys.Generate(t.Context(), "other", keys.Options{Usage: []interceptor.Purpose{interceptor.Checkpoint}}))
 	want(true, "without a checkpoint")
 	p.Checkpoint()
 	want(false, "after a checkpoint")
 	p.Sign(1)
 	want(true, "after a signature")
-	testkit.Must(p.Notary.Checkpoint(t.Context(), "k"))
+	testkit.Must(p.Notary.Checkpoint(t.Context(), "other"))
 	want(true, "after a checkpoint by another")
 	p.Checkpoint()
 	want(false, "after the next checkpoint")

@@ -12,6 +12,7 @@ import (
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
+	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary"
 	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/signer"
@@ -42,7 +43,7 @@ func blobWithEntry(t *testing.T, p *hosttest.Process) (notary.Blob, audit.Entry)
 	testkit.Must(blob.Digests.Write(content))
 	return blob, audit.Entry{
 		Event: audit.EventSign, Outcome: audit.OK, Identity: "k", Purpose: interceptor.Blob, KeyID: key.ID,
-		PayloadKind: "message", PayloadSHA256: hexSum(content), Signature: hex.EncodeToString(blob.Signature),
+		PayloadKind: "message", PayloadSHA256: hexSum(content), SignatureSHA256: hexSum(blob.Signature),
 	}
 }
 
@@ -156,7 +157,8 @@ func TestWhichOfSeveralEntriesWithOneSignatureIsProved(t *testing.T) {
 func TestProofsFromAnArchiveAndTheLiveChainShareAFile(t *testing.T) {
 	site := hosttest.NewSite(t, nil)
 	p := site.StartWithKeys()
-	repeatable := &signer.Request{Identity: "k", Payload: interceptor.Payload{Message: []byte("a release")}}
+	testkit.Must(p.Keys.Generate(t.Context(), "blobs", keys.Options{}))
+	repeatable := &signer.Request{Identity: "blobs", Payload: interceptor.Payload{Message: []byte("a release")}}
 	testkit.Must(p.Signer.Sign(t.Context(), repeatable))
 	signatures := []certificate.Signature{certify(t, p)}
 	site.Remove(hosttest.ChainFile)

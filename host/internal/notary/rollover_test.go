@@ -66,7 +66,7 @@ func TestProofsPassAfterRollovers(t *testing.T) {
 	closing := testkit.Must(p.Notary.Trust.Check(t.Context(), growth))
 	parttest.Equal(t, "the origin that it ends in", closing.Origin, first.Closed.Origin)
 	parttest.Equal(t, "the size that it ends at", closing.Size, first.Closed.Size)
-	_, err = p.Notary.ProveEntry(t.Context(), closing.Size-1, nil)
+	_, err = p.Notary.ProveEntry(t.Context(), int64(len(site.Entries())), nil)
 	hosttest.WantPhrase(t, []string{interceptor.HintOf(err)}, "each archived chain has its own seq")
 	entry := testkit.Must(p.Notary.ProveEntry(t.Context(), signatures[1].AuditSeq, closing))
 	testkit.Must(p.Notary.Trust.Check(t.Context(), entry))
@@ -243,7 +243,7 @@ func TestTheGenesisStaysSmall(t *testing.T) {
 // A crash is made of the files from before a rollover, and the first of its steps.
 func TestACrashAtAnyStepOfARolloverLosesNothing(t *testing.T) {
 	t.Parallel()
-	steps := []string{"link", "checkpoints", "checkpoint", ".state", "chain", "marks", "mirror.json", ".origin"}
+	steps := []string{"link", "checkpoints", "checkpoint", "chain", "marks", "mirror.json", ".origin"}
 	for last := range steps {
 		t.Run(steps[last], func(t *testing.T) {
 			site := hosttest.NewSite(t, &config.Mirror{Required: true})

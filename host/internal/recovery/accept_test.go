@@ -222,7 +222,7 @@ func TestAMissingArchiveIsAdmittedAndHidesNoOlderOne(t *testing.T) {
 	resume()
 	middle := resume().Restored
 	site.Remove("audit/archive/" + path.Base(middle.Origin))
-	hosttest.WantPhrase(t, p.Audit().Faults, "is missing")
+	hosttest.WantPhrase(t, p.Audit().Unread, "is not here")
 
 	for range 2 {
 		resume()
@@ -241,7 +241,7 @@ func TestAMissingArchiveIsALossToAccept(t *testing.T) {
 	p.WantStopped(".rescued-")
 	accept(t, p, "chain")
 	site.Remove("audit/archive")
-	hosttest.WantPhrase(t, p.Audit().Faults, "is missing")
+	hosttest.WantPhrase(t, p.Audit().Unread, "is not here")
 	accept(t, p, "chain")
 	wantMended(t, p)
 }

@@ -171,7 +171,11 @@ func TestRestoreSaysWhatALaggingMirrorLacks(t *testing.T) {
 	site.Bucket.Mend()
 	result := restore(t, p)
 	hosttest.WantPhrase(t, result.Warnings, "the mirror lagged: lines 7 to at least 9")
-	hosttest.WantPhrase(t, result.Warnings, `of "k" is revoked, which the chain lacked`)
+	if want := []recovery.Revocation{{Identity: "k", KeyID: mirrored[0].KeyID}}; !slices.Equal(result.Revoked, want) {
+		t.Errorf("it carried %v over, want %v", result.Revoked, want)
+	}
+	_, err = p.TrySign()
+	parttest.WantError(t, err, interceptor.Denied, "is revoked")
 	site.WantOnRecord(mirrored...)
 	hosttest.WantPhrase(t, p.WantAuditOK().Warnings, "had reached line 9")
 }
