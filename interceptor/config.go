@@ -62,7 +62,8 @@ func CheckSecretSource(source string) error {
 
 // ReadSecret returns the secret that source names: "env:NAME" or "file:/path".
 // A file's byte order mark and the line ends around the secret are dropped. A
-// secret that is missing, unreadable or empty is an error.
+// secret that is missing, unreadable or empty is an error, and so is a file that
+// every user can change.
 func ReadSecret(source string) (string, error) {
 	if err := CheckSecretSource(source); err != nil {
 		return "", err
@@ -81,6 +82,9 @@ func ReadSecret(source string) (string, error) {
 		return "", Errorf(Invalid, "reading a secret: %w", err).WithHint("check the file's path and mode")
 	}
 	defer f.Close()
+	if err := CheckTrustedFile(name); err != nil {
+		return "", err
+	}
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxSecret+1))
 	if err != nil {
 		return "", Errorf(Invalid, "reading a secret: %w", err)

@@ -11,6 +11,7 @@ import (
 	"crypto/x509"
 	"encoding/hex"
 
+	"filippo.io/edwards25519"
 	"github.com/cloudflare/circl/pki"
 	"github.com/cloudflare/circl/sign"
 	"github.com/cloudflare/circl/sign/mldsa/mldsa65"
@@ -26,11 +27,16 @@ func KeyID(spki []byte) string {
 }
 
 // NewPublicKey describes key with its [DefaultAlgorithm]. The key is of a
-// standard library type or, for ML-DSA, one of circl's.
+// standard library type or, for ML-DSA, one of circl's. It refuses an Ed25519 point
+// of small order, under which anybody can sign.
 func NewPublicKey(key crypto.PublicKey) (*PublicKey, error) {
 	algorithm, err := DefaultAlgorithm(key)
 	if err != nil {
 		return nil, err
+	}
+	if point, ok := key.(ed25519.PublicKey); ok && hasSmallOrder(point) {
+		return nil, Errorf(Invalid, "the Ed25519 key is a point of small order, under which anybody can sign").
+			WithHint("it is no real key; get the public key again from whoever holds the private one")
 	}
 	var spki []byte
 	if pq, ok := key.(sign.PublicKey); ok {
@@ -42,6 +48,12 @@ func NewPublicKey(key crypto.PublicKey) (*PublicKey, error) {
 		return nil, Errorf(Invalid, "encoding the public key: %w", err)
 	}
 	return &PublicKey{SPKI: spki, Algorithm: algorithm}, nil
+}
+
+// hasSmallOrder decodes as [ed25519.Verify] does, and so knows every encoding.
+func hasSmallOrder(key ed25519.PublicKey) bool {
+	point, err := new(edwards25519.Point).SetBytes(key)
+	return err == nil && point.MultByCofactor(point).Equal(edwards25519.NewIdentityPoint()) == 1
 }
 
 // ParsePublicKey reads the DER of a SubjectPublicKeyInfo. It refuses a key

@@ -57,6 +57,7 @@ func TestApprovalExample(t *testing.T) {
 
 func TestCheckOfBundledPlugins(t *testing.T) {
 	w := newWorkspace(t)
+	w.write("config.toml", "registry.allow_pem = true\n")
 	w.addHSM("")
 	w.run("plugin check hsm", 2, "sealhost key generate")
 	for name, identity := range map[string]string{"hsm": "hsm-k", "pem": "local"} {

@@ -72,6 +72,7 @@ func TestOddMachines(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorkspace(t)
+			w.write("config.toml", "registry.allow_pem = true\n")
 			w.addMoody("moody", "served", "1m")
 			w.addHSM("") // which uses its state folder
 			short := testkit.Must(os.MkdirTemp("/tmp", "odd"))

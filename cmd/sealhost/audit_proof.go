@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/mod/sumdb/note"
 
 	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/audit"
@@ -163,8 +162,8 @@ func checkProof(h *host.Host, proof *audit.Proof, keys []string) (*audit.Checkpo
 		return h.CheckProof(proof)
 	}
 	for _, key := range keys {
-		if _, err := note.NewVerifier(key); err != nil {
-			return nil, usagef("--key is not a verifier key").WithHint("sealhost key show ID prints it, as NAME+HASH+KEY")
+		if err := audit.CheckVerifierKey(key); err != nil {
+			return nil, err
 		}
 	}
 	c, err := proof.Check(func(c *audit.Checkpoint) error {

@@ -27,7 +27,7 @@ func TestALineIsNotServedBeforeItIsDurable(t *testing.T) {
 
 	// A copy of the workspace makes the line that would come next.
 	twin := newWorkspace(t)
-	testkit.OK(t, os.CopyFS(twin.path(".aes"), os.DirFS(s.path(".aes"))))
+	testkit.CopyTree(t, twin.path(".aes"), s.path(".aes"))
 	twin.write("unflushed", "text")
 	twin.run("sign-blob", "unflushed", "-i", "k")
 

@@ -177,6 +177,7 @@ func TestCertifyWithOnlyAToken(t *testing.T) {
 	runner.says(exitFailed, "has the usage [checkpoint]", "sign-blob", "runs/r/report.html", "-i", "hsm-audit")
 
 	// A signature that the server did not make is not on its record.
+	runner.configure(allowPEM)
 	runner.run("key", "generate", "local")
 	runner.run("countersign", "--run-id", "r", "-i", "local")
 	runner.says(exitFailed, "not_audited", "gate", "--run-id", "r", "--audit", "--notary", "hsm-audit", "--server", s.url)

@@ -47,6 +47,7 @@ func newSite(t *testing.T, settings func(*workspace)) *site {
 
 // withHeldKey puts "k" in a back end that stalls while the file held/hold exists.
 func withHeldKey(w *workspace) {
+	w.configure(allowPEM)
 	w.configure(fmt.Sprintf("[[interceptor]]\nname = \"held\"\ncommand = [%q, \"keys\", %q]\nidentities = [\"k\"]\ntimeout = \"1m\"",
 		testkit.Program("standin"), w.path("held")))
 }

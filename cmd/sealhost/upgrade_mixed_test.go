@@ -178,6 +178,7 @@ func TestUpgradeClients(t *testing.T) {
 		runner.says(0, "OK: 2 record", "psi", "verify", "actions.jsonl", "--receipts", "again.jsonl", "--trust-anchor", "anchor.json")
 
 		// Each refusal keeps its meaning, and so its exit code.
+		runner.configure(allowPEM)
 		runner.run("key", "generate", "local")
 		runner.run("countersign", "--run-id", "r", "-i", "local")
 		runner.says(exitFailed, "not_audited", "gate", "--run-id", "r", "--audit", "--notary", "org-audit", "--server", s.url)

@@ -4,7 +4,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -160,7 +159,7 @@ func (h *history) verifyRevocations() {
 	// A refusal is an entry, which would mend the torn line before the next turn.
 	spare := newWorkspace(h.t)
 	spare.bin, spare.env = h.bin, h.env
-	testkit.OK(h.t, os.CopyFS(spare.dir, os.DirFS(h.dir)))
+	testkit.CopyTree(h.t, spare.dir, h.dir)
 	for _, turn := range h.turns {
 		spare.says(exitFailed, "is revoked", "sign-blob", turn+".blob", "-i", turn+"-lost")
 	}

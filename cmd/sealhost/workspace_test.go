@@ -72,6 +72,9 @@ func (w *workspace) configure(text string) {
 	w.env = append(w.env, "SEALHOST_CONFIG="+w.path("hsm/config.toml"))
 }
 
+// allowPEM lets a host with another back end make keys in files too.
+const allowPEM = "[registry]\nallow_pem = true"
+
 // withSoftHSM gives the workspace a token with the keys, and returns the module.
 func (w *workspace) withSoftHSM(keys ...string) string {
 	module, err := softhsm.FindModule()
@@ -84,6 +87,7 @@ func (w *workspace) withSoftHSM(keys ...string) string {
 		args = append(args, "--key", key)
 	}
 	w.run(args...)
+	w.write("hsm/config.toml", strings.Replace(w.read("hsm/config.toml"), "[registry]", allowPEM, 1))
 	w.configure("")
 	return module
 }

@@ -84,9 +84,26 @@ func VerifierKey(identity string, key ed25519.PublicKey) (string, error) {
 	return note.NewEd25519VerifierKey(identity, key)
 }
 
+// CheckVerifierKey returns an error unless key is a [VerifierKey] that can be trusted.
+func CheckVerifierKey(key string) error {
+	_, err := newVerifier(key)
+	return err
+}
+
+func newVerifier(key string) (note.Verifier, error) {
+	verifier, err := note.NewVerifier(key)
+	if err != nil { // it is not quoted, as it may be a private key
+		return nil, interceptor.Errorf(interceptor.Invalid, "the given key is not a verifier key").
+			WithHint("sealhost key show ID prints it, as NAME+HASH+KEY")
+	}
+	typed, _ := base64.StdEncoding.DecodeString(strings.SplitN(key, "+", 3)[2]) // the library has read it
+	_, err = interceptor.NewPublicKey(ed25519.PublicKey(typed[1:]))
+	return verifier, err
+}
+
 // SignedBy reports whether the note has a valid signature by a [VerifierKey].
 func (c *Checkpoint) SignedBy(verifierKey string) bool {
-	verifier, err := note.NewVerifier(verifierKey)
+	verifier, err := newVerifier(verifierKey)
 	if err != nil {
 		return false
 	}

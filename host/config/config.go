@@ -72,7 +72,8 @@ type Interceptor struct {
 // Registry is [registry].
 type Registry struct {
 	Dir string `toml:"dir"`
-	// AllowPEM, if false, forbids private keys in files and in the environment.
+	// AllowPEM, if false, forbids private keys in files and in the environment. If
+	// it is nil, a host with another back end takes no new one.
 	AllowPEM *bool `toml:"allow_pem"`
 }
 
@@ -134,7 +135,8 @@ type Timestamp struct {
 
 // Mirror is [audit.mirror].
 type Mirror struct {
-	// Required withholds each signature until its entry is in the mirror.
+	// Required withholds each signature until its entry is in the mirror. In a file
+	// it is true unless it is given.
 	Required bool `toml:"required"`
 	Program
 }

@@ -40,6 +40,20 @@ oidc = { issuer = "https://ci.example.com", audience = "sealhost", claims = { re
 actions = ["sign"]
 `
 
+func TestAMirrorIsRequiredUnlessTheFileSaysOtherwise(t *testing.T) {
+	for text, want := range map[string]bool{
+		"[audit.mirror]\nplugin = 's3'":                          true,
+		"audit = { mirror = { plugin = 's3' } }":                 true,
+		"[audit.mirror]\nplugin = 's3'\nconfig.required = false": true,
+		"[audit.mirror]\nplugin = 's3'\nrequired = false":        false,
+		"[Audit.Mirror]\nplugin = 's3'\nRequired = false":        false,
+	} {
+		if got := testkit.Must(Parse("c.toml", []byte(text))).Audit.Mirror.Required; got != want {
+			t.Errorf("%q: required is %v", text, got)
+		}
+	}
+}
+
 func TestParse(t *testing.T) {
 	c := testkit.Must(Parse("c.toml", []byte(full)))
 	if hsm := c.Interceptors[0]; hsm.Plugin != "pkcs11" || hsm.Timeout.Duration != 3*time.Second || hsm.Config["token"] != "ci" ||

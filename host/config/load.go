@@ -56,6 +56,9 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "reading the configuration: %w", err).WithHint("%s", hint)
 	}
+	if err := interceptor.CheckTrustedFile(path); err != nil {
+		return nil, err
+	}
 	return Parse(path, data)
 }
 
@@ -103,6 +106,12 @@ func Parse(name string, data []byte) (*Config, error) {
 	var written map[string]any
 	if err := toml.Unmarshal(text, &written); err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)
+	}
+	if m := c.Audit.Mirror; m != nil {
+		var given struct {
+			Audit struct{ Mirror struct{ Required *bool } }
+		}
+		m.Required = toml.Unmarshal(text, &given) != nil || given.Audit.Mirror.Required == nil || m.Required
 	}
 	v := &validator{c: c}
 	v.table("", written)

@@ -129,7 +129,10 @@ func (a *TrustAnchor) validate() error {
 	seen := map[string]bool{}
 	for i, k := range a.Keys {
 		id := strings.ToLower(k.ID)
-		_, err := k.public()
+		public, err := k.public()
+		if err == nil && public != nil {
+			_, err = interceptor.NewPublicKey(public)
+		}
 		switch {
 		case err != nil:
 			return fmt.Errorf("key %d: %w", i+1, err)

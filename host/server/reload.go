@@ -60,6 +60,9 @@ func loadTLS(settings config.Server) (*tls.Config, error) {
 	if settings.TLSCert == "" {
 		return nil, nil
 	}
+	if err := interceptor.CheckKeyFile(settings.TLSKey); err != nil {
+		return nil, err
+	}
 	pair, err := tls.LoadX509KeyPair(settings.TLSCert, settings.TLSKey)
 	if err != nil {
 		return nil, err

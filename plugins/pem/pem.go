@@ -141,7 +141,8 @@ func (s *store) load(identity string) (*key, error) {
 	}
 	info, err := os.Stat(path)
 	if err == nil && cached != nil && os.SameFile(info, cached.file) &&
-		info.ModTime().Equal(cached.file.ModTime()) && info.Size() == cached.file.Size() {
+		info.ModTime().Equal(cached.file.ModTime()) && info.Size() == cached.file.Size() &&
+		info.Mode() == cached.file.Mode() {
 		return cached, nil
 	}
 
@@ -155,6 +156,15 @@ func (s *store) load(identity string) (*key, error) {
 	}
 	if k.signer, k.hasPassword, err = parseKey([]byte(text), s.PasswordSource); err != nil {
 		return nil, interceptor.Errorf(interceptor.KindOf(err), "%s: %w", where, err)
+	}
+	check := interceptor.CheckKeyFile
+	if k.hasPassword { // whoever reads it has no key yet
+		check = interceptor.CheckTrustedFile
+	}
+	if k.file != nil {
+		if err := check(path); err != nil {
+			return nil, err
+		}
 	}
 	s.mu.Lock()
 	s.cache[identity] = k

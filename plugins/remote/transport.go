@@ -56,6 +56,9 @@ func loadTLS(s settings) (*tls.Config, error) {
 		}
 	}
 	if s.ClientCert != "" {
+		if err := interceptor.CheckKeyFile(s.ClientKey); err != nil {
+			return nil, err
+		}
 		pair, err := tls.LoadX509KeyPair(s.ClientCert, s.ClientKey)
 		if err != nil {
 			return nil, interceptor.Errorf(interceptor.Invalid, "client_cert and client_key: %w", err)

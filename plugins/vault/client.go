@@ -110,12 +110,12 @@ func (c *client) open() (*api.Client, error) {
 	}
 	transport := config.HttpClient.Transport.(*http.Transport)
 	transport.MaxIdleConnsPerHost = idleConnections
+	transport.TLSClientConfig.InsecureSkipVerify = false // whatever VAULT_SKIP_VERIFY says
 	if c.caCert != "" {
 		if err := trustCA(config, c.caCert); err != nil {
 			return nil, interceptor.Errorf(interceptor.Invalid, "reading the CA certificate %s: %w", c.caCert, err).
 				WithHint("name a file of PEM certificates")
 		}
-		transport.TLSClientConfig.InsecureSkipVerify = false // whatever VAULT_SKIP_VERIFY says
 	}
 	conn.SetNamespace(c.namespace)
 	conn.SetToken(token) // even an empty one, in place of what the client read from VAULT_TOKEN

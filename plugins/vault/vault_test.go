@@ -2,6 +2,7 @@ package vault
 
 import (
 	"context"
+	"crypto/ed25519"
 	"encoding/base64"
 	"encoding/pem"
 	"errors"
@@ -26,7 +27,7 @@ import (
 )
 
 var keyReply = `{"data": {"type": "ed25519", "latest_version": 1, "keys": {"1": {"public_key": "` +
-	base64.StdEncoding.EncodeToString(make([]byte, 32)) + `"}}}}`
+	base64.StdEncoding.EncodeToString(ed25519.NewKeyFromSeed(make([]byte, 32))[32:]) + `"}}}}`
 
 func use(t *testing.T, server *httptest.Server) {
 	t.Cleanup(server.Close)
@@ -130,6 +131,7 @@ func TestHang(t *testing.T) {
 }
 
 func TestCACertificate(t *testing.T) {
+	t.Setenv("VAULT_SKIP_VERIFY", "true")
 	server := httptest.NewTLSServer(http.HandlerFunc(serveKey))
 	use(t, server)
 	_, err := publicKey(t, cloudtest.Configure(t, New(), ""), "k")

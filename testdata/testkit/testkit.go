@@ -4,6 +4,7 @@ package testkit
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -93,4 +94,16 @@ func WriteFile(t testing.TB, path, content string) {
 	t.Helper()
 	OK(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	OK(t, os.WriteFile(path, []byte(content), 0o600))
+}
+
+// CopyTree is [os.CopyFS] for a folder that may have private keys, whose modes it keeps.
+func CopyTree(t testing.TB, to, from string) {
+	t.Helper()
+	OK(t, os.CopyFS(to, os.DirFS(from)))
+	OK(t, fs.WalkDir(os.DirFS(from), ".", func(path string, d fs.DirEntry, err error) error {
+		if err != nil || !strings.HasPrefix(d.Name(), "private_key") {
+			return err
+		}
+		return os.Chmod(filepath.Join(to, path), Must(d.Info()).Mode())
+	}))
 }

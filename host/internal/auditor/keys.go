@@ -7,12 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/mod/sumdb/note"
-
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/interceptor"
 )
 
 // A Key is one whose checkpoints vouch for the chain.
@@ -34,8 +31,8 @@ type givenKeys []string
 
 func (g givenKeys) check() error {
 	for _, key := range g {
-		if _, err := note.NewVerifier(key); err != nil {
-			return interceptor.Errorf(interceptor.Invalid, "%.140q is not a verifier key", key).WithHint("sealhost key show ID prints it, as NAME+HASH+KEY")
+		if err := audit.CheckVerifierKey(key); err != nil {
+			return err
 		}
 	}
 	return nil

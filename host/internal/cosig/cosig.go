@@ -51,6 +51,11 @@ func ParseKey(text string) (*Key, error) {
 	if !strings.EqualFold(hash, fmt.Sprintf("%x", sum[:4])) {
 		return nil, refuse("its hash does not fit its name and key")
 	}
+	if public := typed[1:]; len(public) == ed25519.PublicKeySize {
+		if _, err := interceptor.NewPublicKey(ed25519.PublicKey(public)); err != nil {
+			return nil, refuse(err.Error())
+		}
+	}
 	return &Key{verifier: verifier, public: string(typed[1:])}, nil
 }
 

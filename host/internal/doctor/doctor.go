@@ -117,7 +117,6 @@ func (d *Doctor) checkConfiguration(f *findings) {
 	const subject = "configuration"
 	path := d.Config.Path()
 	f.add(OK, subject, "", "%s", cmp.Or(path, "none, so only PEM keys sign"))
-	f.mode(subject, path, disk.TrustedBits)
 	if abs, err := filepath.Abs(path); err == nil && path != "" && disk.Within(d.Root, abs) {
 		f.add(Warn, subject, "keep it outside, where the code under test cannot change it",
 			"it is inside the workspace, and it names programs to run")

@@ -58,7 +58,6 @@ func (d *Doctor) checkKey(ctx context.Context, f *findings, identity string) {
 		f.add(Warn, subject, "once what else it signed is no longer needed: sealhost key pin "+identity+" --usage blob",
 			"it signs blobs, and is still trusted for %v, which an earlier release let it sign", pinned.Usage)
 	}
-	d.checkOrder(ctx, f, identity, route)
 }
 
 // comparePin returns the route that signs for the identity on this machine, or nil.
@@ -82,25 +81,4 @@ func (d *Doctor) comparePin(ctx context.Context, f *findings, identity string, p
 		f.add(OK, subject, "", "%s in %s matches its pin", pinned.Algorithm, route.Name)
 	}
 	return route
-}
-
-// checkOrder warns of each interceptor that would be asked about the identity if
-// it came before the signer, and that has no key for it. It can only be meant to
-// veto, and routing ends before it is asked.
-func (d *Doctor) checkOrder(ctx context.Context, f *findings, identity string, signer *router.Route) {
-	asked, _ := d.Router.RoutesFor(identity)
-	at := slices.Index(asked, signer)
-	if at < 0 {
-		return
-	}
-	for _, route := range asked[at+1:] {
-		if route.Bundled != "" {
-			continue // ours hold keys, and never veto
-		}
-		yes, err := route.Impl.CanSign(ctx, caller.Request(ctx, identity, "", ""))
-		if _, keyErr := route.PublicKey(ctx, identity); !yes && (interceptor.KindOf(err) == interceptor.Denied || errors.Is(keyErr, interceptor.ErrNotImplemented)) {
-			f.add(Warn, "plugin "+route.Name, "if it is meant to veto, list it before "+signer.Name,
-				"it is never asked about %q, since %s comes first and signs", identity, signer.Name)
-		}
-	}
 }

@@ -43,8 +43,11 @@ func (c *PluginCheck) Run(ctx context.Context, name, identity string) (*conforma
 		return nil, interceptor.Errorf(interceptor.Invalid, "interceptor %s is never asked about %q", name, identity).
 			WithHint("pass an identity that is routed to it; sealhost plugin list shows the patterns")
 	}
-	trial := &signer.Trial{Signer: c.Signer, Identity: identity, Route: route, Ahead: asked[:at]}
-	opts := conformance.Options{Identity: identity, Opaque: route.Opaque, MayOnlyVeto: at < len(asked)-1, Caller: caller.Of(ctx), Record: trial.Record}
+	later := slices.DeleteFunc(slices.Clone(asked[at+1:]), func(r *router.Route) bool { return !r.MayVeto() })
+	trial := &signer.Trial{Signer: c.Signer, Identity: identity, Route: route, Ahead: slices.Concat(asked[:at], later)}
+	opts := conformance.Options{
+		Identity: identity, Opaque: route.Opaque, MayOnlyVeto: len(asked) > 1, Caller: caller.Of(ctx), Record: trial.Record,
+	}
 	key, unusable := c.blobKey(ctx, identity)
 	if unusable != nil {
 		opts.NoSign = unusable.Error()

@@ -96,6 +96,9 @@ func (l *Launcher) options(name string, p config.Program) (rpc.Options, error) {
 	command, settings := p.Command, map[string]any{}
 	switch p.Plugin {
 	case "":
+		if err := interceptor.CheckTrustedFile(command[0]); err != nil {
+			return rpc.Options{}, err
+		}
 	case pemPlugin:
 		command = []string{l.program, "plugin", "serve-pem"}
 		settings["dir"] = l.keyDir

@@ -31,6 +31,10 @@ type Route struct {
 // IsPEM reports whether the route's keys are in files or in the environment.
 func (r *Route) IsPEM() bool { return r.Bundled == pemPlugin }
 
+// MayVeto reports whether the route could be a policy. The bundled plugins only
+// hold keys, so one that is not needed for a signature cannot stop it.
+func (r *Route) MayVeto() bool { return r.Bundled == "" }
+
 // HasOpaque reports whether the route is configured with this opaque algorithm.
 func (r *Route) HasOpaque(algorithm interceptor.Algorithm) bool {
 	return r.Opaque != "" && strings.EqualFold(string(r.Opaque), string(algorithm))

@@ -19,7 +19,9 @@ import (
 type Router struct {
 	routes atomic.Pointer[[]*Route]
 	// fallback is nil where PEM keys are forbidden.
-	fallback    *Route
+	fallback *Route
+	// pemUnsaid is true if the configuration neither allows nor forbids PEM keys.
+	pemUnsaid   bool
 	registering sync.Mutex
 }
 
@@ -50,7 +52,9 @@ func Load(cfg *config.Config, launcher *Launcher) (*Router, error) {
 		return nil, err
 	}
 	fallback.Fallback = true
-	return New(routes, fallback), nil
+	r := New(routes, fallback)
+	r.pemUnsaid = cfg.Registry.AllowPEM == nil
+	return r, nil
 }
 
 func newRoute(c config.Interceptor, launcher *Launcher) (*Route, error) {
@@ -93,16 +97,21 @@ func (r *Router) Routes() []*Route {
 
 // RoutesFor returns the routes that are asked about an identity, in order, and
 // those among them that are meant to have its key: the ones whose patterns cover
-// it, or else the fallback.
+// it, or else the fallback. A bundled plugin without patterns gets only the
+// identities that no other's patterns cover.
 func (r *Router) RoutesFor(identity string) (asked, keepers []*Route) {
+	taken := false
 	for _, route := range *r.routes.Load() {
 		covers := pattern.Covers(route.Patterns, identity)
 		if covers {
-			keepers = append(keepers, route)
+			keepers, taken = append(keepers, route), taken || !route.MayVeto()
 		}
 		if covers || len(route.Patterns) == 0 {
 			asked = append(asked, route)
 		}
+	}
+	if taken {
+		asked = slices.DeleteFunc(asked, func(route *Route) bool { return len(route.Patterns) == 0 && !route.MayVeto() })
 	}
 	if len(keepers) == 0 && r.fallback != nil {
 		return append(asked, r.fallback), []*Route{r.fallback}
@@ -129,8 +138,8 @@ func unrouted(identity string) error {
 		WithHint("check the identity's spelling; sealhost plugin list shows the patterns")
 }
 
-// Signer returns the first route that says yes. With an error it returns the
-// route at fault, which may have no name.
+// Signer returns the first route that says yes, unless another vetoes. With an
+// error it returns the route at fault, which may have no name.
 func (r *Router) Signer(ctx context.Context, req *interceptor.Request) (*Route, error) {
 	route, unasked, err := r.Candidate(ctx, req)
 	if !unasked {
@@ -157,9 +166,21 @@ func (r *Router) Candidate(ctx context.Context, req *interceptor.Request) (route
 			return route, true, nil
 		}
 		yes, err := route.Impl.CanSign(ctx, req)
-		if yes || err != nil {
+		if err != nil {
 			return route, false, route.Wrap(err)
 		}
+		if !yes {
+			continue
+		}
+		for _, later := range asked[i+1:] {
+			if !later.MayVeto() {
+				continue
+			}
+			if _, err := later.Impl.CanSign(ctx, req); err != nil {
+				return later, false, later.Wrap(err)
+			}
+		}
+		return route, false, nil
 	}
 	route, err = r.AfterNo(ctx, req)
 	return route, false, err
@@ -238,11 +259,17 @@ func (r *Router) CurrentKey(ctx context.Context, req *interceptor.Request) (*Rou
 
 // Generate makes a key in the first route that is meant to have it, and can.
 func (r *Router) Generate(ctx context.Context, req *interceptor.GenerateRequest) (*Route, *interceptor.PublicKey, error) {
-	_, keepers := r.RoutesFor(req.Identity)
+	asked, keepers := r.RoutesFor(req.Identity)
+	if len(keepers) == 0 || keepers[0].Fallback { // then a bundled plugin without patterns takes it
+		keepers = slices.DeleteFunc(asked, (*Route).MayVeto)
+	}
 	if len(keepers) == 0 {
 		return nil, nil, unrouted(req.Identity)
 	}
 	for _, route := range keepers {
+		if err := r.CheckNewKey(route, req.Identity); err != nil {
+			return nil, nil, err
+		}
 		impl, ok := route.Impl.(interceptor.KeyGenerator)
 		if !ok {
 			continue
@@ -258,6 +285,24 @@ func (r *Router) Generate(ctx context.Context, req *interceptor.GenerateRequest)
 	}
 	return nil, nil, interceptor.Errorf(interceptor.Unsupported, "no interceptor that covers %q can make keys", req.Identity).
 		WithHint("make the key with the back end's own tools, then run: sealhost key pin %s", req.Identity)
+}
+
+// CheckNewKey keeps a mistyped identity from getting a key in a file, on a host
+// that has a better place for keys. PEM keys that are pinned go on signing.
+func (r *Router) CheckNewKey(route *Route, identity string) error {
+	if !route.Fallback || !r.pemUnsaid {
+		return nil
+	}
+	for _, other := range *r.routes.Load() {
+		if !other.IsPEM() && (other.Bundled != "" || len(other.Patterns) > 0) {
+			return interceptor.Errorf(interceptor.Denied,
+				"no interceptor's patterns cover %q, and a host with the interceptor %s takes no new key in a file",
+				identity, other.Name).
+				WithHint("check its spelling against sealhost plugin list; " +
+					"for a PEM key, add an interceptor with plugin = \"pem\", or set allow_pem = true under [registry]")
+		}
+	}
+	return nil
 }
 
 // MayWait reports whether an interceptor for the identity waits for approval.

@@ -59,6 +59,43 @@ func TestAnErrorEndsTheRouting(t *testing.T) {
 	}
 }
 
+func TestAPolicyAfterTheSignerIsAskedButNoBundledBackEnd(t *testing.T) {
+	t.Parallel()
+	dead, policy := backendWith(), backendWith()
+	dead.Asks.Fail(errors.New("the spare was asked"))
+	r := router.New([]*router.Route{
+		backendWith("k").Route("hsm", "k"), {Name: "spare", Bundled: "vault", Impl: dead}, policy.Route("policy"),
+	}, nil)
+	parttest.Equal(t, "the signer", testkit.Must(r.Signer(t.Context(), request("k"))).Name, "hsm")
+	for _, kind := range []interceptor.Kind{interceptor.Denied, interceptor.Unavailable} {
+		policy.Asks.Fail(interceptor.Errorf(kind, "no"))
+		route, err := r.Signer(t.Context(), request("k"))
+		parttest.WantError(t, err, kind, "interceptor policy: no")
+		parttest.Equal(t, "the route at fault", route.Name, "policy")
+	}
+}
+
+func TestABundledBackEndWithoutPatternsMakesTheKeys(t *testing.T) {
+	t.Parallel()
+	r := router.New([]*router.Route{
+		backendWith().Route("policy"), {Name: "kms", Bundled: "awskms", Impl: backendWith()},
+	}, backendWith().Fallback())
+	route, _, err := r.Generate(t.Context(), &interceptor.GenerateRequest{Identity: "k", Algorithm: interceptor.Ed25519})
+	testkit.OK(t, err)
+	parttest.Equal(t, "the maker", route.Name, "kms")
+}
+
+func TestABundledBackEndWithoutPatternsGetsNoIdentityOfAnother(t *testing.T) {
+	t.Parallel()
+	r := router.New([]*router.Route{
+		{Name: "files", Bundled: "pem", Impl: backendWith("hsm-a", "dev")},
+		{Name: "hsm", Bundled: "pkcs11", Patterns: []string{"hsm-*"}, Impl: backendWith()},
+	}, nil)
+	parttest.Equal(t, "the signer of dev", testkit.Must(r.Signer(t.Context(), request("dev"))).Name, "files")
+	_, err := r.Signer(t.Context(), request("hsm-a"))
+	parttest.WantError(t, err, interceptor.NotFound, "interceptor hsm")
+}
+
 func TestAVetoHasNoSayInWhereAKeyIs(t *testing.T) {
 	t.Parallel()
 	policy := backendWith()

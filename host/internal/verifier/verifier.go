@@ -95,27 +95,30 @@ func (v *Verifier) verify(ctx context.Context, ring *registry.Keyring, req *Requ
 		if err := v.Keys.MayVerify(key, use); err != nil {
 			return nil, err
 		}
-		if key.Status == registry.Active {
-			ask := caller.Request(ctx, req.Identity, use.Purpose, req.Subject)
-			if err := v.askInterceptors(ctx, ask, key, p, req.Signature); err != nil {
-				return nil, err
-			}
+		ask := caller.Request(ctx, req.Identity, use.Purpose, req.Subject)
+		if err := v.askInterceptors(ctx, ask, key, p, req.Signature); err != nil {
+			return nil, err
 		}
 		return key, nil
 	}
 	return nil, keys.Reject(certificate.BadSignature, "the signature does not match the signed bytes and a key of %q", req.Identity)
 }
 
-// askInterceptors has the first route that says CanVerify accept too. For an
-// opaque key that is the only check, and it must take place.
-func (v *Verifier) askInterceptors(ctx context.Context, ask *interceptor.Request, key *registry.Key, p interceptor.Payload, signature []byte) error {
+// askInterceptors has every route that says CanVerify accept too. A back end may
+// no longer have a retired key, so for that only a veto of CanVerify counts. For
+// an opaque key the route with its algorithm is the only check, and must accept.
+func (v *Verifier) askInterceptors(
+	ctx context.Context, ask *interceptor.Request, key *registry.Key, p interceptor.Payload, signature []byte,
+) error {
 	routes, _ := v.Router.RoutesFor(ask.Identity)
+	active, checked := key.Status == registry.Active, !key.Opaque()
 	for _, route := range routes {
-		if v.Offline || route.Fallback || (key.Opaque() && !route.HasOpaque(key.Algorithm)) {
+		mayHaveKey := active && (!key.Opaque() || route.HasOpaque(key.Algorithm))
+		if v.Offline || route.Fallback || (!mayHaveKey && !route.MayVeto()) {
 			continue
 		}
 		accepted, err := route.Impl.CanVerify(ctx, ask)
-		if err == nil && !accepted {
+		if err == nil && (!accepted || !active) {
 			continue
 		}
 		if err == nil {
@@ -126,9 +129,12 @@ func (v *Verifier) askInterceptors(ctx context.Context, ask *interceptor.Request
 				Request: *ask, Payload: p, Algorithm: key.Algorithm, KeyID: key.ID, Signature: signature,
 			})
 		}
-		return verdict(route, ask.Identity, key, accepted, err)
+		if err := verdict(route, ask.Identity, key, accepted, err); err != nil {
+			return err
+		}
+		checked = checked || mayHaveKey
 	}
-	if key.Opaque() {
+	if !checked {
 		return interceptor.Errorf(interceptor.Unavailable, "%q has the opaque algorithm %s, which only its interceptor can verify", ask.Identity, key.Algorithm).
 			WithHint("configure that interceptor, and leave out --offline")
 	}

@@ -110,6 +110,37 @@ func TestAnInterceptorHasASayUnlessOffline(t *testing.T) {
 	wantVerdict(t, r, "offline", req, "")
 }
 
+// A censor vetoes every signature.
+type censor struct{ interceptor.Interceptor }
+
+func (censor) CanSign(context.Context, *interceptor.Request) (bool, error) { return false, nil }
+
+func (censor) CanVerify(context.Context, *interceptor.Request) (bool, error) {
+	return false, interceptor.Errorf(interceptor.Denied, "recalled")
+}
+
+func TestAVetoCountsAfterAnAcceptanceAndForEveryKindOfKey(t *testing.T) {
+	t.Parallel()
+	opaque := &router.Route{Name: "echo", Patterns: []string{"k"}, Opaque: "ECHO", Impl: echo{}}
+	for _, kind := range []string{"active", "retired", "opaque"} {
+		backend := parttest.NewBackend()
+		backend.Put("k", parttest.NewKey())
+		routes := router.New([]*router.Route{backend.Route("hsm", "k")}, nil)
+		if kind == "opaque" {
+			routes = router.New([]*router.Route{opaque}, nil)
+		}
+		r := parttest.New(t, parttest.Options{Backend: backend, Router: routes})
+		testkit.Must(r.Keys.Pin(t.Context(), "k", keys.Options{}))
+		req := signedByK(t, r)
+		if kind == "retired" {
+			r.Rotate(t, "k")
+		}
+		wantVerdict(t, r, kind, req, "")
+		testkit.OK(t, routes.Register("censor", censor{}, nil))
+		wantVerdict(t, r, kind+", vetoed", req, certificate.BadSignature)
+	}
+}
+
 // An echo has an opaque algorithm, whose signature is the message.
 type echo struct{}
 

@@ -1,6 +1,6 @@
 // Command approval is an interceptor that signs nothing. It vetoes a
 // certificate unless its run ID is a line of the file in the setting
-// "approved". List it ahead of the interceptor that signs.
+// "approved".
 package main
 
 import (

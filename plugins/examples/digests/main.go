@@ -1,6 +1,6 @@
 // Command digests is an interceptor that signs nothing. It vetoes a signature
 // unless the artefact's SHA-256 is in the file in the setting "allowed", which is
-// as sha256sum writes it. List it ahead of the interceptor that signs.
+// as sha256sum writes it.
 package main
 
 import (

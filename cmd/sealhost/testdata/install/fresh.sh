@@ -4,7 +4,7 @@ inside <<'END'
 dpkg -i /mnt/new.deb
 called
 test "$(stat -c '%U:%G %a' /var/lib/sealhost)" = 'sealhost:sealhost 750'
-test "$(stat -c '%U:%G %a' /etc/sealhost)" = 'root:root 755'
+test "$(stat -c '%U:%G %a' /etc/sealhost)" = 'root:sealhost 750'
 test "$(id -u sealhost)" -lt 1000
 getent passwd sealhost | grep ':/var/lib/sealhost:/usr/sbin/nologin$'
 test ! -L /etc/systemd/system/multi-user.target.wants/sealhost.service

@@ -25,6 +25,7 @@ grep -F "cosign blob sha256:$(sha256sum app.tar | cut -d ' ' -f 1)" .aes/audit/a
 # The pem plugin is sealhost itself, which must find its own file too.
 mkdir -p runs/r
 echo '{}' >runs/r/run.jsonl
+printf '[[interceptor]]\nname = "pem"\nplugin = "pem"\n' >>hsm/config.toml
 sealhost key generate system_id
 sealhost certify --run-id r
 sealhost gate --run-id r
