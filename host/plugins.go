@@ -32,8 +32,8 @@ func (h *Host) Plugins() []Plugin { return h.router.Describe() }
 // CheckPlugin runs the conformance suite on the named interceptor, in a process
 // of its own. An empty identity means a pinned one that the interceptor covers.
 //
-// Each test message is signed as a blob and recorded like any other, and an
-// interceptor ahead can veto it. A key that may not sign blobs gets only the
+// Each test message is signed as a blob and recorded like any other, and another
+// interceptor can veto it. A key that may not sign blobs gets only the
 // checks that sign nothing. No key is made and none is pinned. A failed check
 // is in the report; an error means that the suite could not run to its end.
 func (h *Host) CheckPlugin(ctx context.Context, name, identity string) (*conformance.Report, error) {

@@ -25,7 +25,7 @@ func (h *Host) ChainFiles() (paths []string) {
 	if h.record.database != nil {
 		return nil
 	}
-	for _, volume := range store.Lineage(context.Background(), h.record.Chain()) {
+	for _, volume := range store.Read(context.Background(), h.record.Chain()) {
 		paths = append(paths, volume.Name())
 	}
 	return paths

@@ -209,7 +209,7 @@ func (r *run) gather(ctx context.Context, opts Options) (err error) {
 	if live := &r.parts[len(r.parts)-1]; live.Origin == "" {
 		live.Origin = store.MarkedOrigin(r.marks)
 	}
-	admitted := chain.AdmittedLosses(ctx, r.parts.Volumes())
+	admitted := chain.AdmittedLosses(ctx, r.parts)
 	if opts.Origin != "" {
 		first, err := r.parts.Find(ctx, opts.Origin)
 		if err != nil {

@@ -13,7 +13,7 @@ import (
 
 // AdmittedLosses returns the heads that the resume entries at the start of the
 // volumes say are lost. It checks no links, and passes over what it cannot read.
-func AdmittedLosses(ctx context.Context, volumes []store.Volume) (lost []audit.Head) {
+func AdmittedLosses(ctx context.Context, volumes store.Reading) (lost []audit.Head) {
 	for _, volume := range volumes {
 		if lines, err := volume.Open(ctx); err == nil {
 			lost = append(lost, readOpening(lines, lines.Size()).lost...)

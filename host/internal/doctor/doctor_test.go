@@ -2,15 +2,12 @@ package doctor_test
 
 import (
 	"bytes"
-	"context"
-	"strings"
 	"testing"
 
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
@@ -30,35 +27,6 @@ func TestAHealthySetUpHasNoFailureAndIsNotChanged(t *testing.T) {
 	hosttest.WantPhrase(t, p.Findings(doctor.OK), "ledger: it has all 2 lines")
 	if !bytes.Equal(site.Read(hosttest.ChainFile), before) {
 		t.Error("the chain has changed")
-	}
-}
-
-// A guard has no keys, and vetoes while it is frozen.
-type guard struct {
-	interceptor.Interceptor
-	frozen bool
-}
-
-func (g guard) CanSign(context.Context, *interceptor.Request) (bool, error) {
-	if g.frozen {
-		return false, interceptor.Errorf(interceptor.Denied, "change freeze")
-	}
-	return false, nil
-}
-
-func TestAVetoAfterTheSignerIsPointedOut(t *testing.T) {
-	p := hosttest.NewSite(t, nil).StartWithKeys()
-	testkit.OK(t, p.Router.Register("frozen", guard{frozen: true}, nil))
-	testkit.OK(t, p.Router.Register("thawed", guard{}, []string{"k"}))
-	testkit.OK(t, p.Router.Register("elsewhere", guard{frozen: true}, []string{"other"}))
-	testkit.OK(t, p.Router.Register("spare", &parttest.Backend{}, nil))
-	warnings := p.Findings(doctor.Warn)
-	hosttest.WantPhrase(t, warnings, `plugin frozen: it is never asked about "k", since hsm comes first`)
-	hosttest.WantPhrase(t, warnings, `plugin thawed: it is never asked about "k"`)
-	for _, innocent := range []string{"plugin elsewhere", "plugin spare"} {
-		if strings.Contains(strings.Join(warnings, "\n"), innocent) {
-			t.Errorf("it warns of the %s: %q", innocent, warnings)
-		}
 	}
 }
 

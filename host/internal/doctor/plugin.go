@@ -44,9 +44,14 @@ func (c *PluginCheck) Run(ctx context.Context, name, identity string) (*conforma
 			WithHint("pass an identity that is routed to it; sealhost plugin list shows the patterns")
 	}
 	later := slices.DeleteFunc(slices.Clone(asked[at+1:]), func(r *router.Route) bool { return !r.MayVeto() })
-	trial := &signer.Trial{Signer: c.Signer, Identity: identity, Route: route, Ahead: slices.Concat(asked[:at], later)}
+	trial := &signer.Trial{Signer: c.Signer, Identity: identity, Route: route, Others: slices.Concat(asked[:at], later)}
+	anotherMaySign := at < len(asked)-1 || slices.ContainsFunc(asked[:at], func(r *router.Route) bool {
+		yes, _ := r.Impl.CanSign(ctx, caller.Request(ctx, identity, "", ""))
+		return yes
+	})
 	opts := conformance.Options{
-		Identity: identity, Opaque: route.Opaque, MayOnlyVeto: len(asked) > 1, Caller: caller.Of(ctx), Record: trial.Record,
+		Identity: identity, Opaque: route.Opaque, MayOnlyVeto: anotherMaySign,
+		Caller: caller.Of(ctx), Record: trial.Record,
 	}
 	key, unusable := c.blobKey(ctx, identity)
 	if unusable != nil {

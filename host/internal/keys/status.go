@@ -197,7 +197,7 @@ func (k *Keys) Holder(ctx context.Context, identity string, key *registry.Key) (
 	if facts.Holder != "" || key.Status != registry.Active || len(keepers) == 0 {
 		return facts.Holder, nil
 	}
-	// One that only vetoes has to come before the one that signs.
+	// Of several that are not ours, the last is taken for the one that signs.
 	last := keepers[len(keepers)-1]
 	for _, route := range keepers {
 		if route.IsPEM() {

@@ -94,7 +94,7 @@ func (w *walk) missing(ctx context.Context, parts store.Reading, i int, err erro
 	case p.End == nil:
 		return interceptor.Errorf(interceptor.NotFound, "%w", err).
 			WithHint("check --root and [audit] dir; sealhost audit verify tells whether a chain was lost")
-	case slices.Contains(chain.AdmittedLosses(ctx, parts.Volumes()), chain.HeadOf(*p.End)):
+	case slices.Contains(chain.AdmittedLosses(ctx, parts), chain.HeadOf(*p.End)):
 		return nil
 	case w.query.Origin != "" || w.query.FromSeq > 0 || w.at.Offset > 0:
 		return store.Away(p).WithHint("put it back, or begin after it with --origin %s", parts[i+1].Origin)

@@ -130,7 +130,7 @@ func (s *survey) checkLive(ctx context.Context) (whole bool, err error) {
 // archivesWhole reports whether each archive has the lines that the next volume
 // continues, or an entry says already that it does not.
 func (s *survey) archivesWhole(ctx context.Context) (bool, error) {
-	volumes := store.Lineage(ctx, s.log)
+	volumes := store.Read(ctx, s.log)
 	admitted := chain.AdmittedLosses(ctx, volumes)
 	for i, archive := range volumes[:len(volumes)-1] {
 		next, err := store.Genesis(ctx, volumes[i+1])

@@ -26,6 +26,8 @@ type Route struct {
 	Bundled string
 	Start   rpc.Options
 	locate  func(setting string) string
+	// admit, if set, decides whether an identity may get a key here.
+	admit func(identity string) error
 }
 
 // IsPEM reports whether the route's keys are in files or in the environment.
@@ -34,6 +36,14 @@ func (r *Route) IsPEM() bool { return r.Bundled == pemPlugin }
 // MayVeto reports whether the route could be a policy. The bundled plugins only
 // hold keys, so one that is not needed for a signature cannot stop it.
 func (r *Route) MayVeto() bool { return r.Bundled == "" }
+
+// CheckNewKey returns an error if the identity may get no key in this route.
+func (r *Route) CheckNewKey(identity string) error {
+	if r.admit == nil {
+		return nil
+	}
+	return r.admit(identity)
+}
 
 // HasOpaque reports whether the route is configured with this opaque algorithm.
 func (r *Route) HasOpaque(algorithm interceptor.Algorithm) bool {

@@ -19,9 +19,7 @@ import (
 type Router struct {
 	routes atomic.Pointer[[]*Route]
 	// fallback is nil where PEM keys are forbidden.
-	fallback *Route
-	// pemUnsaid is true if the configuration neither allows nor forbids PEM keys.
-	pemUnsaid   bool
+	fallback    *Route
 	registering sync.Mutex
 }
 
@@ -53,7 +51,9 @@ func Load(cfg *config.Config, launcher *Launcher) (*Router, error) {
 	}
 	fallback.Fallback = true
 	r := New(routes, fallback)
-	r.pemUnsaid = cfg.Registry.AllowPEM == nil
+	if cfg.Registry.AllowPEM == nil {
+		fallback.admit = r.checkNoBackEnd
+	}
 	return r, nil
 }
 
@@ -267,7 +267,7 @@ func (r *Router) Generate(ctx context.Context, req *interceptor.GenerateRequest)
 		return nil, nil, unrouted(req.Identity)
 	}
 	for _, route := range keepers {
-		if err := r.CheckNewKey(route, req.Identity); err != nil {
+		if err := route.CheckNewKey(req.Identity); err != nil {
 			return nil, nil, err
 		}
 		impl, ok := route.Impl.(interceptor.KeyGenerator)
@@ -287,12 +287,9 @@ func (r *Router) Generate(ctx context.Context, req *interceptor.GenerateRequest)
 		WithHint("make the key with the back end's own tools, then run: sealhost key pin %s", req.Identity)
 }
 
-// CheckNewKey keeps a mistyped identity from getting a key in a file, on a host
+// checkNoBackEnd keeps a mistyped identity from getting a key in a file, on a host
 // that has a better place for keys. PEM keys that are pinned go on signing.
-func (r *Router) CheckNewKey(route *Route, identity string) error {
-	if !route.Fallback || !r.pemUnsaid {
-		return nil
-	}
+func (r *Router) checkNoBackEnd(identity string) error {
 	for _, other := range *r.routes.Load() {
 		if !other.IsPEM() && (other.Bundled != "" || len(other.Patterns) > 0) {
 			return interceptor.Errorf(interceptor.Denied,

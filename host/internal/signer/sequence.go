@@ -1,6 +1,7 @@
 package signer
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -114,6 +115,11 @@ func (q *sequence) pinFirstUse(ctx context.Context, unpinned error) (*registry.K
 	}
 	if !route.IsPEM() {
 		return nil, unpinned
+	}
+	// A key that is missing altogether is the more useful error.
+	if err := route.CheckNewKey(q.req.Identity); err != nil {
+		_, missing := route.PublicKey(ctx, q.req.Identity)
+		return nil, cmp.Or(missing, err)
 	}
 	if err := q.signer.Keys.PinFirstUse(ctx, q.req.Identity, route); err != nil {
 		return nil, err

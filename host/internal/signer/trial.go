@@ -15,8 +15,8 @@ type Trial struct {
 	Signer   *Signer
 	Identity string
 	Route    *router.Route
-	// Ahead are the routes that are asked first, and can veto.
-	Ahead []*router.Route
+	// Others are the routes that can veto.
+	Others []*router.Route
 }
 
 // CheckOpaque refuses a route that is configured for another opaque algorithm
@@ -84,7 +84,7 @@ func (t *Trial) allow(ctx context.Context, q *sequence) (err error) {
 	}
 	req := *q.req
 	req.Identity = t.Identity
-	for _, route := range t.Ahead {
+	for _, route := range t.Others {
 		if _, err := route.Impl.CanSign(ctx, &req); err != nil {
 			q.entry.Interceptor = route.Name
 			return route.Wrap(err)

@@ -76,14 +76,6 @@ func (r Reading) Index(origin string) int {
 	return slices.IndexFunc(r, func(p Part) bool { return p.Origin == origin })
 }
 
-// Volumes returns the parts as plain volumes.
-func (r Reading) Volumes() (volumes []Volume) {
-	for _, p := range r {
-		volumes = append(volumes, p.Volume)
-	}
-	return volumes
-}
-
 // Find is like Index, with an error of kind NotFound that says why there is no
 // such part.
 func (r Reading) Find(ctx context.Context, origin string) (int, error) {

@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/sealhost/sealhost/host/internal/journal"
 )
@@ -72,7 +71,7 @@ type Log interface {
 	// Live returns the volume that is appended to, and Archive an earlier one.
 	Live() Volume
 	Archive(origin string) Volume
-	// Archives returns all earlier volumes, in no order. [Lineage] has the order.
+	// Archives returns all earlier volumes, in no order. [Read] has the order.
 	Archives(ctx context.Context) ([]Volume, error)
 	// Rescued returns copies of the live volume that the store made by itself.
 	Rescued(ctx context.Context) ([]Source, error)
@@ -208,21 +207,6 @@ func Genesis(ctx context.Context, s Source) (*journal.Header, error) {
 	}
 	defer lines.Close()
 	return journal.ReadGenesis(lines)
-}
-
-// Lineage returns the archived volumes that the live one continues, oldest
-// first, and then the live one. The first may be missing or damaged.
-func Lineage(ctx context.Context, log Log) []Volume {
-	volumes := []Volume{log.Live()}
-	var origins []string
-	for {
-		genesis, err := Genesis(ctx, volumes[0])
-		if err != nil || genesis.Previous == nil || slices.Contains(origins, genesis.Previous.Origin) {
-			return volumes
-		}
-		origins = append(origins, genesis.Previous.Origin)
-		volumes = slices.Insert(volumes, 0, log.Archive(genesis.Previous.Origin))
-	}
 }
 
 // Pipe returns a reader of what write writes. Closing it ends write's work.

@@ -53,7 +53,7 @@ func run(t *testing.T, site *hosttest.Site, to transfer.Database) (*transfer.Imp
 func contents(t *testing.T, s store.Store) map[string]string {
 	ctx, all := t.Context(), map[string]string{}
 	for _, log := range []store.Log{s.Chain(), s.Ledger()} {
-		for _, volume := range store.Lineage(ctx, log) {
+		for _, volume := range store.Read(ctx, log) {
 			origin := testkit.Must(store.Genesis(ctx, volume)).Origin
 			all[origin] = string(storetest.Bytes(t, volume))
 			for _, branch := range testkit.Must(volume.Branches(ctx)) {

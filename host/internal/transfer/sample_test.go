@@ -36,7 +36,7 @@ func TestADatabaseOfVersion1StillVerifies(t *testing.T) {
 	}
 	storetest.Equal(t, "chains", len(report.Chains), 2)
 	storetest.Equal(t, "checkpoints", report.Checkpoints, 3)
-	storetest.Equal(t, "branches", len(testkit.Must(store.Lineage(ctx, s.Chain())[0].Branches(ctx))), 1)
+	storetest.Equal(t, "branches", len(testkit.Must(store.Read(ctx, s.Chain())[0].Branches(ctx))), 1)
 	storetest.Equal(t, "the next size", storetest.Add(t, s.Chain(), "next").Size, 6)
 	storetest.Equal(t, "the ledger's next size", storetest.Add(t, s.Ledger(), "next").Size, 3)
 }

@@ -159,7 +159,7 @@ func TestACommittedDraftResumesEveryProcess(t *testing.T) {
 	add(t, running, "three")
 	add(t, fresh, "four")
 	holds(t, path, "three", "four")
-	if got := durable(t, store.Lineage(t.Context(), fresh)[0]); got != older {
+	if got := durable(t, store.Read(t.Context(), fresh)[0]); got != older {
 		t.Errorf("the archive has:\n%s", got)
 	}
 	if got := durable(t, testkit.Must(fresh.Archive(head.Origin).Branches(t.Context()))[0]); got != "aside\n" {

@@ -152,7 +152,7 @@ func draftOf(t testing.TB, log store.Log, branches ...string) (_ store.Draft, ge
 	testkit.OK(t, err)
 	t.Cleanup(draft.Discard)
 	var last journal.Head
-	for _, old := range store.Lineage(ctx, log) {
+	for _, old := range store.Read(ctx, log) {
 		last = Verify(t, old)
 		archive, err := draft.Add(ctx, last.Origin, bytes.NewReader(Bytes(t, old)))
 		testkit.OK(t, err)

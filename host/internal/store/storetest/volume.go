@@ -123,7 +123,7 @@ func testDrafts(t *testing.T, place Place) {
 	Equal(t, "the origin", Add(t, running, "third").Origin, third.Origin)
 	Equal(t, "archives", len(testkit.Must(running.Archives(ctx))), 2)
 	var origins []string
-	for _, volume := range store.Lineage(ctx, running) {
+	for _, volume := range store.Read(ctx, running) {
 		origins = append(origins, Verify(t, volume).Origin)
 	}
 	Equal(t, "the lineage", strings.Join(origins, " "), first.Origin+" "+second.Origin+" "+third.Origin)
