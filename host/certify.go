@@ -63,7 +63,7 @@ func (h *Host) CheckPins() error {
 	if h.pinsAreNamed() || !disk.InWorkTree(dir) {
 		return nil
 	}
-	return interceptor.Errorf(interceptor.Invalid, "%s is in a git work tree, where a branch can bring its own keys", dir).
+	return interceptor.Errorf(interceptor.Invalid, "%s is in a git work tree, where a branch can add keys", dir).
 		WithHint("name the pins' folder with --trust-root")
 }
 

@@ -23,7 +23,7 @@ func TestAgentVCases(t *testing.T) {
 			if fields[1] == "ok" {
 				code = 0
 			}
-			out := newWorkspace(t).exits(code, "gate", "--root", root, "--trust-root", filepath.Join(root, ".aes", "keys"),
+			out := newWorkspace(t).exits(code, "gate", "--root", root, "--trust-root", root+"/.aes/keys",
 				"--run-id", fields[0], "--at", "2027-01-01T00:00:00Z", "--json")
 			var verdict struct {
 				OK      bool     `json:"ok"`

@@ -132,7 +132,7 @@ func (a *app) certificateToProve(ctx context.Context, h *host.Host, f *proveFlag
 	if f.certificate == "" {
 		data, err = h.Certificates().Read(f.runID)
 		if interceptor.KindOf(err) == interceptor.NotFound && f.server != "" {
-			data, err = fetchCertificate(ctx, f.server, f.runID, err)
+			data, err = fetchCertificate(ctx, f.server, f.tokenSource, f.runID, err)
 		}
 	}
 	if err != nil {

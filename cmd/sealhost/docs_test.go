@@ -91,7 +91,9 @@ func TestReadmeCIJob(t *testing.T) {
 func TestReadmeCertificatesAndReceipts(t *testing.T) {
 	t.Parallel()
 	testkit.Tool(t, "softhsm2-util")
-	runDocScript(t, newWorkspace(t), readmeScript(t, "Certificates and receipts"), "PASSED", "OK: no fault found", "OK: 1 record")
+	w := newWorkspace(t)
+	w.write(".git", "") // as in a clone
+	runDocScript(t, w, readmeScript(t, "Certificates and receipts"), "PASSED", "OK: no fault found", "OK: 1 record")
 }
 
 func TestReadmeMakeTargets(t *testing.T) {

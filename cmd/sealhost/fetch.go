@@ -35,10 +35,16 @@ func (a *app) readCertificate(ctx context.Context, source string) ([]byte, error
 	return a.readFile(source, certificate.MaxSize)
 }
 
-// fetchCertificate gets the certificate that a server publishes for a run. If it
-// has none, the error is absent.
-func fetchCertificate(ctx context.Context, server, runID string, absent error) ([]byte, error) {
-	body, err := askServer(ctx, server, "", &client.Request{Path: "/v1/certificates/" + url.PathEscape(runID), MaxAnswer: certificate.MaxSize})
+// fetchCertificate gets the certificate that a server has for a run. If it has
+// none, the error is absent.
+func fetchCertificate(ctx context.Context, server, tokenSource, runID string, absent error) ([]byte, error) {
+	token, err := readToken(tokenSource, "the server gives certificates and proofs to a known caller")
+	if err != nil {
+		return nil, err
+	}
+	body, err := askServer(ctx, server, token, &client.Request{
+		Path: "/v1/certificates/" + url.PathEscape(runID), Private: true, MaxAnswer: certificate.MaxSize,
+	})
 	if isNotFound(err) {
 		return nil, fmt.Errorf("%w, and the server has none", absent)
 	}

@@ -64,7 +64,8 @@ func (a *app) psiVerifyCommand() *cobra.Command {
 	var workspace issuerFlags
 	var opts psi.VerifyOptions
 	var cmd *cobra.Command
-	cmd = a.command("verify FILE|FOLDER", "Check that a run's records are unchanged, whole and in order", func(ctx context.Context, args []string) error {
+	const short = "Check that a run's records are unchanged, whole and in order"
+	cmd = a.command("verify FILE|FOLDER", short, func(ctx context.Context, args []string) error {
 		a.reserveOutput(page)
 		files, err := findRunFiles(args[0], receipts)
 		switch {

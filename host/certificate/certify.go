@@ -31,6 +31,15 @@ func (s Store) certify(ctx context.Context, signer Signer, opts *CertifyOptions)
 		return nil, err
 	}
 	defer run.close()
+	if opts.MayReplace != nil {
+		signers, err := s.signersOf(run.id)
+		if err == nil {
+			err = opts.MayReplace(signers)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	if len(opts.Identities) == 0 {
 		opts.Identities = []string{"system_id"}
 	}
@@ -79,6 +88,31 @@ func (s Store) certify(ctx context.Context, signer Signer, opts *CertifyOptions)
 		return nil, err
 	}
 	return run.issue(ctx, signer, keys, "Evaluator", &Certificate{signed: signed}, tail)
+}
+
+// signersOf returns who signed a run's certificate or its copy, which may differ.
+// One that cannot be read could be anybody's, and is an error.
+func (s Store) signersOf(runID string) (signers []string, err error) {
+	for _, read := range []func() ([]byte, error){
+		func() ([]byte, error) { return readIn(s.Runs, runID, manifestName) },
+		func() ([]byte, error) { return s.readCopy(runID) },
+	} {
+		data, err := read()
+		if reasonOf(err) == NotFound {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		c, err := Parse(data)
+		if err != nil {
+			return nil, denied("nobody can tell who certified run %s before: %v", runID, err).
+				WithHint("have the workspace's owner remove that certificate and its copy")
+		}
+		for _, signature := range c.Signatures {
+			signers = append(signers, signature.Identity)
+		}
+	}
+	return signers, nil
 }
 
 func (opts *CertifyOptions) now(ctx context.Context) (date, error) {

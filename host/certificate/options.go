@@ -45,6 +45,9 @@ type CertifyOptions struct {
 	Metadata       map[string]string
 	HarnessVersion string
 
+	// MayReplace, if set, is told who signed the certificate that the run has, while
+	// nobody else can certify it. Its error keeps that certificate in place.
+	MayReplace func(signers []string) error
 	// AuditHead, if set, is called just before signing.
 	AuditHead func(ctx context.Context) (AuditHead, error)
 	// Progress, if set, is told of the bytes hashed, one call at a time.

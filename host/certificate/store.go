@@ -47,6 +47,11 @@ func (s Store) Read(runID string) ([]byte, error) {
 // List returns, in order, the IDs after the given one of at most limit runs that
 // have a certificate. If there are more, next is where to go on from.
 func (s Store) List(after string, limit int) (ids []string, next string, err error) {
+	return s.ListFunc(after, limit, func(string) bool { return true })
+}
+
+// ListFunc is like [Store.List], as if there were only the runs that match.
+func (s Store) ListFunc(after string, limit int, match func(runID string) bool) (ids []string, next string, err error) {
 	if limit < 1 {
 		return nil, "", invalid("the limit is %d, and must be at least 1", limit)
 	}
@@ -58,7 +63,7 @@ func (s Store) List(after string, limit int) (ids []string, next string, err err
 		}
 		for _, e := range entries {
 			id, ok := strings.CutSuffix(e.Name(), place.suffix)
-			if !ok || id <= after || !isPlainName(id) {
+			if !ok || id <= after || !isPlainName(id) || !match(id) {
 				continue
 			}
 			if place.suffix == "" && e.IsDir() {

@@ -27,6 +27,9 @@ type VerifyOptions struct {
 	// RequirePQC demands an ML-DSA signature from each party that issued the
 	// certificate. Without it, those that are present are still checked.
 	RequirePQC bool
+	// HideUnlisted keeps the names of files that the certificate does not list out
+	// of the report's failures and warnings.
+	HideUnlisted bool
 	// Policy is nil to ask only if the run is authentic, whole and unexpired.
 	Policy *Policy
 	// Progress, if set, is told of the bytes hashed, one call at a time.
@@ -69,7 +72,7 @@ func (s Store) Verify(ctx context.Context, verifier Verifier, opts VerifyOptions
 		r.checkPostQuantum()
 	}
 	r.checkAge()
-	s.checkFiles(ctx, r, opts.RunID, r.Gate && !policy.AllowUnlisted, opts.Progress)
+	s.checkFiles(ctx, r, opts)
 	if r.Gate {
 		policy.apply(ctx, r)
 	}

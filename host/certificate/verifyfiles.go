@@ -14,9 +14,9 @@ import (
 )
 
 // checkFiles compares a run's folder with the certificate in r.
-func (s Store) checkFiles(ctx context.Context, r *Report, runID string, strict bool, progress func(done, total int64)) {
+func (s Store) checkFiles(ctx context.Context, r *Report, opts VerifyOptions) {
 	c := r.Certificate
-	run, err := openFolder(s.Runs, runID)
+	run, err := openFolder(s.Runs, opts.RunID)
 	if err != nil {
 		r.check("trace", "", err)
 		r.skip("evidence", "the run's folder could not be opened")
@@ -26,7 +26,10 @@ func (s Store) checkFiles(ctx context.Context, r *Report, runID string, strict b
 
 	names := sortedKeys(c.Evidence)
 	found := takeInventory(ctx, run, names)
-	m := &meter{report: progress, total: totalSize(found.listed)}
+	if opts.HideUnlisted && len(found.unlisted) > 0 {
+		found.unlisted = []string{"a file whose name is withheld"}
+	}
+	m := &meter{report: opts.Progress, total: totalSize(found.listed)}
 	if info, err := run.Stat(traceName); err == nil {
 		m.total += info.Size()
 	}
@@ -36,7 +39,7 @@ func (s Store) checkFiles(ctx context.Context, r *Report, runID string, strict b
 	t, err := readTrace(ctx, run, c.traceFile, m)
 	r.checkTrace(ctx, t, err, copies)
 	r.checkEvidence(ctx, names, <-pending, copies)
-	r.checkUnlisted(found, strict)
+	r.checkUnlisted(found, r.Gate && !opts.Policy.AllowUnlisted)
 }
 
 func readTrace(ctx context.Context, run *os.Root, name string, m *meter) (*trace, error) {

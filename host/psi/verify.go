@@ -244,8 +244,8 @@ func (v *run) checkEnd(opts VerifyOptions) {
 	switch {
 	case v.EndShown, final == Hash{} && opts.RequireClosed:
 	case final == Hash{}:
-		v.Warnings = append(v.Warnings, "with no closing record and no final digest, the end of the records is not shown: "+
-			"a cut from both files cannot be seen")
+		v.Warnings = append(v.Warnings, "with no closing record and no final digest, "+
+			"the end of the records is not shown: a cut from both files cannot be seen")
 	case found:
 		v.reportRecord(FinalMismatch, at, "%s has the final digest, but the file goes on to %s", v.name(at), v.name(last))
 	default:

@@ -23,7 +23,7 @@ func listCertificates(c *call) error {
 	if err != nil {
 		return err
 	}
-	ids, next, err := c.host.Certificates().List(c.r.URL.Query().Get("after"), max(int(limit), 1))
+	ids, next, err := c.host.Certificates().ListFunc(c.r.URL.Query().Get("after"), max(int(limit), 1), c.maySee)
 	if err != nil {
 		return public(err, "folder of runs")
 	}
@@ -69,7 +69,9 @@ func verifyRun(c *call) error {
 	if err != nil {
 		return public(err, "policy")
 	}
-	report, err := c.host.VerifyRun(c.ctx, certificate.VerifyOptions{RunID: c.r.PathValue("run_id"), Policy: policy, Progress: c.load.giveWay()})
+	report, err := c.host.VerifyRun(c.ctx, certificate.VerifyOptions{
+		RunID: c.r.PathValue("run_id"), Policy: policy, HideUnlisted: true, Progress: c.load.giveWay(),
+	})
 	if err != nil && (report == nil || len(report.Reasons) == 0) {
 		return public(interceptor.Errorf(interceptor.Unavailable, "%w", err), "verdict")
 	}
@@ -146,10 +148,19 @@ func certify(c *call) error {
 		return err
 	}
 	identity := cmp.Or(body.Identity, defaultIdentity)
-	if err := c.authorize(actionCertify, &host.SignRequest{Identity: identity, Purpose: interceptor.Certificate, Subject: body.RunID}, identity); err != nil {
+	req := &host.SignRequest{Identity: identity, Purpose: interceptor.Certificate, Subject: body.RunID}
+	if err := c.authorize(actionCertify, req, identity); err != nil {
 		return err
 	}
 	opts := c.opts.Certify
+	opts.MayReplace = func(signers []string) error {
+		err := c.caller.permit(actionCertify, signers...)
+		if err != nil {
+			err = interceptor.Errorf(interceptor.Denied, "the run has another signer's certificate: %v", err).
+				WithHint("give your run an ID of its own")
+		}
+		return c.refuse(actionCertify, req, err)
+	}
 	opts.RunID, opts.Identities, opts.Status, opts.Score = body.RunID, []string{identity}, body.Status, body.Score
 	if body.PolicyRef != "" {
 		opts.PolicyRef = body.PolicyRef

@@ -12,7 +12,8 @@ paths:
     get:
       operationId: listCertificates
       summary: List the runs that have a certificate
-      security: []
+      description: A known caller gets all of them, and anybody else the public ones, or 401 if none can be.
+      security: [{}, {bearer: []}, {clientCertificate: []}]
       parameters:
         - {name: after, in: query, description: The next of the page before, schema: {type: string}}
         - {name: limit, in: query, schema: {type: integer, minimum: 0, maximum: 1000, default: 100}}
@@ -22,12 +23,15 @@ paths:
           content:
             application/json: {schema: {$ref: "#/components/schemas/CertificatePage"}}
         "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
   /v1/certificates/{run_id}:
     get:
       operationId: getCertificate
       summary: Get a certificate
-      security: []
+      description: Needs a known caller, unless the run is public.
+      security: [{}, {bearer: []}, {clientCertificate: []}]
       parameters:
         - {name: run_id, in: path, required: true, schema: {type: string}}
       responses:
@@ -35,13 +39,16 @@ paths:
           description: The certificate, as it is stored
           content:
             application/json: {schema: {$ref: "#/components/schemas/Certificate"}}
+        "401": {$ref: "#/components/responses/Error"}
         "404": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
   /v1/verify/{run_id}:
     get:
       operationId: verifyRun
       summary: Run the gate, with the server's standing policy
-      security: []
+      description: Needs a known caller, unless the run is public. It names no file that the certificate does not list.
+      security: [{}, {bearer: []}, {clientCertificate: []}]
       parameters:
         - {name: run_id, in: path, required: true, schema: {type: string}}
       responses:
@@ -50,7 +57,9 @@ paths:
           content:
             application/json: {schema: {$ref: "#/components/schemas/Verdict"}}
             text/html: {schema: {type: string}}
+        "401": {$ref: "#/components/responses/Error"}
         "404": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
   /v1/identity/{id}/public_key:
     get:
@@ -128,7 +137,7 @@ paths:
     post:
       operationId: certify
       summary: Certify a run in the server's workspace
-      description: Needs the action certify, and the identity.
+      description: Needs the action certify, the identity, and each identity that signed a certificate which the run has.
       security: [{bearer: []}, {clientCertificate: []}]
       requestBody:
         required: true

@@ -125,7 +125,7 @@ func TestOpenAPIListsExactlyTheRoutes(t *testing.T) {
 	routes := (&Server{}).routes()
 	for _, rt := range routes {
 		operation, listed := spec().Paths[rt.path][strings.ToLower(rt.method)]
-		if !listed || (len(operation.Security) > 0) != rt.private {
+		if !listed || (len(operation.Security) > 0) != (rt.private || rt.ofRuns) {
 			t.Errorf("%s %s: listed %v, with the security %v", rt.method, rt.path, listed, operation.Security)
 		}
 	}

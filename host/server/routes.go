@@ -21,6 +21,8 @@ type route struct {
 	method, path string
 	// private routes need a known caller. Their handlers check what it may do.
 	private bool
+	// ofRuns routes are private too, but for the runs that are public.
+	ofRuns bool
 	// agentV routes also answer under /api.
 	agentV bool
 	// hashes marks the routes that read a whole run.
@@ -34,9 +36,18 @@ func (s *Server) routes() []route {
 	const get, post = http.MethodGet, http.MethodPost
 	l := &s.load
 	return []route{
-		{method: get, path: "/v1/certificates", agentV: true, pool: l.downloading, handle: listCertificates},
-		{method: get, path: "/v1/certificates/{run_id}", agentV: true, pool: l.downloading, handle: getCertificate},
-		{method: get, path: "/v1/verify/{run_id}", agentV: true, hashes: true, pool: l.verifying, handle: verifyRun},
+		{
+			method: get, path: "/v1/certificates", agentV: true, ofRuns: true,
+			pool: l.downloading, handle: listCertificates,
+		},
+		{
+			method: get, path: "/v1/certificates/{run_id}", agentV: true, ofRuns: true,
+			pool: l.downloading, handle: getCertificate,
+		},
+		{
+			method: get, path: "/v1/verify/{run_id}", agentV: true, ofRuns: true, hashes: true,
+			pool: l.verifying, handle: verifyRun,
+		},
 		{method: get, path: "/v1/identity/{id}/public_key", agentV: true, handle: getPublicKey},
 		{method: get, path: "/v1/identity/{id}/jwks.json", handle: getKeySet},
 		{method: post, path: "/v1/keys/statement", private: true, handle: stateKeys},
@@ -123,7 +134,7 @@ func (c *call) run(rt *route) (err error) {
 	ctx, cancel := context.WithTimeout(c.r.Context(), timeout)
 	defer cancel()
 	c.ctx = ctx
-	if rt.private {
+	if rt.private || (rt.ofRuns && !c.asksForPublicRuns()) {
 		if err := c.authenticate(); err != nil {
 			return err
 		}

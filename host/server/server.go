@@ -15,6 +15,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -58,6 +59,8 @@ type Server struct {
 	mux     *http.ServeMux
 	metrics *metrics
 	load    load
+	// onLoopback is set once the server serves an address that only this machine reaches.
+	onLoopback atomic.Bool
 
 	mu        sync.RWMutex // a request takes its generation under it
 	current   *generation
@@ -111,6 +114,8 @@ func (s *Server) Listen() (net.Listener, error) {
 // under way, signs a last checkpoint, and returns.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer listener.Close()
+	address, isTCP := listener.Addr().(*net.TCPAddr)
+	s.onLoopback.Store(isTCP && address.IP.IsLoopback())
 	g := s.acquire()
 	settings, secure, err := g.cfg.Server, g.tls != nil, s.warmUp(ctx, g)
 	g.release()
