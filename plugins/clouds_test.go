@@ -38,7 +38,7 @@ func TestSoftHSMGoogleAndAzureSignOneCertificate(t *testing.T) {
 	}
 	versions := map[string]string{}
 	for _, e := range w.entries() {
-		if e.Signature != "" {
+		if e.SignatureSHA256 != "" {
 			versions[e.Interceptor] = e.Proof["key_version"]
 		}
 	}

@@ -36,7 +36,7 @@ func TestPeerThreeBackEndsSignOneCertificate(t *testing.T) {
 	w.run("certify --run-id r1 -i hsm-k -i kms-k -i vault-k", 0)
 	var signers []string
 	for _, e := range w.entries() {
-		if e.Signature != "" {
+		if e.SignatureSHA256 != "" {
 			signers = append(signers, e.Interceptor)
 		}
 	}

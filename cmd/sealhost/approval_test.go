@@ -163,7 +163,7 @@ func testAnApprovalOutlastsUpsets(t *testing.T, database *pgtest.Server) {
 		g.kill()
 		if database == nil {
 			g.run("audit", "rollover")
-			g.move(chainFile+".state", "lost.state")
+			g.remove(chainFile + ".state")
 		}
 		g.up()
 	}

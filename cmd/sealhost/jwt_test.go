@@ -76,5 +76,5 @@ func TestJWTIsNeverSignedWithAKeyForOtherThings(t *testing.T) {
 	d.write("claims.json", "{}")
 	d.says(exitUsage, "ML-DSA-65, which", "jwt", "-i", d.newKey(interceptor.MLDSA65), "claims.json")
 	d.run("key", "generate", "release", "--usage", "certificate")
-	d.says(exitFailed, "lacks blob", "jwt", "-i", "release", "claims.json")
+	d.says(exitFailed, "signs no blob", "jwt", "-i", "release", "claims.json")
 }

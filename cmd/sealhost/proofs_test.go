@@ -4,6 +4,7 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"encoding/asn1"
+	"encoding/hex"
 	"fmt"
 	"math/big"
 	"net/http"
@@ -18,9 +19,15 @@ import (
 	cosignature "github.com/transparency-dev/formats/note"
 	"golang.org/x/mod/sumdb/note"
 
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/testdata/pgtest"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
+
+// hashOf returns what the chain has for a signature in hex.
+func hashOf(signature string) string {
+	return audit.HashSignature(testkit.Must(hex.DecodeString(signature)))
+}
 
 // withNotary returns a workspace whose checkpoints "notary" signs.
 func withNotary(t *testing.T) *workspace {
@@ -64,11 +71,12 @@ func TestProofsTravelForEachAlgorithm(t *testing.T) {
 			t.Parallel()
 			w := withNotary(t)
 			w.run("key", "generate", "k", "--algorithm", algorithm)
+			w.run("key", "generate", "runs", "--algorithm", algorithm)
 			w.allowCaller()
 			testkit.OK(t, writeRun(w.path("runs/r")))
 			w.write("small", "a release")
 			w.write("large", strings.Repeat("a release", 10_000)) // ECDSA and RSA get its digest
-			w.run("certify", "--run-id", "r", "-i", "k")
+			w.run("certify", "--run-id", "r", "-i", "runs")
 			w.run("sign-blob", "small", "-i", "k")
 			w.run("sign-blob", "large", "-i", "k")
 			far := customerOf(w, "runs/r/*", "small*", "large*")
@@ -102,11 +110,14 @@ func TestProofsOfWhatARunnerSignedThroughAServer(t *testing.T) {
 	t.Parallel()
 	central, runner := withNotary(t), newWorkspace(t)
 	central.run("key", "generate", "k", "--algorithm", "ECDSA-P384-SHA384")
+	central.run("key", "generate", "runs", "--algorithm", "ECDSA-P384-SHA384")
 	old := central.run("audit", "checkpoint")
 	runner.env = append(runner.env, "SEALHOST_TOKEN="+central.allowCaller())
 	server := central.serve().url
-	runner.configure(fmt.Sprintf("[[interceptor]]\nname = \"central\"\nplugin = \"remote\"\nidentities = [\"k\", \"notary\"]\nconfig = { url = %q }", server))
+	runner.configure(fmt.Sprintf("[[interceptor]]\nname = \"central\"\nplugin = \"remote\"\n"+
+		"identities = [\"k\", \"runs\", \"notary\"]\nconfig = { url = %q }", server))
 	runner.run("key", "pin", "k")
+	runner.run("key", "pin", "runs")
 	runner.run("key", "pin", "notary")
 	prove := func(args ...string) {
 		t.Helper()
@@ -119,13 +130,13 @@ func TestProofsOfWhatARunnerSignedThroughAServer(t *testing.T) {
 	prove("--signature", "f.sig")
 	runner.run("verify-blob", "f", "-i", "k", "--proof", "proof", "--notary", "notary")
 	testkit.OK(t, writeRun(runner.path("runs/r")))
-	runner.run("certify", "--run-id", "r", "-i", "k")
+	runner.run("certify", "--run-id", "r", "-i", "runs")
 	prove("--run-id", "r")
 	runner.run("gate", "--run-id", "r", "--audit", "--proof", "proof", "--notary", "notary")
 
 	// A certificate that only the server has is fetched.
 	testkit.OK(t, writeRun(central.path("runs/theirs")))
-	central.run("certify", "--run-id", "theirs", "-i", "k")
+	central.run("certify", "--run-id", "theirs", "-i", "runs")
 	prove("--run-id", "theirs")
 	runner.says(0, `"subject":"theirs"`, "audit", "check", "proof")
 	runner.says(exitUsage, "and the server has none", "audit", "prove", "--server", server, "--run-id", "absent")
@@ -140,6 +151,7 @@ func TestProofsOfWhatARunnerSignedThroughAServer(t *testing.T) {
 	// A checkpoint of the same size, of another chain.
 	other := withNotary(t)
 	other.run("key", "generate", "k")
+	other.run("key", "generate", "runs")
 	runner.write("old.note", other.run("audit", "checkpoint"))
 	runner.says(exitFailed, "does not match the checkpoint", "audit", "prove", "--server", server, "--from", "old.note")
 
@@ -188,10 +200,11 @@ func TestAProofCarriesItsCosignatures(t *testing.T) {
 	t.Parallel()
 	w := withNotary(t)
 	w.run("key", "generate", "k")
+	w.run("key", "generate", "runs")
 	w.write("f", "a release")
 	testkit.OK(t, writeRun(w.path("runs/r")))
 	w.run("sign-blob", "f", "-i", "k")
-	w.run("certify", "--run-id", "r", "-i", "k")
+	w.run("certify", "--run-id", "r", "-i", "runs")
 	plain := w.run("audit", "checkpoint")
 
 	secret, public, err := note.GenerateKey(rand.Reader, "witness.example/w")
@@ -217,10 +230,11 @@ func TestAProofCarriesItsCosignatures(t *testing.T) {
 func TestProofsTravelFromADatabase(t *testing.T) {
 	f := newFleet(t, nil)
 	f.run("key", "generate", "vendor")
+	f.run("key", "generate", "runs")
 	f.moveTo(pgtest.Start(t))
 	testkit.OK(t, writeRun(f.path("runs/r")))
 	f.write("release", "a release")
-	f.run("certify", "--run-id", "r", "-i", "vendor")
+	f.run("certify", "--run-id", "r", "-i", "runs")
 	f.run("sign-blob", "release", "-i", "vendor")
 	f.run("audit", "checkpoint")
 

@@ -78,7 +78,7 @@ func TestRestoreFromAMirrorWithTwoHistories(t *testing.T) {
 	s.says(0, "resumed it, and has kept those lines", "audit", "verify", "--mirror")
 	log := s.run("audit", "log", "--json")
 	for _, signature := range second {
-		if !strings.Contains(log, signature) {
+		if !strings.Contains(log, hashOf(signature)) {
 			t.Errorf("the second history's signature %s is not on record", signature)
 		}
 	}
@@ -94,6 +94,6 @@ func TestABackupFromBeforeARestoreIsStopped(t *testing.T) {
 	s.says(exitUnfinished, "the mirror's newer chain", "sign-blob", "blob", "-i", "k")
 	s.run("audit", "restore")
 	s.run("sign-blob", "blob", "-i", "k")
-	s.says(0, signature, "audit", "log", "--json")
+	s.says(0, hashOf(signature), "audit", "log", "--json")
 	s.run("audit", "verify", "--mirror")
 }

@@ -63,7 +63,8 @@ func TestRolloversFailNoRequest(t *testing.T) {
 func TestARolledOverRecordIsExportedAndImported(t *testing.T) {
 	f := newFleet(t, nil)
 	testkit.OK(t, writeRun(f.path("runs/r")))
-	f.run("certify", "--run-id", "r", "-i", "k")
+	f.run("key", "generate", "runs")
+	f.run("certify", "--run-id", "r", "-i", "runs")
 	f.run("audit", "checkpoint")
 	f.run("audit", "export", "export")
 	for range 2 {

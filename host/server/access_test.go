@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -23,6 +24,7 @@ import (
 
 	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
@@ -37,6 +39,9 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 	seal := `POST /v1/psi/seal {"digest": "sha256:` + strings.Repeat("ab", 32) + `"}`
 	receipt := r.want(200, "admin", seal).member("receipt_id")
 	r.want(200, "admin", "GET /v1/audit/proof?seq=1")
+	c := testkit.Must(certificate.Parse([]byte(r.want(200, "admin", "GET /v1/certificates/r").body)))
+	signCertificate := fmt.Sprintf(`POST /v1/sign {"identity": "org-key", "data": %q, "purpose": "certificate"}`,
+		base64.StdEncoding.EncodeToString(c.Message(c.Signatures[0])))
 	table := map[string][]string{
 		"GET /v1/certificates":                        anyone,
 		"GET /api/v1/certificates/r":                  anyone,
@@ -60,9 +65,9 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 
 		batchOf(2): {"admin", "sealer"},
 
-		`POST /v1/certify {"run_id": "r", "identity": "org-key"}`:                        {"admin", "certifier"},
-		`POST /api/v1/certify {"run_id": "r", "identity": "org-key", "score": 0.9}`:      {"admin", "certifier"},
-		`POST /v1/sign {"identity": "org-key", "data": "", "purpose": "certificate"}`:    {"admin", "certifier"},
+		`POST /v1/certify {"run_id": "r", "identity": "org-key"}`:                   {"admin", "certifier"},
+		`POST /api/v1/certify {"run_id": "r", "identity": "org-key", "score": 0.9}`: {"admin", "certifier"},
+		signCertificate: {"admin", "certifier"},
 		`POST /v1/sign {"identity": "org-audit", "data": "", "purpose": "checkpoint"}`:   nil,
 		`POST /v1/sign {"identity": "org-issuer", "data": "", "purpose": "receipt"}`:     nil,
 		`POST /v1/sign {"identity": "org-audit", "data": ""}`:                            nil,
@@ -123,7 +128,7 @@ func TestOIDC(t *testing.T) {
 	r := newRig(t, fmt.Sprintf(`[[server.caller]]
 name = "ci"
 oidc = { issuer = %q, audience = "sealhost", claims = { sub = "repo:acme/*:ref:refs/heads/main", protected = "true" } }
-identities = ["org-key"]
+identities = ["org-blobs"]
 actions = ["sign"]`, issuer.URL))
 	later := fmt.Sprint(time.Now().Add(time.Hour).Unix())
 	claims := fmt.Sprintf(`{"iss": %q, "aud": "sealhost", "exp": %s, "sub": "repo:acme/app:ref:refs/heads/main", "protected": true}`, issuer.URL, later)
@@ -172,7 +177,7 @@ client_ca = "%[1]s/ca.crt"
 [[server.caller]]
 name = "builder"
 client_name = "spiffe://acme/builder"
-identities = ["org-key"]
+identities = ["org-blobs"]
 actions = ["sign"]`, dir)
 	r := newRig(t, settings)
 	r.url = strings.Replace(r.url, "http", "https", 1)

@@ -15,7 +15,7 @@ func TestProofsBySignature(t *testing.T) {
 	inHex := "signature=" + signed.member("signature")
 	raw := testkit.Must(hex.DecodeString(signed.member("signature")))
 	short := "signature_base64url=" + base64.RawURLEncoding.EncodeToString(raw)
-	for _, query := range []string{inHex, short, short + "==", short + "&identity=org-key"} {
+	for _, query := range []string{inHex, short, short + "==", short + "&identity=org-blobs"} {
 		if got := r.want(200, "admin", "GET /v1/audit/proof?"+query).member("seq"); got != signed.member("audit_seq") {
 			t.Errorf("%s proves entry %s", query, got)
 		}
@@ -33,7 +33,7 @@ func TestProofsBySignature(t *testing.T) {
 		"signature=xy":            400,
 		"signature_base64url=*":   400,
 		"signature_base64url===":  400,
-		"identity=org-key":        400,
+		"identity=org-blobs":      400,
 	} {
 		r.want(status, "admin", "GET /v1/audit/proof?"+query)
 	}

@@ -41,8 +41,8 @@ func parse(serverSettings string) *config.Config {
 			serverSettings+"\n"+tokenCaller("admin", `"org-*"`, allActions))))
 }
 
-// A rig is a running server with the keys org-key, org-audit and org-issuer and
-// the certified run "r", and a second host on its workspace, as a command is.
+// A rig is a running server with the keys org-key, org-blobs, org-audit and org-issuer
+// and the run "r", which org-key has certified, and a second host on its workspace, as a command is.
 type rig struct {
 	*Server
 	t      *testing.T
@@ -58,7 +58,7 @@ func newRig(t *testing.T, serverSettings string) *rig {
 	r := &rig{t: t, root: t.TempDir(), client: &http.Client{Transport: &http.Transport{}}}
 	opts := host.Options{Config: parse(serverSettings), Root: r.root, Program: program}
 	r.cli = testkit.Must(host.New(opts))
-	for _, identity := range []string{"org-key", "org-audit", "org-issuer"} {
+	for _, identity := range []string{"org-key", "org-blobs", "org-audit", "org-issuer"} {
 		testkit.Must(r.cli.GenerateKey(t.Context(), identity, host.KeyOptions{}))
 	}
 	trace := filepath.Join(r.root, "runs", "r", "run.jsonl")
@@ -148,4 +148,4 @@ func (r *rig) lastEntry() *audit.Entry {
 	return entries[len(entries)-1]
 }
 
-const signBlob = `POST /v1/sign {"identity": "org-key", "data": "aGk=", "subject": "hi"}`
+const signBlob = `POST /v1/sign {"identity": "org-blobs", "data": "aGk=", "subject": "hi"}`

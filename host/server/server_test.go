@@ -36,10 +36,10 @@ func TestBadRequests(t *testing.T) {
 		`POST /v1/sign`:                                                               400,
 		`POST /v1/sign []`:                                                            400,
 		`POST /v1/sign {"identity": "org-key"}`:                                       400,
-		`POST /v1/sign {"identity": "org-key", "data": "!"}`:                          400,
-		`POST /v1/sign {"identity": "org-key", "digest": ""}`:                         400,
-		`POST /v1/sign {"identity": "org-key", "digest": "aGk="}`:                     400,
-		`POST /v1/sign {"identity": "org-key", "data": "", "identity": "x"}`:          400,
+		`POST /v1/sign {"identity": "org-blobs", "data": "!"}`:                        400,
+		`POST /v1/sign {"identity": "org-blobs", "digest": ""}`:                       400,
+		`POST /v1/sign {"identity": "org-blobs", "digest": "aGk="}`:                   400,
+		`POST /v1/sign {"identity": "org-blobs", "data": "", "identity": "x"}`:        400,
 		`POST /v1/sign {"identity": "org-none", "data": ""}`:                          404,
 		`POST /v1/sign {"data": "` + strings.Repeat("A", 4096) + `"}`:                 413,
 		`POST /v1/certify {"run_id": "r", "identity": "org-key", "scroe": 0.1}`:       400,
@@ -68,17 +68,17 @@ func TestKeyChangesTakeEffectAtOnce(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "")
 	r.want(200, "admin", signBlob)
-	next := testkit.Must(r.cli.GenerateKey(t.Context(), "org-key", host.KeyOptions{Rotate: true}))
+	next := testkit.Must(r.cli.GenerateKey(t.Context(), "org-blobs", host.KeyOptions{Rotate: true}))
 	if got := r.want(200, "admin", signBlob).member("key_id"); got != next.ID {
 		t.Errorf("signed with %s", got)
 	}
-	testkit.Must(r.cli.RevokeKey(t.Context(), "org-key", ""))
+	testkit.Must(r.cli.RevokeKey(t.Context(), "org-blobs", ""))
 	r.want(403, "admin", signBlob)
-	r.want(404, "", "GET /v1/identity/org-key/public_key")
+	r.want(404, "", "GET /v1/identity/org-blobs/public_key")
 
 	// The server pins nothing by itself.
 	for _, name := range []string{"keyring.json", "public_key.pem"} {
-		os.Remove(filepath.Join(r.root, ".aes", "keys", "org-key", name))
+		os.Remove(filepath.Join(r.root, ".aes", "keys", "org-blobs", name))
 	}
 	r.want(404, "admin", signBlob)
 }
@@ -283,7 +283,7 @@ func TestACallerWhoLeftIsNoFailure(t *testing.T) {
 	r := newRig(t, "")
 	ctx, leave := context.WithCancel(t.Context())
 	leave()
-	req := httptest.NewRequestWithContext(ctx, http.MethodPost, "/v1/sign", strings.NewReader(`{"identity": "org-key", "data": ""}`))
+	req := httptest.NewRequestWithContext(ctx, http.MethodPost, "/v1/sign", strings.NewReader(`{"identity": "org-blobs", "data": ""}`))
 	req.Header.Set("Authorization", "Bearer admin")
 	r.ServeHTTP(httptest.NewRecorder(), req)
 	if metrics := r.want(200, "", "GET /metrics").body; !strings.Contains(metrics, `{code="499",route="/v1/sign"} 1`) {

@@ -51,7 +51,7 @@ func TestClaimsReachTheEntryAndInterceptors(t *testing.T) {
 	provider := newOIDCRig(t)
 	r := newRig(t, fmt.Sprintf(`[[server.caller]]
 name = "pod"
-identities = ["org-key"]
+identities = ["org-blobs"]
 actions = ["sign"]
 [server.caller.oidc]
 issuer = %q
@@ -126,10 +126,12 @@ func TestAuditOwnShowsNoOtherTeamsEntry(t *testing.T) {
 	r := newRig(t, tokenCaller("runner", `"team-*"`, `"sign", "audit_own"`))
 	testkit.Must(r.cli.GenerateKey(t.Context(), "team-key", host.KeyOptions{}))
 	theirs := r.want(200, "admin", signBlob)
-	ours := r.want(200, "runner", strings.Replace(signBlob, "org-key", "team-key", 1))
+	ours := r.want(200, "runner", strings.Replace(signBlob, "org-blobs", "team-key", 1))
 	r.want(200, "admin", signBlob)
 
-	for path, want := range map[string]int{"entries": 2, "entries?limit=1": 1, "log": 2, "log?subject=hi&limit=1": 1, "log?identity=org-key": 0} {
+	for path, want := range map[string]int{
+		"entries": 2, "entries?limit=1": 1, "log": 2, "log?subject=hi&limit=1": 1, "log?identity=org-blobs": 0,
+	} {
 		body := r.want(200, "runner", "GET /v1/audit/"+path).body
 		if strings.Count(body, "team-key") != want || strings.Contains(body, "org-") || strings.Contains(body, "genesis") {
 			t.Errorf("%s gives %s", path, body)
@@ -149,7 +151,7 @@ func TestAuditOwnShowsNoOtherTeamsEntry(t *testing.T) {
 	}{
 		{404, "proof?seq=", seq, "9999"},
 		{404, "proof?signature=", theirs.member("signature"), unmade},
-		{403, "proof?identity=org-key&signature=", theirs.member("signature"), unmade},
+		{403, "proof?identity=org-blobs&signature=", theirs.member("signature"), unmade},
 	} {
 		is, not := r.want(c.status, "runner", "GET /v1/audit/"+c.query+c.is), r.want(c.status, "runner", "GET /v1/audit/"+c.query+c.not)
 		if strings.Replace(not.body, c.not, c.is, 1) != is.body {
