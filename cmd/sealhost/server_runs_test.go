@@ -45,6 +45,9 @@ func TestOnlyPublicRunsNeedNoToken(t *testing.T) {
 	for settings, public := range map[string]string{
 		"":                    "open secret",
 		"behind_proxy = true": "",
+		"public_runs = []":    "",
+		"behind_proxy = true\npublic_runs = ['op*']": "open",
+		"behind_proxy = true\npublic_runs = ['*']":   "open secret",
 	} {
 		t.Run(settings, func(t *testing.T) {
 			t.Parallel()

@@ -165,6 +165,9 @@ type Server struct {
 	Timeout         Duration `toml:"timeout"`
 	CheckpointEvery Duration `toml:"checkpoint_every"`
 	Callers         []Caller `toml:"caller"`
+	// PublicRuns are the patterns of the runs whose certificates and verdicts need
+	// no token. Nil means all on loopback without BehindProxy, and else none.
+	PublicRuns []string `toml:"public_runs"`
 }
 
 // A Caller is one [[server.caller]]. It has exactly one way to prove itself.

@@ -181,6 +181,7 @@ func (v *validator) server(s Server) {
 	v.need((s.TLSCert == "") == (s.TLSKey == ""), "server.tls_cert", "tls_cert and tls_key go together")
 	v.need(s.ClientCA == "" || s.TLSCert != "", "server.client_ca", "client_ca needs tls_cert and tls_key")
 	v.need(s.MaxBodyBytes >= 0 && s.MaxBodyBytes <= 2*interceptor.MaxMessage, "server.max_body_bytes", "max_body_bytes must be at most 128 MiB")
+	v.patterns("server.public_runs", s.PublicRuns)
 	v.need(s.MaxConnections >= 0 && s.MaxInFlight >= 0, "server", "a limit cannot be negative")
 	names, proofs := map[string]bool{}, map[string]bool{}
 	for i, c := range s.Callers {

@@ -8,10 +8,10 @@ import (
 // publicRuns returns the patterns of the runs that strangers may see.
 func (c *call) publicRuns() []string {
 	settings := &c.cfg.Server
-	if c.onLoopback.Load() && !settings.BehindProxy {
+	if settings.PublicRuns == nil && c.onLoopback.Load() && !settings.BehindProxy {
 		return []string{"*"}
 	}
-	return nil
+	return settings.PublicRuns
 }
 
 // maySee reports whether a run exists for whoever asks.
