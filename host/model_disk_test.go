@@ -112,6 +112,9 @@ type faultyKeyrings struct {
 }
 
 func (k faultyKeyrings) Update(ctx context.Context, identity string, change store.KeyringChange, record store.Recorder) error {
+	if record == nil {
+		record = func(_ store.Appender, apply func() error) error { return apply() }
+	}
 	return k.Keyrings.Update(ctx, identity, change, func(chain store.Appender, apply func() error) error {
 		err := record(chain, func() error {
 			if k.store.has(keyringLost) {

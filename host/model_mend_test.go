@@ -35,7 +35,7 @@ func (m *model) mend() {
 	}
 	m.restored = nil
 	m.repairKeys()
-	m.mendKey("a", func() error { return m.sign("a") })
+	m.mendKey("a", func() error { return m.sign("a", interceptor.Blob) })
 	m.mendKey("issuer", m.seal)
 	m.mendKey("notary", m.checkpoint)
 	for _, fault := range testkit.Must(m.host.VerifyAudit(m.t.Context(), host.AuditOptions{})).Faults {

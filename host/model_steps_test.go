@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,7 +20,7 @@ import (
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
-var modelIdentities = []string{"a", "b", "notary", "issuer"}
+var modelIdentities = []string{"a", "b", "c", "notary", "issuer"}
 
 func pick[T any](m *model, from ...T) T { return from[m.rand.IntN(len(from))] }
 
@@ -30,7 +31,7 @@ func (m *model) step() {
 	case n < 55:
 		m.fillDisk()
 	case n < 70:
-		pick(m, m.reload, m.restart, m.kill)()
+		pick(m, m.reload, m.restart, m.kill, m.tidyUp)()
 	case n < 77:
 		m.backUp()
 	case m.restored == nil && n < 97:
@@ -42,12 +43,18 @@ func (m *model) step() {
 
 // request asks the host for something, which may well fail.
 func (m *model) request() {
-	switch n := m.rand.IntN(20); {
-	case n < 8:
-		_ = m.sign(pick(m, "a", "b"))
-	case n < 13:
+	switch n := m.rand.IntN(26) - 6; {
+	case n < -4:
+		alias, err := pinAlias(m.t.Context(), m.host, m.backend, m.rand, pick(m, "b", "c", "notary", "issuer"))
+		_ = m.did("pin "+alias, err)
+		m.names = append(m.names, alias)
+	case n < 3:
+		_ = m.sign(pick(m, m.names...), anyPurpose(m.rand))
+	case n < 7:
+		_ = m.sign("a", interceptor.Blob)
+	case n < 11:
 		_ = m.seal()
-	case n < 14:
+	case n < 12:
 		_ = m.checkpoint()
 	case n < 15:
 		_, err := m.host.Rollover(m.t.Context(), "")
@@ -61,10 +68,10 @@ func (m *model) request() {
 	}
 }
 
-func (m *model) sign(identity string) error {
+func (m *model) sign(identity string, purpose interceptor.Purpose) error {
 	message := fmt.Append(nil, m.rand.Uint64())
-	sig, err := m.host.Sign(m.t.Context(), &host.SignRequest{Identity: identity, Payload: interceptor.Payload{Message: message}})
-	if m.did("sign as "+identity, err) == nil {
+	sig, err := m.host.Sign(m.t.Context(), &host.SignRequest{Identity: identity, Purpose: purpose, Payload: interceptor.Payload{Message: message}})
+	if m.did(fmt.Sprintf("sign a %s as %s", purpose, identity), err) == nil {
 		m.releasedSignature(sig)
 	}
 	return err
@@ -96,7 +103,7 @@ func (m *model) generate(identity string, rotate bool) error {
 func (m *model) revoke(identity string) {
 	key, err := m.host.RevokeKey(m.t.Context(), identity, "")
 	if m.did("revoke "+identity, err) == nil {
-		m.revoked[key.ID] = true
+		m.keys.revoked[key.ID] = true
 	}
 }
 
@@ -115,6 +122,25 @@ func (m *model) fillDisk() {
 	}
 	disk.fault.Store(int32(noFault))
 	m.t.Log("the disk has room")
+}
+
+// tidyUp moves the archives away and deletes the caches, between two processes.
+func (m *model) tidyUp() {
+	if m.restored != nil {
+		return
+	}
+	m.t.Log("move the archives away, and delete the caches")
+	m.host.Close()
+	away := m.t.TempDir()
+	if err := os.Rename(m.path("audit/archive"), filepath.Join(away, "archive")); !errors.Is(err, fs.ErrNotExist) {
+		testkit.OK(m.t, err)
+	}
+	maps.Copy(m.away, hosttest.Recorded(m.t, away))
+	for _, path := range testkit.Must(filepath.Glob(m.path(hosttest.ChainFile + ".lookup*"))) {
+		testkit.OK(m.t, os.Remove(path))
+	}
+	testkit.OK(m.t, os.RemoveAll(m.path(hosttest.ChainFile+".state")))
+	m.host, m.disk = m.start(m.root)
 }
 
 func (m *model) reload() {

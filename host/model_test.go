@@ -1,6 +1,8 @@
 package host_test
 
 import (
+	"cmp"
+	"context"
 	"encoding/hex"
 	"flag"
 	"fmt"
@@ -32,7 +34,7 @@ const modelSteps = 60
 //   - each released signature and receipt is on record, or no process can make
 //     another, or its loss was accepted in an entry;
 //   - no seq and no receipt's number was given twice;
-//   - no revoked key has signed.
+//   - no revoked key has signed, and no key for two purposes.
 //
 // And once a person has followed the hints, everything works again.
 func TestModel(t *testing.T) {
@@ -49,6 +51,46 @@ func TestModel(t *testing.T) {
 			m.check()
 		})
 	}
+}
+
+// A keyModel is what the world outside knows of the keys, by ID.
+type keyModel struct {
+	t        *testing.T
+	revoked  map[string]bool
+	purposes map[string]interceptor.Purpose
+}
+
+func newKeyModel(t *testing.T) *keyModel {
+	return &keyModel{t, map[string]bool{}, map[string]interceptor.Purpose{}}
+}
+
+func (k *keyModel) signed(keyID string, purpose interceptor.Purpose) {
+	if k.revoked[keyID] {
+		k.t.Fatalf("the revoked key %.8s has signed", keyID)
+	}
+	if first := cmp.Or(k.purposes[keyID], purpose); first != purpose {
+		k.t.Fatalf("the key %.8s has signed a %s and a %s", keyID, first, purpose)
+	}
+	k.purposes[keyID] = purpose
+}
+
+// pinAlias pins an identity's key under a new name, which it returns.
+func pinAlias(ctx context.Context, h *host.Host, backend *parttest.Backend, r *rand.Rand, identity string) (string, error) {
+	key, err := backend.Key(identity)
+	if err != nil {
+		return identity, err
+	}
+	alias, opts := fmt.Sprint("alias-", r.IntN(1e9)), host.KeyOptions{}
+	if r.IntN(2) == 0 {
+		opts.Usage = []interceptor.Purpose{anyPurpose(r)}
+	}
+	backend.Put(alias, key)
+	_, err = h.PinKey(ctx, alias, opts)
+	return alias, err
+}
+
+func anyPurpose(r *rand.Rand) interceptor.Purpose {
+	return interceptor.Purposes()[r.IntN(len(interceptor.Purposes()))]
 }
 
 // A place is a line of a chain, or a number of a ledger.
@@ -72,11 +114,15 @@ type model struct {
 	backups  []string
 	restored *restoredPart
 
+	// names are the identities that are asked to sign for any purpose.
+	names []string
 	given map[place]bool
 	// signatures, by their hashes, and receipts are those whose loss has not been accepted.
 	signatures map[string]place
 	receipts   map[place]*psi.Receipt
-	revoked    map[string]bool // by key ID
+	keys       *keyModel
+	// away has the signatures in the archives that were moved away.
+	away map[string]bool
 	// chainResumed is true once the chain has lost lines for good.
 	chainResumed bool
 }
@@ -84,16 +130,18 @@ type model struct {
 func newModel(t *testing.T, seed uint64) *model {
 	m := &model{
 		t: t, rand: rand.New(rand.NewPCG(seed, 0)), backend: &parttest.Backend{}, root: t.TempDir(),
-		given: map[place]bool{}, signatures: map[string]place{}, receipts: map[place]*psi.Receipt{}, revoked: map[string]bool{},
+		given: map[place]bool{}, signatures: map[string]place{}, receipts: map[place]*psi.Receipt{},
+		keys: newKeyModel(t), away: map[string]bool{},
 	}
 	m.host, m.disk = m.start(m.root)
 	t.Cleanup(func() {
 		m.host.Close()
 		m.closing.Wait()
 	})
-	for _, identity := range []string{"a", "notary", "issuer"} { // "b" gets its key later
+	for _, identity := range []string{"a", "c", "notary", "issuer"} { // "b" gets its key later
 		testkit.Must(m.host.GenerateKey(t.Context(), identity, host.KeyOptions{}))
 	}
+	m.names = []string{"b", "c"}
 	m.backUp()
 	return m
 }
@@ -140,9 +188,7 @@ func (m *model) released(signature string) *audit.Entry {
 		if e.SignatureSHA256 != signature || e.Outcome != audit.OK {
 			continue
 		}
-		if m.revoked[e.KeyID] {
-			m.t.Fatalf("a revoked key of %q has signed, in entry %d", e.Identity, e.Seq)
-		}
+		m.keys.signed(e.KeyID, e.Purpose)
 		if lost := m.lostSignatures(); len(lost) > 0 {
 			m.t.Fatalf("it signs on, though the chain has lost %v", m.signatures[lost[0]])
 		}
@@ -173,6 +219,7 @@ func (m *model) releasedReceipt(r *psi.Receipt) {
 
 func (m *model) lostSignatures() []string {
 	recorded := hosttest.Recorded(m.t, m.path("audit"))
+	maps.Copy(recorded, m.away)
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.signatures)), func(signature string) bool { return recorded[signature] })
 }
 

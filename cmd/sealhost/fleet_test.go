@@ -89,6 +89,14 @@ func (f *fleet) moveTo(server *pgtest.Server) {
 
 func (f *fleet) owner() *workspace { return f.withURL(f.db.URL(pgtest.Owner)) }
 
+// withStandby starts one, and names both servers in the URL.
+func (f *fleet) withStandby() *pgtest.Server {
+	standby, primary := f.db.Server.Standby(), f.db.Server.Address()
+	both := strings.Replace(f.db.URL(pgtest.Signer), primary, primary+","+standby.Address(), 1)
+	f.workspace = f.withURL(both + "&target_session_attrs=read-write")
+	return standby
+}
+
 // startReplica serves from an empty folder, with the fleet's configuration.
 func (f *fleet) startReplica() *site {
 	r := &site{workspace: newWorkspace(f.t), client: f.client, numbers: f.numbers}

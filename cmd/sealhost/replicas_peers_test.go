@@ -102,14 +102,6 @@ func TestPeerPostgresOverTLS(t *testing.T) {
 	f.audited()
 }
 
-// withStandby starts one, and names both servers in the URL.
-func (f *fleet) withStandby() *pgtest.Server {
-	standby, primary := f.db.Server.Standby(), f.db.Server.Address()
-	both := strings.Replace(f.db.URL(pgtest.Signer), primary, primary+","+standby.Address(), 1)
-	f.workspace = f.withURL(both + "&target_session_attrs=read-write")
-	return standby
-}
-
 func TestPeerFailoverToASynchronousStandby(t *testing.T) {
 	f := newFleet(t, nil)
 	f.moveTo(pgtest.Start(t))

@@ -30,6 +30,11 @@ func TestReplicas(t *testing.T) {
 		"frozen":         testAFrozenReplicaStopsNoOther,
 		"dump":           testARestoredDumpStopsEveryReplica,
 		"dump, mirrored": testTheMirrorMendsARestoredDump,
+		"dump, revoked":  testAcceptingALossCarriesRevocationsOver,
+		"dump, resumed":  testADumpFromBeforeALossStopsEveryReplica,
+		"stopped":        testARevocationOnAStoppedDatabase,
+		"silent":         testARevocationWaitsForEachRunningReplica,
+		"deleted row":    testADeletedRowStopsEveryReplica,
 		"secrets":        testNothingShowsTheURL,
 		"roles":          testWhatEachRoleMayDo,
 		"import":         testTheOldFolderSignsNoMore,
@@ -75,6 +80,7 @@ func testRevocationReachesEveryReplica(t *testing.T, server *pgtest.Server) {
 	} {
 		t.Log(route.name)
 		if route.name == "verify" {
+			f.run("key", "rotate", "k", "--generate", "--usage", "certificate")
 			f.run("certify", "--run-id", "r", "-i", "k")
 		}
 		route.before(a)
@@ -82,7 +88,7 @@ func testRevocationReachesEveryReplica(t *testing.T, server *pgtest.Server) {
 		f.run("key", "revoke", "k")
 		route.after(a)
 		route.after(b)
-		f.run("key", "rotate", "k", "--generate")
+		f.run("key", "rotate", "k", "--generate", "--usage", "blob")
 	}
 	a.sign(http.StatusOK)
 	b.sign(http.StatusOK)

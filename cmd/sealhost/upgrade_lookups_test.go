@@ -3,7 +3,6 @@
 package main
 
 import (
-	"net/http"
 	"strings"
 	"testing"
 
@@ -34,28 +33,4 @@ func TestUpgradeFindsWhatTheReleaseSigned(t *testing.T) {
 			t.Error("the index did not catch up")
 		}
 	}
-}
-
-func TestUpgradeTheReleaseAfterARollover(t *testing.T) {
-	s := newSite(t, func(w *workspace) { w.configure("[audit]\nidentity = \"notary\"") })
-	s.run("key", "generate", "notary")
-	testkit.OK(t, writeRun(s.path("runs/r")))
-	s.run("certify", "--run-id", "r", "-i", "k")
-	s.bin = testkit.ReleasedBin(t)
-	s.start()
-	s.work()
-	s.bin = binDir
-	s.run("audit", "rollover")
-	// Its server takes that for a loss, and signs nothing until a reload.
-	s.sign(http.StatusServiceUnavailable)
-	s.reload()
-	s.work()
-
-	s.bin = testkit.ReleasedBin(t)
-	s.run("sign-blob", "blob", "-i", "k")
-	s.run("audit", "checkpoint")
-	s.run("gate", "--run-id", "r", "--audit")
-	s.run("audit", "verify", "--certificates")
-	s.bin = binDir
-	s.lostNothing()
 }

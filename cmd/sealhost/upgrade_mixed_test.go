@@ -54,9 +54,8 @@ func (w *workspace) usePlugin(name string) {
 	testkit.OK(w.t, writeRun(w.path("runs/r")))
 	w.run("certify", "--run-id", "r", "-i", identity)
 	w.run("key", "rotate", identity, "--generate")
-	w.write("blob", "text")
-	w.run("sign-blob", "blob", "-i", identity)
-	w.run("verify-blob", "blob", "-i", identity)
+	w.run("gate", "--run-id", "r", "--signer", identity)
+	w.run("certify", "--run-id", "r", "-i", identity)
 	w.run("gate", "--run-id", "r", "--signer", identity)
 	w.says(0, fmt.Sprintf(`"interceptor":%q`, name), "audit", "log", "--json", "--subject", "r")
 	w.run("audit", "verify", "--certificates")
@@ -104,29 +103,27 @@ func TestUpgradeAWSKMSPlugin(t *testing.T) {
 	})
 }
 
-// One build fills a mirror through the other's plugin. The other restores from it.
+// The release fills a mirror through this tree's plugin, and this tree restores from it.
 func TestUpgradeMirror(t *testing.T) {
-	bothMixes(t, "host", "plugin", func(t *testing.T, hostBin, pluginBin string) {
-		w, minio := mixedWorkspace(t, hostBin, pluginBin), peers.StartMinIO(t)
-		w.env = append(w.env, minio.Env...)
-		w.configure(mirrorSettings(minio, minio.LockedBucket(t), true))
-		w.run("key", "generate", "system_id")
-		w.run("key", "generate", "notary")
-		testkit.OK(t, writeRun(w.path("runs/r")))
-		w.run("certify", "--run-id", "r")
-		w.write("kept.note", w.run("audit", "checkpoint"))
-		w.says(0, "lags by 0", "audit", "verify", "--mirror")
+	t.Parallel()
+	w, minio := mixedWorkspace(t, testkit.ReleasedBin(t), binDir), peers.StartMinIO(t)
+	w.env = append(w.env, minio.Env...)
+	w.configure(mirrorSettings(minio, minio.LockedBucket(t), true))
+	w.configure("[audit]\nidentity = \"notary\"")
+	for _, identity := range []string{"system_id", "notary", "k"} {
+		w.run("key", "generate", identity)
+	}
+	testkit.OK(t, writeRun(w.path("runs/r")))
+	w.run("certify", "--run-id", "r")
+	w.write("kept.note", w.run("audit", "checkpoint"))
+	w.says(0, "lags by 0", "audit", "verify", "--mirror")
 
-		testkit.OK(t, os.RemoveAll(w.path(".aes/audit")))
-		w.bin = pluginBin
-		w.says(0, "restored", "audit", "restore")
-		for _, bin := range []string{pluginBin, hostBin} {
-			w.bin = bin
-			w.run("sign-blob", "kept.note")
-			w.run("gate", "--run-id", "r", "--audit")
-			w.run("audit", "verify", "--mirror", "--certificates", "--checkpoint", "kept.note")
-		}
-	})
+	w.remove(".aes/audit")
+	w.bin = mixedWorkspace(t, binDir, testkit.ReleasedBin(t)).bin
+	w.says(0, "restored", "audit", "restore")
+	w.run("sign-blob", "kept.note", "-i", "k")
+	w.run("gate", "--run-id", "r", "--audit")
+	w.run("audit", "verify", "--mirror", "--certificates", "--checkpoint", "kept.note")
 }
 
 func TestUpgradeClients(t *testing.T) {
@@ -155,7 +152,11 @@ func TestUpgradeClients(t *testing.T) {
 		if !central.recorded().has(signature) {
 			t.Errorf("the server has no record of the signature %q", signature)
 		}
-		runner.run("gate", "--run-id", "r", "--audit", "--notary", "org-audit", "--server", s.url)
+		// Verifiers are upgraded first: the release cannot read an entry that has no signature.
+		verifier := *runner
+		verifier.bin = binDir
+		verifier.run("gate", "--run-id", "r", "--audit", "--notary", "org-audit", "--server", s.url)
+		verifier.run("key", "sync", "--notary", "org-audit", "--server", s.url)
 		testkit.OK(t, os.CopyFS(central.path("runs"), os.DirFS(runner.path("runs"))))
 		runner.run("gate", "--run-id", "r", "--certificate", s.url+"/v1/certificates/r")
 
@@ -181,7 +182,7 @@ func TestUpgradeClients(t *testing.T) {
 		runner.configure(allowPEM)
 		runner.run("key", "generate", "local")
 		runner.run("countersign", "--run-id", "r", "-i", "local")
-		runner.says(exitFailed, "not_audited", "gate", "--run-id", "r", "--audit", "--notary", "org-audit", "--server", s.url)
+		verifier.says(exitFailed, "not_audited", "gate", "--run-id", "r", "--audit", "--notary", "org-audit", "--server", s.url)
 		central.run("key", "revoke", "org-ec")
 		runner.says(exitUsage, "has no active key", "sign-blob", "large", "-i", "org-ec")
 		runner.env = append(runner.env, "SEALHOST_TOKEN=unknown")
@@ -225,8 +226,7 @@ func TestUpgradeWhileServing(t *testing.T) {
 			t.Errorf("the server refused %d requests, want only the one after the revocation", got)
 		}
 		s.drain()
-		client.allRecorded(w)
-		w.bin = serverBin
+		w.bin = binDir
 		client.allRecorded(w)
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/psi"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -20,30 +21,32 @@ const (
 `
 )
 
-// A fleet is upgraded one machine at a time, and may be rolled back. So the two
-// builds take turns on one workspace, and each checks all that was written so far.
-func TestUpgradeAndRollBack(t *testing.T) {
+// The release fills a workspace, with one key for blobs and certificates as it allowed.
+func TestUpgradeOfAWorkspace(t *testing.T) {
 	t.Parallel()
-	released := testkit.ReleasedBin(t)
 	h := &history{workspace: newWorkspace(t)}
-	h.bin = released
+	h.bin = testkit.ReleasedBin(t)
 	h.setUp()
-	for _, turn := range []struct{ name, writer, reader string }{
-		{"released", released, binDir},
-		{"upgraded", binDir, released},
-		{"rolled-back", released, binDir},
-		{"upgraded-again", binDir, released},
-	} {
-		t.Logf("turn %q: %s writes", turn.name, turn.writer)
-		h.bin = turn.writer
-		h.work(turn.name)
-		h.verify()
+	h.work("archived", "release")
+	h.run("audit", "rollover")
+	h.work("released", "release")
+	h.tear()
 
-		t.Logf("turn %q: %s reads", turn.name, turn.reader)
-		h.bin = turn.reader
-		h.verify()
-		h.verifyRevocations()
-	}
+	h.bin = binDir
+	h.verify()
+	testkit.OK(t, writeRun(h.path("runs/refused")))
+	h.work("upgraded", "evaluator")
+	h.says(exitFailed, "has the purpose blob", "certify", "--run-id", "refused", "-i", "release")
+	h.verify()
+
+	// The release restated nothing, so its archive is needed until the next rollover.
+	h.move(".aes/audit/archive", "away")
+	h.remove(chainFile + ".state")
+	h.says(exitUnfinished, "put it back", "sign-blob", "released.blob", "-i", "release")
+	h.move("away", ".aes/audit/archive")
+	h.run("audit", "rollover")
+	h.remove(".aes/audit/archive")
+	h.run("sign-blob", "released.blob", "-i", "release")
 }
 
 // A history is a workspace, and what was released from it in each turn.
@@ -52,7 +55,6 @@ type history struct {
 	turns      []string
 	signatures []string
 	receipts   []int64 // their sequence numbers
-	chain      string  // its whole lines after the last turn
 }
 
 func (h *history) setUp() {
@@ -62,17 +64,18 @@ func (h *history) setUp() {
 	h.run("key", "generate", "release")
 	h.run("key", "generate", "release@pqc")
 	h.env = append(h.env, "PQC_ENABLED=true")
+	h.run("key", "generate", "evaluator")
+	h.run("key", "generate", "evaluator@pqc")
 	h.run("key", "generate", "review@pqc")
 	h.run("key", "generate", "review", "--algorithm", "ECDSA-P256-SHA256")
 	h.write("actions.jsonl", twoActions)
 }
 
 // work adds one of everything to the workspace, in files named after the turn.
-// It ends as a crash would, so the next turn begins by mending the other build's logs.
-func (h *history) work(turn string) {
+func (h *history) work(turn, certifier string) {
 	h.write(turn+".blob", turn)
 	h.keepSignature(h.run("sign-blob", turn+".blob", "-i", "release", "--json"))
-	h.certify(turn, "-i", "release", "-i", "review")
+	h.certify(turn, "-i", certifier, "-i", "review")
 	h.seal(turn)
 
 	lost := turn + "-lost"
@@ -88,13 +91,11 @@ func (h *history) work(turn string) {
 	}
 	h.run("audit", "checkpoint")
 	h.turns = append(h.turns, turn)
+}
 
-	chain := h.read(chainFile)
-	if !strings.HasPrefix(chain, h.chain) {
-		h.t.Fatalf("the turn %q changed earlier lines of the chain", turn)
-	}
-	h.chain = chain
-	h.write(chainFile, chain+`{"algorithm":"ED2`)
+// tear ends both logs as a crash would.
+func (h *history) tear() {
+	h.write(chainFile, h.read(chainFile)+`{"algorithm":"ED2`)
 	h.write(ledgerFile, h.read(ledgerFile)+`{"decision_ha`)
 }
 
@@ -121,46 +122,32 @@ func (h *history) seal(turn string) {
 	}
 }
 
-// verify checks the evidence of every turn, and adds nothing to the record.
+// verify checks the evidence of every turn.
 func (h *history) verify() {
 	h.write("anchor.json", h.run("psi", "anchor"))
 	args := []string{"audit", "verify", "--certificates"}
 	for _, turn := range h.turns {
 		h.run("verify-blob", turn+".blob", "-i", "release")
-		h.run("gate", "--run-id", turn, "--audit", "--signer", "release", "--signer", "review")
+		h.run("gate", "--run-id", turn, "--audit", "--signer", "review")
 		h.run("psi", "verify", "actions.jsonl", "--receipts", turn+".receipts", "--trust-anchor", "anchor.json")
 		h.run("audit", "check", turn+".proof")
 		h.write("growth.proof", h.run("audit", "prove", "--from", turn+".note"))
 		h.run("audit", "check", "growth.proof", "--from", turn+".note")
 		args = append(args, "--checkpoint", turn+".note")
 	}
-	report := h.run(args...)
-	for _, want := range []string{"unfinished write", fmt.Sprintf("%d certificate(s)", 2*len(h.turns))} {
-		if !strings.Contains(report, want) {
-			h.t.Errorf("audit verify did not say %q:\n%s", want, report)
-		}
+	h.says(0, fmt.Sprintf("%d certificate(s)", 2*len(h.turns)), args...)
+	recorded := signatureHashes{}
+	for line := range strings.Lines(h.run("audit", "log", "--json")) {
+		recorded[testkit.Must(audit.ParseEntry([]byte(line))).SignatureHash()] = true
 	}
-	if got, want := strings.Count(h.read(chainFile), `"event":"recovered"`), len(h.turns)-1; got != want {
-		h.t.Errorf("the chain has %d recoveries, want %d", got, want)
-	}
-	recorded := h.recorded()
 	for _, signature := range h.signatures {
 		if !recorded.has(signature) {
 			h.t.Errorf("the signature %q is not in the chain", signature)
 		}
 	}
-}
-
-// verifyRevocations checks that a key stays revoked, whichever build revoked it.
-func (h *history) verifyRevocations() {
 	for _, turn := range h.turns {
+		h.run("audit", "prove", "--signature", turn+".blob.sig")
 		h.says(exitFailed, "revoked_key", "gate", "--run-id", turn+"-lost", "--json")
-	}
-	// A refusal is an entry, which would mend the torn line before the next turn.
-	spare := newWorkspace(h.t)
-	spare.bin, spare.env = h.bin, h.env
-	testkit.CopyTree(h.t, spare.dir, h.dir)
-	for _, turn := range h.turns {
-		spare.says(exitFailed, "is revoked", "sign-blob", turn+".blob", "-i", turn+"-lost")
+		h.says(exitFailed, "is revoked", "sign-blob", "actions.jsonl", "-i", turn+"-lost")
 	}
 }

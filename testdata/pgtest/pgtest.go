@@ -207,6 +207,14 @@ func (d *Database) Dump() (restore func()) {
 	file := filepath.Join(d.Server.dir, rand.Text()+".dump")
 	d.Server.run("pg_dump", "--no-sync", "--format", "custom", "--file", file, d.URL(Owner))
 	return func() {
-		d.Server.run("pg_restore", "--clean", "--if-exists", "--single-transaction", "--dbname", d.URL(Owner), file)
+		d.Server.t.Helper()
+		for {
+			out, err := d.Server.command("pg_restore", "--clean", "--if-exists", "--single-transaction", "--dbname", d.URL(Owner), file).CombinedOutput()
+			if err == nil {
+				return
+			} else if !strings.Contains(string(out), "deadlock detected") { // with a replica that runs
+				d.Server.t.Fatalf("pg_restore: %v\n%s", err, out)
+			}
+		}
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -55,8 +54,8 @@ type Keys struct {
 	confirmed confirmations
 	// unpinnable has the identities whose purpose could not be written to the registry.
 	unpinnable sync.Map
-	// remembered has the sorted IDs of the keys that this machine knows as revoked.
-	remembered atomic.Pointer[[]string]
+	// remembered has the findings about keys that this process has read or made.
+	remembered sync.Map
 	settling   sync.Mutex
 }
 

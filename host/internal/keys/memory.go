@@ -8,48 +8,65 @@ import (
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/caller"
 	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/host/internal/store"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // A revocation is in three places: the chain, the registry, and the memory of each
 // machine that has seen it. The first two can go back together. Any one is enough.
+// The machine on which a key signs remembers its purpose likewise.
 
-// revoked reports whether the registry has revoked a key, or this machine
-// remembered so when it last looked.
+// storedPurposes are numbered from 1 in findings.
+var storedPurposes = []interceptor.Purpose{interceptor.Blob, interceptor.Certificate, interceptor.Receipt, interceptor.Checkpoint}
+
+// finding returns the one that a key has signed for a purpose or, without a purpose,
+// that it is revoked. An opaque algorithm has no ID, and gets none.
+func finding(keyID string, purpose interceptor.Purpose) (f store.Finding, ok bool) {
+	f.Kind = store.KeyRevoked
+	if purpose != "" {
+		f.Kind, f.Size = store.KeyServes, int64(slices.Index(storedPurposes, purpose)+1)
+	}
+	return f, f.Hash.UnmarshalText([]byte(keyID)) == nil
+}
+
+// remembers reports whether this process has seen a [finding].
+func (k *Keys) remembers(keyID string, purpose interceptor.Purpose) bool {
+	f, ok := finding(keyID, purpose)
+	_, seen := k.remembered.Load(f)
+	return ok && seen
+}
+
 func (k *Keys) revoked(keyID string) (bool, error) {
-	if ids := k.remembered.Load(); ids != nil {
-		if _, found := slices.BinarySearch(*ids, keyID); found {
-			return true, nil
-		}
+	if k.remembers(keyID, "") {
+		return true, nil
 	}
 	return k.registry.Revoked(keyID)
 }
 
-// recall returns the IDs of the revoked keys in the memory, sorted.
-func (k *Keys) recall(ctx context.Context) (ids []string, err error) {
+// recall reads the memory, and returns the IDs of the revoked keys in it.
+func (k *Keys) recall(ctx context.Context) (revoked []string, err error) {
 	findings, err := k.chain.Memory().Findings(ctx)
-	if err != nil {
-		return nil, err
-	}
 	for _, f := range findings {
+		k.remembered.LoadOrStore(f, true)
 		if f.Kind == store.KeyRevoked {
-			ids = append(ids, f.Hash.String())
+			revoked = append(revoked, f.Hash.String())
 		}
 	}
-	slices.Sort(ids)
-	k.remembered.Store(&ids)
-	return ids, nil
+	return revoked, err
 }
 
-func revocations(keyIDs ...string) (findings []store.Finding) {
+// keep has this machine remember a [finding] for each key.
+func (k *Keys) keep(ctx context.Context, purpose interceptor.Purpose, keyIDs ...string) {
+	var findings []store.Finding
 	for _, id := range keyIDs {
-		var hash journal.Hash
-		if hash.UnmarshalText([]byte(id)) == nil {
-			findings = append(findings, store.Finding{Kind: store.KeyRevoked, Hash: hash})
+		if f, ok := finding(id, purpose); ok {
+			k.remembered.LoadOrStore(f, true)
+			findings = append(findings, f)
 		}
 	}
-	return findings
+	if err := k.chain.Memory().Keep(ctx, findings...); err != nil {
+		k.log.Debug("only this process can remember what became of the keys", "error", err)
+	}
 }
 
 // Remember has this machine keep the revocations of all three places, and returns
@@ -60,13 +77,8 @@ func (k *Keys) Remember(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	pinned, err := k.registry.RevokedKeys()
-	all := slices.Concat(remembered, pinned, k.chain.Recent().RevokedKeys())
-	slices.Sort(all)
-	all = slices.Compact(all)
-	k.remembered.Store(&all)
-	if err := k.chain.Memory().Keep(ctx, revocations(all...)...); err != nil {
-		k.log.Debug("only this process can remember which keys are revoked", "error", err)
-	}
+	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(remembered, pinned, k.chain.Recent().RevokedKeys()))))
+	k.keep(ctx, "", all...)
 	return all, err
 }
 

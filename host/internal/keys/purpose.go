@@ -38,6 +38,9 @@ func common(a, b []interceptor.Purpose) []interceptor.Purpose {
 // given, or what the configuration implies, or else what it first signed.
 func (k *Keys) jobOf(state *chain.State, identity string, key *registry.Key) job {
 	use := state.Use(identity, key.ID)
+	if lost := k.lostUse(use, key.ID); lost != nil {
+		return job{lost, "for which it signed in lines that are lost"}
+	}
 	byEntry := func(purposes []interceptor.Purpose) job {
 		return job{purposes, fmt.Sprintf("fixed by entry %d of %s", use.Fixed.Seq, use.Fixed.Origin)}
 	}
@@ -62,6 +65,17 @@ func (k *Keys) jobOf(state *chain.State, identity string, key *registry.Key) job
 		return job{}
 	}
 	return byEntry(use.Signed[:1])
+}
+
+// lostUse returns what a key is remembered to have signed, if the chain has no
+// signature of it.
+func (k *Keys) lostUse(use chain.Use, keyID string) []interceptor.Purpose {
+	for i, purpose := range storedPurposes {
+		if use.Signed == nil && k.remembers(keyID, purpose) {
+			return storedPurposes[i : i+1]
+		}
+	}
+	return nil
 }
 
 // Purposes returns what an identity's key may sign from now on. That is nothing
@@ -120,7 +134,8 @@ func (k *Keys) fitUsage(state *chain.State, ring *registry.Keyring, key *registr
 	// A key's first name can change its usage, but for what it has signed.
 	use := state.Use(ring.Identity, key.ID)
 	firstName := pinned != nil && (use.Identity == "" || use.Identity == ring.Identity)
-	if has.allows(key.Usage...) || (given && firstName && within(use.Signed, key.Usage)) {
+	signed := slices.Concat(use.Signed, k.lostUse(use, key.ID))
+	if has.allows(key.Usage...) || (given && firstName && within(signed, key.Usage)) {
 		return nil
 	}
 	wanted := slices.IndexFunc(key.Usage, func(p interceptor.Purpose) bool { return !has.allows(p) })
@@ -150,10 +165,13 @@ func narrow(ring *registry.Keyring, state *chain.State) (changed bool) {
 	return changed
 }
 
-// PinPurpose is called after a signature. If that was the key's first, it writes the
-// purpose into each keyring that has the key, for verifiers who get only the pins.
+// PinPurpose is called after a signature. If that was the key's first, it remembers the
+// purpose, and writes it into each keyring of the key, for verifiers who get only the pins.
 func (k *Keys) PinPurpose(ctx context.Context, identity string, key *registry.Key) {
 	state := k.chain.Recent()
+	if use := state.Use(identity, key.ID); len(use.Signed) == 1 && len(use.Given) < 2 && !key.Opaque() && !k.remembers(key.ID, use.Signed[0]) {
+		k.keep(ctx, use.Signed[0], key.ID)
+	}
 	if len(trustedUsage(state, identity, key)) == len(key.Usage) {
 		return
 	}

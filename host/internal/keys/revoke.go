@@ -56,12 +56,13 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 	if keyID == "" {
 		key = cmp.Or(ring.Active(), ring.Keys[len(ring.Keys)-1])
 	}
-	if key == nil || key.Opaque() {
+	if key == nil {
 		return nil, cause
 	}
-	if err := k.chain.Memory().Share(ctx, revocations(key.ID)[0]); err != nil {
+	if f, ok := finding(key.ID, ""); !ok || k.chain.Memory().Share(ctx, f) != nil {
 		return nil, cause
 	}
+	k.keep(ctx, "", key.ID)
 	lower(key, registry.Revoked, time.Now())
 	// For those who get only the pins. A database takes a keyring only with its chain.
 	_ = k.registry.Update(ctx, identity, func(stored *registry.Keyring) error {
@@ -71,7 +72,6 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 		return nil
 	})
 	k.log.Warn("the key is revoked, and the audit chain gets the entry once it goes on", "error", cause)
-	_, _ = k.recall(ctx) // or else at the next look
 	return key, nil
 }
 
@@ -85,11 +85,11 @@ func (k *Keys) revoke(ctx context.Context, identity, keyID, reason string) (key 
 		level(ring, state)
 		key = ring.Find(keyID)
 		if keyID == "" {
-			// If the chain has revoked the stored one, this finishes that change.
-			key = cmp.Or(ring.Active(), stored)
+			// Without an active one, this finishes an earlier try.
+			key = cmp.Or(ring.Active(), stored, ring.Keys[len(ring.Keys)-1])
 		}
 		if key == nil {
-			return nil, interceptor.Errorf(interceptor.NotFound, "%q has no %s key", identity, cmp.Or(keyID, "active")).
+			return nil, interceptor.Errorf(interceptor.NotFound, "%q has no %s key", identity, keyID).
 				WithHint("sealhost key show %s lists the IDs for --key-id", identity)
 		}
 		if storedStatus[key.ID] == registry.Revoked && !state.Revoked(identity, key.ID).IsZero() {

@@ -17,6 +17,9 @@ type Finding struct {
 	By     uint32       `json:"by,omitzero"`
 }
 
+// OfKey reports whether the finding is about a key, and so holds in every chain.
+func (f Finding) OfKey() bool { return f.Kind == KeyRevoked || f.Kind == KeyServes }
+
 // A FindingKind says what a [Finding] is of. The numbers are stored.
 type FindingKind uint8
 
@@ -28,6 +31,9 @@ const (
 	// WitnessObjects has the Size that a witness has cosigned, and a checksum of its
 	// key as By. Hash, unless it is zero, is a root at that size which it refused.
 	WitnessObjects FindingKind = 3
+	// KeyServes has the ID of a key that has signed as its Hash, and the number of its
+	// purpose as its Size.
+	KeyServes FindingKind = 4
 )
 
 // A Memory keeps findings apart from a log's lines. It works while the log is stopped.

@@ -28,6 +28,12 @@ type findings struct {
 
 	mu    sync.Mutex
 	known []store.Finding
+	files map[string]findingsFile // as they were last read, by path
+}
+
+type findingsFile struct {
+	info fs.FileInfo
+	has  []store.Finding
 }
 
 // Findings implements [store.Memory].
@@ -35,11 +41,9 @@ func (f *findings) Findings(context.Context) ([]store.Finding, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, path := range f.paths {
-		stored, err := readFindings(path)
-		if err != nil {
+		if _, err := f.read(path); err != nil {
 			return nil, err
 		}
-		f.known = append(f.known, store.Lacking(f.known, stored)...)
 	}
 	return slices.Clone(f.known), nil
 }
@@ -54,7 +58,7 @@ func (f *findings) Keep(_ context.Context, added ...store.Finding) error {
 	}
 	var errs []error
 	for _, path := range f.paths {
-		errs = append(errs, appendFindings(path, f.known))
+		errs = append(errs, f.complete(path))
 	}
 	if slices.Contains(errs, nil) {
 		return nil
@@ -70,26 +74,36 @@ func (l *Log) Share(ctx context.Context, finding store.Finding) error {
 	return l.Keep(ctx, finding)
 }
 
-// readFindings passes over a line that a crash has torn.
-func readFindings(path string) (all []store.Finding, err error) {
+// read returns what a file has, and adds that to what is known. It passes over a
+// line that a crash has torn.
+func (f *findings) read(path string) (has []store.Finding, err error) {
+	info, _ := os.Stat(path)
+	if last := f.files[path]; sameContents(last.info, info) {
+		return last.has, nil
+	}
 	data, err := disk.ReadRegular(os.OpenFile, path, maxFindings)
-	if absent(err) || errors.Is(err, fs.ErrPermission) {
-		return nil, nil
+	if err != nil && !absent(err) && !errors.Is(err, fs.ErrPermission) {
+		return nil, err
 	}
 	for line := range bytes.Lines(data) {
 		var finding store.Finding
 		if json.Unmarshal(line, &finding) == nil {
-			all = append(all, finding)
+			has = append(has, finding)
 		}
 	}
-	return all, err
+	if f.files == nil {
+		f.files = map[string]findingsFile{}
+	}
+	f.files[path], f.known = findingsFile{info, has}, append(f.known, store.Lacking(f.known, has)...)
+	return has, nil
 }
 
-// appendFindings does not make a log's own folder, which may have been moved away.
-func appendFindings(path string, known []store.Finding) error {
-	stored, err := readFindings(path)
+// complete appends what a file lacks. It does not make a log's own folder, which may
+// have been moved away.
+func (f *findings) complete(path string) error {
+	stored, err := f.read(path)
 	var lines []byte
-	for _, finding := range store.Lacking(stored, known) {
+	for _, finding := range store.Lacking(stored, f.known) {
 		line, _ := json.Marshal(finding) // it has only numbers and plain text
 		lines = append(append(lines, '\n'), line...)
 	}
@@ -99,10 +113,10 @@ func appendFindings(path string, known []store.Finding) error {
 	if err := makeMarkDir(path); err != nil {
 		return err
 	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|noFollow, 0o640)
+	w, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|noFollow, 0o640)
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(lines)
-	return errors.Join(err, f.Sync(), f.Close(), disk.SyncDir(filepath.Dir(path)))
+	_, err = w.Write(lines)
+	return errors.Join(err, w.Sync(), w.Close(), disk.SyncDir(filepath.Dir(path)))
 }

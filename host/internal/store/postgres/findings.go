@@ -45,7 +45,7 @@ func rowOfFinding(f store.Finding) markRow {
 
 func (r markRow) finding() store.Finding {
 	f := store.Finding{Kind: store.FindingKind(-r.bytes & 255), Size: r.size, Hash: r.hash, By: uint32(-r.bytes >> 8)}
-	if f.Kind != store.KeyRevoked {
+	if !f.OfKey() {
 		f.Origin = r.origin
 	}
 	return f

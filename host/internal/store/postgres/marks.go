@@ -114,7 +114,7 @@ func (l *Log) publish(ctx context.Context, db querier, stored *snapshot, own []s
 		return nil
 	}
 	for _, f := range kept {
-		if f.Kind == store.KeyRevoked {
+		if f.OfKey() {
 			rows = append(rows, rowOfFinding(f))
 		}
 	}
