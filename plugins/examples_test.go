@@ -3,10 +3,12 @@
 package plugins_test
 
 import (
+	"encoding/hex"
 	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -66,7 +68,12 @@ func TestCheckOfBundledPlugins(t *testing.T) {
 		var report conformance.Report
 		out := w.run("plugin check --json "+name, 0)
 		testkit.OK(t, json.Unmarshal([]byte(out), &report))
-		if added := len(w.entries()) - before; !report.OK || report.Identity != identity || added != 21 || strings.Contains(out, w.lastEntry().Signature) {
+		added, recorded := len(w.entries())-before, w.lastEntry()
+		// The chain has only a signature's hash, so each word in hex is held against that.
+		shown := slices.ContainsFunc(regexp.MustCompile(`([0-9a-f]{2}){32,}`).FindAllString(out, -1), func(word string) bool {
+			return recorded.Records(testkit.Must(hex.DecodeString(word)))
+		})
+		if !report.OK || report.Identity != identity || added != 21 || shown {
 			t.Errorf("%d entries for:\n%s", added, out)
 		}
 	}

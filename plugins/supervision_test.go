@@ -4,7 +4,6 @@ package plugins_test
 
 import (
 	"context"
-	"encoding/hex"
 	"fmt"
 	"net"
 	"os"
@@ -226,7 +225,7 @@ func TestKillsAndHangsUnderLoad(t *testing.T) {
 				if e.Event == audit.EventSign {
 					count[e.Outcome]++
 				}
-				if e.Signature != hex.EncodeToString(released[e.Seq]) {
+				if got := released[e.Seq]; (got != nil || e.SignatureHash() != "") && !e.Records(got) {
 					t.Errorf("entry %d is not what its caller got", e.Seq)
 				}
 			}

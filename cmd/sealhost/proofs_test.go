@@ -4,7 +4,6 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"encoding/asn1"
-	"encoding/hex"
 	"fmt"
 	"math/big"
 	"net/http"
@@ -19,15 +18,9 @@ import (
 	cosignature "github.com/transparency-dev/formats/note"
 	"golang.org/x/mod/sumdb/note"
 
-	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/testdata/pgtest"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
-
-// hashOf returns what the chain has for a signature in hex.
-func hashOf(signature string) string {
-	return audit.HashSignature(testkit.Must(hex.DecodeString(signature)))
-}
 
 // withNotary returns a workspace whose checkpoints "notary" signs.
 func withNotary(t *testing.T) *workspace {

@@ -165,7 +165,7 @@ func TestCertifyWithOnlyAToken(t *testing.T) {
 	testkit.OK(t, writeRun(runner.path("runs/r")))
 	signature := firstGroup(`"signature": "(\w+)"`, runner.run("certify", "--run-id", "r", "-i", "hsm-release", "-i", "hsm-ec", "--json"))
 	for _, w := range []*workspace{central, runner} {
-		w.says(0, signature, "audit", "log", "--json", "--subject", "r", "--purpose", "certificate")
+		w.says(0, hashOf(signature), "audit", "log", "--json", "--subject", "r", "--purpose", "certificate")
 	}
 	runner.run("gate", "--run-id", "r", "--offline", "--audit", "--notary", "hsm-audit", "--server", s.url)
 	runner.run("plugin", "check", "central", "--identity", "hsm-release")

@@ -145,7 +145,7 @@ func (s *site) lostNothing() {
 	s.run("audit", "verify")
 	log := s.run("audit", "log", "--json")
 	for signature := range s.client.received.Range {
-		if !strings.Contains(log, signature.(string)) {
+		if !strings.Contains(log, hashOf(signature.(string))) {
 			s.t.Errorf("the signature %s is not on record", signature)
 		}
 	}

@@ -95,8 +95,11 @@ func (w *workspace) withSoftHSM(keys ...string) string {
 type signatureHashes map[string]bool
 
 // has takes a signature in hex.
-func (s signatureHashes) has(signature string) bool {
-	return s[audit.HashSignature(testkit.Must(hex.DecodeString(signature)))]
+func (s signatureHashes) has(signature string) bool { return s[hashOf(signature)] }
+
+// hashOf returns what the chain has for a signature in hex.
+func hashOf(signature string) string {
+	return audit.HashSignature(testkit.Must(hex.DecodeString(signature)))
 }
 
 // recorded returns the signatures in the workspace's chain.

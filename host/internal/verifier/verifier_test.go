@@ -10,6 +10,7 @@ import (
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/host/internal/router"
 	"github.com/sealhost/sealhost/host/internal/verifier"
 	"github.com/sealhost/sealhost/interceptor"
@@ -75,7 +76,14 @@ func TestARetiredKeyVouchesForItsOwnTime(t *testing.T) {
 	wantVerdict(t, r, "dated after its retirement", req, certificate.RevokedKey)
 	req.SignedAt, req.At = retired, retired.AddDate(0, 0, 91)
 	wantVerdict(t, r, "an old blob", req, "")
-	req.Purpose = interceptor.Certificate
+
+	r.Generate(t, "certifier")
+	signed := testkit.Must(r.Signer.Sign(t.Context(), &signer.Request{
+		Identity: "certifier", Purpose: interceptor.Certificate, Payload: req.Payload,
+	}))
+	retired = r.Rotate(t, "certifier").ValidFrom
+	req.Identity, req.Purpose, req.Signature = "certifier", interceptor.Certificate, signed.Bytes
+	req.SignedAt, req.At = retired, retired.AddDate(0, 0, 91)
 	wantVerdict(t, r, "a certificate after the grace", req, certificate.RevokedKey)
 	req.At = retired.AddDate(0, 0, 90)
 	wantVerdict(t, r, "a certificate within the grace", req, "")

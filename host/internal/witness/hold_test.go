@@ -63,7 +63,7 @@ func TestPuttingTheLinesBackEndsAnObjection(t *testing.T) {
 	_, undo := wentBack(site)
 	p := site.Start()
 	p.WantStopped("was cut")
-	keep := site.Backup(hosttest.ChainFile+".findings", "audit.mark.findings")
+	keep := site.Backup(hosttest.ChainFile+".findings", "audit.mark/audit_chain.jsonl.findings")
 	p.Close()
 	undo()
 	keep()
