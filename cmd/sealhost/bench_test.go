@@ -201,6 +201,7 @@ func chainOf(b *testing.B, entries int64) *workspace {
 	w := newWorkspace(b)
 	w.write("blob", "text")
 	w.run("key", "generate", "system_id")
+	w.run("key", "generate", "notary")
 	w.run("sign-blob", "blob")
 	sample := testkit.Must(audit.ParseEntry([]byte(w.run("audit", "log", "--json", "--subject", "blob"))))
 	sample.Proof = interceptor.Proof{"source": "file"}
@@ -216,7 +217,7 @@ func chainOf(b *testing.B, entries int64) *workspace {
 		})
 	}
 	wg.Wait()
-	w.run("audit", "checkpoint", "-i", "system_id")
+	w.run("audit", "checkpoint", "-i", "notary")
 	return w
 }
 
