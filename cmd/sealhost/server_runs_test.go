@@ -19,7 +19,8 @@ func (s *serving) want(status int, token, request string) string {
 	if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	resp := testkit.Must(http.DefaultClient.Do(req))
+	resp, err := http.DefaultClient.Do(req)
+	testkit.OK(s.t, err)
 	defer resp.Body.Close()
 	body := string(testkit.Must(io.ReadAll(resp.Body)))
 	if resp.StatusCode != status {
