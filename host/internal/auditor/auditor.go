@@ -268,7 +268,8 @@ func (r *run) checkVolumes(ctx context.Context) error {
 		case r.parts.Index(origin) >= 0:
 		case r.before(origin):
 			for _, w := range r.witnesses[origin] {
-				r.report.Unread = append(r.report.Unread, fmt.Sprintf("%s is of %s, which was not read", w.Source, origin))
+				unread := fmt.Sprintf("%s is of %s, which was not read", w.Source, origin)
+				r.report.Unread = append(r.report.Unread, unread)
 			}
 		default:
 			r.witnesses[live.Origin] = append(r.witnesses[live.Origin], r.witnesses[origin]...)

@@ -276,7 +276,8 @@ func TestAMissingArchiveIsNamedAndCanBePassed(t *testing.T) {
 	for _, within := range []func(*audit.Entry) bool{nil, func(*audit.Entry) bool { return true }} {
 		page := testkit.Must(newFinder(r.Log).Page(t.Context(), audit.Query{Subject: "a"}, 9, within))
 		parttest.Equal(t, "lines", len(page.Lines), 1)
-		parttest.Equal(t, "it names the archive", strings.Contains(fmt.Sprint(page.Warnings), closed+" is not here"), true)
+		named := strings.Contains(fmt.Sprint(page.Warnings), closed+" is not here")
+		parttest.Equal(t, "it names the archive", named, true)
 	}
 	_, err := newFinder(r.Log).Page(t.Context(), audit.Query{Origin: closed, FromSeq: 1}, 9, nil)
 	parttest.WantError(t, err, interceptor.NotFound, "is not here")

@@ -126,8 +126,8 @@ func (n *Notary) ProveGrowth(ctx context.Context, old, under *audit.Checkpoint) 
 		return nil, err
 	}
 	if under == nil && part.End != nil {
-		n.Logger.Warn("that chain is closed, so the proof ends at its last checkpoint; from now on keep one of the live chain",
-			"origin", old.Origin)
+		n.Logger.Warn("that chain is closed, so the proof ends at its last checkpoint; "+
+			"from now on keep one of the live chain", "origin", old.Origin)
 	}
 	view, under, err := n.viewUnder(ctx, part, old.Size, under)
 	if err != nil {

@@ -93,7 +93,8 @@ func TestReadersPassBesideRollovers(t *testing.T) {
 			finder := &lookup.Finder{Log: p.Store.Chain(), Live: p.Chain.Index()}
 			page, err := finder.Page(t.Context(), audit.Query{Subject: "blob"}, 1000, nil)
 			testkit.OK(t, err)
-			parttest.Equal(t, "the last one's seq", testkit.Must(audit.ParseEntry([]byte(page.Lines[len(page.Lines)-1]))).Seq, sig.AuditSeq)
+			last := testkit.Must(audit.ParseEntry([]byte(page.Lines[len(page.Lines)-1])))
+			parttest.Equal(t, "the last one's seq", last.Seq, sig.AuditSeq)
 		},
 		"export": func(t *testing.T, site *hosttest.Site, p *hosttest.Process, _ *signer.Signature) {
 			_, err := transfer.Export(t.Context(), p.Store, site.Path("export"), false)

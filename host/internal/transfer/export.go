@@ -60,7 +60,8 @@ func checkWhole(ctx context.Context, kind store.Kind, log store.Log) (started bo
 	}
 	ends, err := kind.Check(ctx, log.Live(), marks)
 	if store.IsLoss(err) {
-		return false, interceptor.Errorf(interceptor.Denied, "nothing was exported: %w", err).WithHint("%s", kind.LostHint)
+		return false, interceptor.Errorf(interceptor.Denied, "nothing was exported: %w", err).
+			WithHint("%s", kind.LostHint)
 	}
 	return ends != nil, err
 }

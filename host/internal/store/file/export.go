@@ -34,12 +34,14 @@ func Export(ctx context.Context, from store.Store, dir string, ledger bool) (*Co
 	for _, folder := range []string{to.Chain, to.Ledger} {
 		for _, name := range []string{ChainName, LedgerName} {
 			if _, err := os.Lstat(filepath.Join(folder, name+originSuffix)); err == nil {
-				return nil, interceptor.Errorf(interceptor.Invalid, "%s is a folder that sealhost signs in", folder).WithHint("export to another folder")
+				return nil, interceptor.Errorf(interceptor.Invalid, "%s is a folder that sealhost signs in", folder).
+					WithHint("export to another folder")
 			}
 		}
 	}
 	if sameFolder(to.Keys, from.Keyrings().Name()) {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s is the registry, which may have private keys", to.Keys).WithHint("export to another folder")
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s is the registry, which may have private keys", to.Keys).
+			WithHint("export to another folder")
 	}
 	if err := disk.MkdirAll(dir, 0o750); err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%w", err).WithHint("name a folder that this user can write")
