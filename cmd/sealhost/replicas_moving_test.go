@@ -154,3 +154,22 @@ func testAnAuditorChecksAnExport(t *testing.T, server *pgtest.Server) {
 	}
 	f.says(exitFailed, "has lines that", "audit", "export", auditor.path("remade"))
 }
+
+func TestASampleOfSchema1OpensAndGoesOn(t *testing.T) {
+	db, w := pgtest.Shared(t).NewDatabase(), newWorkspace(t)
+	samples := filepath.Join(testkit.Root(), "testdata", "formats")
+	db.Exec(pgtest.Owner, readDoc(filepath.Join(samples, "database.sql")))
+	testkit.CopyTree(t, w.dir, filepath.Join(samples, "rolled-over"))
+	w.remove(".aes")
+	w.configure(storeSettings)
+	w.env = append(w.env, "SEALHOST_DB="+db.URL(pgtest.Owner))
+
+	w.run("audit", "verify", "--certificates", "--checkpoint", "old.note")
+	w.run("gate", "--run-id", "first", "--at", "2027-01-01", "--audit", "--notary", "notary")
+	w.run("audit", "prove", "--signature", "app.tar.sig")
+	w.write("anchor.json", w.run("psi", "anchor", "-i", "issuer"))
+	w.run("psi", "verify", "actions.jsonl", "--receipts", "receipts.jsonl", "--trust-anchor", "anchor.json")
+	w.says(exitFailed, "is revoked", "sign-blob", "app.tar", "-i", "lost")
+	w.run("key", "rotate", "issuer", "--generate")
+	w.says(0, `"sequence_number":2,`, "psi", "seal", "actions.jsonl", "-i", "issuer")
+}

@@ -49,6 +49,27 @@ func TestUpgradeOfAWorkspace(t *testing.T) {
 	h.run("sign-blob", "released.blob", "-i", "release")
 }
 
+func TestUpgradeOfAKeyThatSignedABlobAndThenACertificate(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t)
+	w.bin = testkit.ReleasedBin(t)
+	w.write("blob", "text")
+	testkit.OK(t, writeRun(w.path("runs/r")))
+	w.run("key", "generate", "k")
+	w.run("sign-blob", "blob", "-i", "k")
+	w.run("certify", "--run-id", "r", "-i", "k")
+	message, _ := w.signedBytes("r")
+	w.write("forged", strings.Replace(string(message), `"run_id": "r"`, `"run_id": "forged"`, 1))
+
+	w.bin = binDir
+	w.run("sign-blob", "blob", "-i", "k")
+	w.says(exitFailed, "this blob could be one", "sign-blob", "forged", "-i", "k")
+	w.says(exitFailed, "has the purpose blob", "certify", "--run-id", "r", "-i", "k")
+	w.run("key", "rotate", "k", "--generate")
+	w.run("sign-blob", "forged", "-i", "k")
+	w.run("gate", "--run-id", "r")
+}
+
 // A history is a workspace, and what was released from it in each turn.
 type history struct {
 	*workspace

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/sealhost/sealhost/host/internal/caller"
-	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/fips"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/router"
@@ -53,10 +52,6 @@ func (d *Doctor) checkKey(ctx context.Context, f *findings, identity string) {
 	route := d.comparePin(ctx, f, identity, pinned)
 	if route == nil {
 		return
-	}
-	if purposes, _ := d.Keys.Purposes(ctx, identity, pinned); !chain.Limits(pinned.Usage) && slices.Contains(purposes, interceptor.Blob) {
-		f.add(Warn, subject, "once what else it signed is no longer needed: sealhost key pin "+identity+" --usage blob",
-			"it signs blobs, and is still trusted for %v, which an earlier release let it sign", pinned.Usage)
 	}
 }
 

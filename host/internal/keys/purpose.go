@@ -1,12 +1,14 @@
 package keys
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -154,6 +156,28 @@ func trustedUsage(state *chain.State, identity string, key *registry.Key) []inte
 		return key.Usage
 	}
 	return common(key.Usage, slices.Concat(use.Given, use.Signed))
+}
+
+// CheckBlob guards a key that an earlier release let sign blobs and other things,
+// which still verify. It refuses a blob that could pass for one of those.
+func (k *Keys) CheckBlob(identity string, key *registry.Key, p interceptor.Payload) error {
+	signed := k.chain.Recent().Use(identity, key.ID).Signed
+	if len(signed) < 2 {
+		return nil
+	}
+	_, noCertificate := certificate.RunOf(key.Algorithm, p)
+	resembles := map[interceptor.Purpose]bool{
+		interceptor.Certificate: noCertificate == nil,
+		interceptor.Checkpoint:  bytes.HasPrefix(p.Message, []byte("sealhost")),
+		interceptor.Receipt:     bytes.Contains(p.Message, []byte(`"receipt_id"`)),
+	}
+	for _, purpose := range common(signed, key.Usage) {
+		if resembles[purpose] {
+			return interceptor.Errorf(interceptor.Denied, "the key of %q is still trusted for each %s, and this blob could be one", identity, purpose).
+				WithHint("a new key signs any blob, and what the old one signed still verifies: sealhost key rotate %s --generate", identity)
+		}
+	}
+	return nil
 }
 
 // narrow gives each key its [trustedUsage], and reports whether that changed any.

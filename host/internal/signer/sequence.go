@@ -134,6 +134,9 @@ func (q *sequence) fitPayload(p interceptor.Payload) (err error) {
 	if len(q.payload.Digest) != len(p.Digest) {
 		q.describe(q.payload)
 	}
+	if q.req.Purpose == interceptor.Blob {
+		return q.signer.Keys.CheckBlob(q.req.Identity, q.key, q.payload)
+	}
 	return nil
 }
 

@@ -70,6 +70,7 @@ type Keys interface {
 	RecordPin(ctx context.Context, identity string, key *registry.Key) error
 	CheckRoute(ctx context.Context, identity string, key *registry.Key, route *router.Route) error
 	Confirm(turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *router.Route) error
+	CheckBlob(identity string, key *registry.Key, p interceptor.Payload) error
 	PinPurpose(ctx context.Context, identity string, key *registry.Key)
 	Replaced(ctx context.Context, identity string, key *registry.Key) bool
 }

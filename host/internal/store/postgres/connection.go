@@ -5,6 +5,9 @@ import (
 	"context"
 	"crypto/fips140"
 	"errors"
+	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -57,6 +60,9 @@ func newPool(url string, timeout time.Duration) (*pool, error) {
 	if !strings.Contains(url, "default_query_exec_mode") {
 		c.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // no named statement, which a pooler would lose
 	}
+	if !strings.Contains(url, "sslmode") && os.Getenv("PGSSLMODE") == "" {
+		verifyByDefault(&c.Config)
+	}
 	if fips140.Enforced() {
 		c.RequireAuth = withoutMD5(c.RequireAuth)
 	}
@@ -71,6 +77,24 @@ func newPool(url string, timeout time.Duration) (*pool, error) {
 		return nil, badURL(err)
 	}
 	return &pool{conns, timeout}, nil
+}
+
+// verifyByDefault puts verify-full in place of libpq's default, which checks no
+// certificate and does without TLS. It leaves a server on this machine as it is.
+func verifyByDefault(c *pgconn.Config) {
+	var kept []*pgconn.FallbackConfig
+	for _, f := range append([]*pgconn.FallbackConfig{{Host: c.Host, Port: c.Port, TLSConfig: c.TLSConfig}}, c.Fallbacks...) {
+		local := f.Host == "localhost" || net.ParseIP(f.Host).IsLoopback() || filepath.IsAbs(f.Host)
+		if !local && f.TLSConfig != nil {
+			f.TLSConfig.InsecureSkipVerify, f.TLSConfig.ServerName = false, f.Host
+		}
+		if local || f.TLSConfig != nil {
+			kept = append(kept, f)
+		}
+	}
+	if len(kept) > 0 { // or else a service's file has turned TLS off
+		c.Host, c.Port, c.TLSConfig, c.Fallbacks = kept[0].Host, kept[0].Port, kept[0].TLSConfig, kept[1:]
+	}
 }
 
 // close does not wait long for a database that does not answer.

@@ -13,8 +13,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/sealhost/sealhost/host/internal/store/storetest"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/pgtest"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -121,4 +123,32 @@ func TestNoErrorHasAPartOfTheURL(t *testing.T) {
 	}
 	check(explain(&net.OpError{Op: "dial", Err: &net.DNSError{Name: "secret"}}), "does not resolve")
 	check(explain(x509.HostnameError{Certificate: web.Certificate(), Host: "secret"}), "another host name")
+}
+
+func TestAnotherMachinesCertificateIsCheckedByDefault(t *testing.T) {
+	t.Setenv("PGSSLMODE", "")
+	for url, want := range map[string]string{
+		"postgres://a.example.com,b.example.com/d":    "a.example.com b.example.com",
+		"host=a.example.com dbname=d":                 "a.example.com",
+		"postgres://a.example.com/d?sslmode=prefer":   "unchecked plain",
+		"postgres://127.0.0.1,localhost/d":            "unchecked plain unchecked plain",
+		"postgres://a.example.com/d?sslmode=disable":  "plain",
+		"host=/run/postgresql,a.example.com dbname=d": "plain a.example.com",
+	} {
+		p := testkit.Must(newPool(url, time.Second)) // it does not connect yet
+		c := p.conns.Config().ConnConfig
+		p.close()
+		var tries []string
+		for _, f := range append([]*pgconn.FallbackConfig{{TLSConfig: c.TLSConfig}}, c.Fallbacks...) {
+			switch {
+			case f.TLSConfig == nil:
+				tries = append(tries, "plain")
+			case f.TLSConfig.InsecureSkipVerify:
+				tries = append(tries, "unchecked")
+			default:
+				tries = append(tries, f.TLSConfig.ServerName)
+			}
+		}
+		storetest.Equal(t, url, strings.Join(tries, " "), want)
+	}
 }
