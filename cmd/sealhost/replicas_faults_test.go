@@ -1,8 +1,12 @@
 package main
 
 import (
+	"io"
+	"net"
 	"net/http"
 	"os"
+	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -165,4 +169,51 @@ func testTheMirrorMendsARestoredDump(t *testing.T, server *pgtest.Server) {
 	fresh.server.drain()
 	f.lostNothing()
 	f.says(0, "lags by 0", "audit", "verify", "--mirror")
+}
+
+// cutAtKeyring passes a connection on, and hangs up on the client in place of the
+// answer to a commit that adds a keyring.
+func cutAtKeyring(client net.Conn, address string, cuts *atomic.Int64) {
+	defer client.Close()
+	server, err := net.Dial("tcp", address)
+	if err != nil {
+		return
+	}
+	go func() {
+		defer server.Close()
+		_, _ = io.Copy(client, server)
+	}()
+	for buffer := make([]byte, 64<<10); ; {
+		n, err := client.Read(buffer)
+		if err != nil {
+			server.Close()
+			return
+		}
+		if request := string(buffer[:n]); strings.Contains(request, "COMMIT") && strings.Contains(request, "BEGIN PUBLIC KEY") {
+			cuts.Add(1)
+			client.Close()
+			_, _ = server.Write(buffer[:n])
+			return
+		}
+		_, _ = server.Write(buffer[:n])
+	}
+}
+
+func testALostAnswerToACommitIsLookedUp(t *testing.T, server *pgtest.Server) {
+	f := newFleet(t, nil)
+	f.moveTo(server)
+	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	var cuts atomic.Int64
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go cutAtKeyring(client, server.Address(), &cuts)
+		}
+	}()
+	f.withURL(strings.Replace(f.db.URL(pgtest.Signer), server.Address(), listener.Addr().String(), 1)).
+		says(0, "pinned new", "key", "generate", "new")
+	if cuts.Load() != 1 {
+		t.Errorf("%d answers were lost, want one", cuts.Load())
+	}
+	f.run("sign-blob", "blob", "-i", "new")
 }

@@ -35,6 +35,7 @@ func TestReplicas(t *testing.T) {
 		"stopped":        testARevocationOnAStoppedDatabase,
 		"silent":         testARevocationWaitsForEachRunningReplica,
 		"deleted row":    testADeletedRowStopsEveryReplica,
+		"lost answer":    testALostAnswerToACommitIsLookedUp,
 		"secrets":        testNothingShowsTheURL,
 		"roles":          testWhatEachRoleMayDo,
 		"import":         testTheOldFolderSignsNoMore,

@@ -109,7 +109,6 @@ func TestUpgradeMirror(t *testing.T) {
 	w, minio := mixedWorkspace(t, testkit.ReleasedBin(t), binDir), peers.StartMinIO(t)
 	w.env = append(w.env, minio.Env...)
 	w.configure(mirrorSettings(minio, minio.LockedBucket(t), true))
-	w.configure("[audit]\nidentity = \"notary\"")
 	for _, identity := range []string{"system_id", "notary", "k"} {
 		w.run("key", "generate", identity)
 	}

@@ -159,7 +159,10 @@ paths:
     post:
       operationId: sign
       summary: Sign a message or a digest
-      description: Needs the identity, and the action sign or, for the purpose certificate, certify.
+      description: >-
+        Needs the identity, and the action sign or, for the purpose certificate, certify. The data must then be the signed
+        bytes of a certificate, whose run ID becomes the subject. A digest, or the hash that --prehash or ML-DSA signs, is
+        taken too, and its entry says that the subject is the caller's word.
       security: [{bearer: []}, {clientCertificate: []}]
       requestBody:
         required: true
