@@ -18,7 +18,8 @@ func TestRolloversFailNoRequest(t *testing.T) {
 			f := newFleet(t, settings)
 			f.env = append(f.env, "SEALHOST_TOKEN="+f.client.token)
 			testkit.OK(t, writeRun(f.path("runs/r")))
-			f.run("certify", "--run-id", "r", "-i", "k")
+			f.run("key", "generate", "runs")
+			f.run("certify", "--run-id", "r", "-i", "runs")
 			f.write("old.note", f.run("audit", "checkpoint"))
 			f.write("old.proof", f.run("audit", "prove", "1"))
 			second := *f.site

@@ -152,14 +152,15 @@ func (c *signingClient) allRecorded(w *workspace) {
 func TestCertifyWithOnlyAToken(t *testing.T) {
 	t.Parallel()
 	central, runner := newWorkspace(t), newWorkspace(t)
-	central.withSoftHSM("hsm-release", "hsm-ec:ECDSA-P256-SHA256", "hsm-audit", "hsm-issuer")
+	central.withSoftHSM("hsm-release", "hsm-ec:ECDSA-P256-SHA256", "hsm-audit", "hsm-issuer",
+		"hsm-tools", "hsm-large:ECDSA-P256-SHA256")
 	central.configure("[audit]\nidentity = \"hsm-audit\"\n[psi]\nidentity = \"hsm-issuer\"")
 	token := central.allowCaller()
 	s := central.serve()
 
 	runner.env = append(runner.env, "SEALHOST_TOKEN="+token)
 	runner.configure(fmt.Sprintf("[[interceptor]]\nname = \"central\"\nplugin = \"remote\"\nidentities = [\"hsm-*\"]\nconfig = { url = %q }", s.url))
-	for _, identity := range []string{"hsm-release", "hsm-ec", "hsm-audit"} {
+	for _, identity := range []string{"hsm-release", "hsm-ec", "hsm-audit", "hsm-tools", "hsm-large"} {
 		runner.run("key", "pin", identity)
 	}
 	testkit.OK(t, writeRun(runner.path("runs/r")))
@@ -168,13 +169,13 @@ func TestCertifyWithOnlyAToken(t *testing.T) {
 		w.says(0, hashOf(signature), "audit", "log", "--json", "--subject", "r", "--purpose", "certificate")
 	}
 	runner.run("gate", "--run-id", "r", "--offline", "--audit", "--notary", "hsm-audit", "--server", s.url)
-	runner.run("plugin", "check", "central", "--identity", "hsm-release")
+	runner.run("plugin", "check", "central", "--identity", "hsm-tools")
 
 	// Only a digest travels where the algorithm allows it.
 	runner.write("large", strings.Repeat("x", 2<<20))
-	runner.run("sign-blob", "large", "-i", "hsm-ec")
-	runner.says(exitUsage, "signs at most", "sign-blob", "large", "-i", "hsm-release")
-	runner.says(exitFailed, "has the usage [checkpoint]", "sign-blob", "runs/r/report.html", "-i", "hsm-audit")
+	runner.run("sign-blob", "large", "-i", "hsm-large")
+	runner.says(exitUsage, "signs at most", "sign-blob", "large", "-i", "hsm-tools")
+	runner.says(exitFailed, "has the purpose checkpoint", "sign-blob", "runs/r/report.html", "-i", "hsm-audit")
 
 	// A signature that the server did not make is not on its record.
 	runner.configure(allowPEM)
@@ -191,19 +192,19 @@ func TestCertifyWithOnlyAToken(t *testing.T) {
 	runner.run("psi", "verify", "actions.jsonl", "--receipts", "receipts.jsonl", "--trust-anchor", "anchor.json")
 
 	// A rotation on the server is an error until the runner adopts it.
-	central.run("key", "rotate", "hsm-release", "--generate")
-	runner.says(exitUsage, "differs from the pinned key", "sign-blob", "actions.jsonl", "-i", "hsm-release")
-	runner.run("key", "rotate", "hsm-release")
-	runner.run("sign-blob", "actions.jsonl", "-i", "hsm-release")
+	central.run("key", "rotate", "hsm-tools", "--generate")
+	runner.says(exitUsage, "differs from the pinned key", "sign-blob", "actions.jsonl", "-i", "hsm-tools")
+	runner.run("key", "rotate", "hsm-tools")
+	runner.run("sign-blob", "actions.jsonl", "-i", "hsm-tools")
 
 	// SIGHUP withdraws the token, and SIGTERM leaves a checkpoint.
 	central.write("hsm/config.toml", strings.Split(central.read("hsm/config.toml"), "[[server.caller]]")[0])
 	testkit.OK(t, s.Process.Signal(syscall.SIGHUP))
 	s.await("(reloaded)")
-	runner.says(exitUsage, "does not know this caller", "sign-blob", "actions.jsonl", "-i", "hsm-ec")
+	runner.says(exitUsage, "does not know this caller", "sign-blob", "actions.jsonl", "-i", "hsm-large")
 	s.drain()
 	central.says(0, "of the last 1 would not show", "audit", "verify", "--certificates")
-	runner.says(exitUnfinished, "interceptor central", "sign-blob", "actions.jsonl", "-i", "hsm-ec")
+	runner.says(exitUnfinished, "interceptor central", "sign-blob", "actions.jsonl", "-i", "hsm-large")
 
 	log := string(testkit.Must(os.ReadFile(s.log)))
 	for line := range strings.Lines(log) {
