@@ -140,5 +140,9 @@ type Exported = transfer.Exported
 // keys, and with ledger also the receipt ledger. It adds only what is new.
 // [Options.Export] reads such a folder.
 func (h *Host) ExportAudit(ctx context.Context, dir string, ledger bool) (*Exported, error) {
+	// Damage shows in the copy too, and lines that are missing at the end would not.
+	if err := h.chain.Check(ctx); store.IsLoss(err) && !store.Differs(err) {
+		return nil, interceptor.Errorf(interceptor.Denied, "nothing was exported: %w", err)
+	}
 	return transfer.Export(ctx, h.record, filepath.Clean(dir), ledger)
 }

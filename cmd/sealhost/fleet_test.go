@@ -48,7 +48,7 @@ func newFleet(t *testing.T, settings func(*workspace)) *fleet {
 		w.configure("[audit]\nidentity = \"notary\"")
 	})}
 	f.run("key", "generate", "notary")
-	f.registry = firstGroup(`\[registry]\ndir = "(.*)"`, f.read("hsm/config.toml"))
+	f.registry = firstGroup(`(?s)\[registry].*?\ndir = "(.*?)"`, f.read("hsm/config.toml"))
 	f.onFiles = f.read("hsm/config.toml")
 	return f
 }

@@ -160,3 +160,11 @@ func TestWhoCannotReadTheChainGetsNoVerdict(t *testing.T) {
 		}
 	}
 }
+
+func TestACheckThroughAServerLeavesThePurposeOpen(t *testing.T) {
+	t.Parallel()
+	runner, _ := newRunner(newWorkspace(t), `"sign", "certify"`)
+	runner.says(0, "has no purpose yet", "plugin", "check", "org", "--identity", "org-release")
+	testkit.OK(t, writeRun(runner.path("runs/r")))
+	runner.run("certify", "--run-id", "r", "-i", "org-release")
+}

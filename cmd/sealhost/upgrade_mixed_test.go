@@ -141,7 +141,7 @@ func TestUpgradeClients(t *testing.T) {
 		for _, identity := range []string{"org-release", "org-ec", "org-audit"} {
 			runner.run("key", "pin", identity)
 		}
-		runner.says(0, " 0 failed", "plugin", "check", "org", "--identity", "org-release")
+		runner.says(0, " 0 failed", "plugin", "check", "org", "--identity", "org-ec")
 		runner.write("large", strings.Repeat("x", 2<<20)) // only its digest travels
 		runner.run("sign-blob", "large", "-i", "org-ec")
 		runner.run("verify-blob", "large", "-i", "org-ec")
@@ -185,7 +185,7 @@ func TestUpgradeClients(t *testing.T) {
 		central.run("key", "revoke", "org-ec")
 		runner.says(exitUsage, "has no active key", "sign-blob", "large", "-i", "org-ec")
 		runner.env = append(runner.env, "SEALHOST_TOKEN=unknown")
-		runner.says(exitUsage, "does not know this caller", "sign-blob", "actions.jsonl", "-i", "org-release")
+		runner.says(exitUsage, "does not know this caller", "certify", "--run-id", "r", "-i", "org-release")
 
 		s.drain()
 		central.run("audit", "verify", "--certificates")

@@ -152,7 +152,7 @@ func (h *history) verify() {
 		h.run("gate", "--run-id", turn, "--audit", "--signer", "review")
 		h.run("psi", "verify", "actions.jsonl", "--receipts", turn+".receipts", "--trust-anchor", "anchor.json")
 		h.run("audit", "check", turn+".proof")
-		h.write("growth.proof", h.run("audit", "prove", "--from", turn+".note"))
+		h.write("growth.proof", string(testkit.Must(h.command("audit", "prove", "--from", turn+".note").Output())))
 		h.run("audit", "check", "growth.proof", "--from", turn+".note")
 		args = append(args, "--checkpoint", turn+".note")
 	}

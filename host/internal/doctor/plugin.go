@@ -2,10 +2,12 @@ package doctor
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/sealhost/sealhost/host/internal/caller"
+	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/router"
 	"github.com/sealhost/sealhost/host/internal/signer"
@@ -56,6 +58,9 @@ func (c *PluginCheck) Run(ctx context.Context, name, identity string) (*conforma
 	key, unusable := c.blobKey(ctx, identity)
 	if unusable != nil {
 		opts.NoSign = unusable.Error()
+	} else if route.Bundled == "remote" && !chain.Limits(key.Usage) {
+		// To the server a test is a blob like any other.
+		opts.NoSign = fmt.Sprintf("the key of %q has no purpose yet, and a test would make it one for blobs on the server", identity)
 	}
 	if key != nil {
 		if err := trial.CheckOpaque(key); err != nil {
