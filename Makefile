@@ -56,8 +56,7 @@ test-fips:
 	go test -count=1 -timeout 30m -parallel 4 -tags fips -run '^TestFIPS' ./cmd/sealhost ./plugins/awskms ./plugins/azurekv
 
 api:
-	go -C .ci/apicheck test .
-	released=$$(.ci/released source) && go -C .ci/apicheck run . "$$released" '$(CURDIR)'
+	.ci/api
 
 # Kills of signing processes and of their database, a minute of load on a server,
 # and more runs of the record's model.
@@ -71,7 +70,6 @@ lint:
 	go vet -tags peers,bench,upgrade,slow,fips $(PACKAGES)
 	golangci-lint run $(PACKAGES)
 	go mod tidy -diff
-	cd .ci/apicheck && golangci-lint run && go mod tidy -diff
 
 bench: build
 	@.ci/need softhsm opensc openssl wrk time vault cosign postgresql

@@ -164,7 +164,7 @@ func TestWhoCannotReadTheChainGetsNoVerdict(t *testing.T) {
 func TestACheckThroughAServerLeavesThePurposeOpen(t *testing.T) {
 	t.Parallel()
 	runner, _ := newRunner(newWorkspace(t), `"sign", "certify"`)
-	runner.says(0, "has no purpose yet", "plugin", "check", "org", "--identity", "org-release")
+	runner.says(0, "has no purpose yet", "plugin", "check", "central", "--identity", "org-release")
 	testkit.OK(t, writeRun(runner.path("runs/r")))
 	runner.run("certify", "--run-id", "r", "-i", "org-release")
 }
