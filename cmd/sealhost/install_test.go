@@ -64,7 +64,7 @@ func TestPeerInstall(t *testing.T) {
 		w := newBuildWorkspace(t)
 		w.env = append(w.env, "RELEASED_BIN="+testkit.ReleasedBin(t), "PLATFORMS= ", "GOFLAGS=-buildvcs=false")
 		w.sh(`cp -R "$("$CHECKOUT/.ci/released" source)" source && ln -s "$RELEASED_BIN" source/bin
-			source/.ci/dist v0.1.0-dev.1 && mv source/dist/*.deb released.deb`)
+			source/.ci/dist sealhost v0.1.0-dev.1 bin $(ls source/bin/) && mv source/dist/*.deb released.deb`)
 		inSmallRoot(t, "upgrade.sh", source.path("new.deb"), w.path("released.deb"))
 	})
 }

@@ -66,14 +66,15 @@ func TestPeerMirror(t *testing.T) {
 		w.says(exitFailed, "was cut", "audit", "verify")
 		w.says(exitFailed, "the tail was cut: the chain has 4 lines, but the mirror covers 5", "audit", "verify", "--mirror")
 
-		for range 2 {
+		for _, identity := range []string{"first", "second"} {
 			w.says(0, "restored", "audit", "restore")
-			w.run("sign-blob", "blob")
+			w.run("key", "generate", identity)
+			w.run("sign-blob", "blob", "-i", identity)
 			w.run("audit", "verify", "--mirror", "--certificates", "--checkpoint", "kept.note")
 			w.says(0, lines[3], "audit", "log", "--json")
 			w.run("gate", "--run-id", "r", "--audit")
 			testkit.OK(t, os.Remove(w.path(chainFile)))
-			w.says(exitUnfinished, "audit restore", "sign-blob", "blob")
+			w.says(exitUnfinished, "audit restore", "sign-blob", "blob", "-i", identity)
 		}
 		testkit.OK(t, os.RemoveAll(w.path(".aes/audit")))
 		w.says(0, "restored", "audit", "restore") // the mark outside the folder has the origin

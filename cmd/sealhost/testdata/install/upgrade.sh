@@ -2,12 +2,12 @@
 served() { as_service sealhost --config "$root/etc/sealhost/config.toml" --root "$root/var/lib/sealhost" "$@"; }
 
 inside <<'END'
-dpkg -i /mnt/released.deb
 useradd --system --gid daemon --home-dir /srv/signing --shell /bin/sh sealhost
 install -d -o sealhost -m 700 /srv/signing
 ln -s ../../srv/signing /var/lib/sealhost
 install -d -g daemon -m 710 /etc/sealhost
 echo '# ours' >/etc/sealhost/config.toml
+dpkg -i /mnt/released.deb
 END
 
 served key generate tools
