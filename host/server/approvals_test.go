@@ -148,7 +148,10 @@ func TestCertifySignsTheApprovedBytes(t *testing.T) {
 	t.Parallel()
 	r := newApprovalRig(t, "quorum = 2")
 	testkit.Must(r.cli.GenerateKey(t.Context(), "prod-a@pqc", host.KeyOptions{}))
-	const certify = `POST /v1/certify {"run_id": "r", "identity": "prod-a", "pqc": true}`
+	trace := filepath.Join(r.root, "runs", "ours", "run.jsonl") // "r" is another team's
+	testkit.WriteFile(t, trace, "{}\n")
+	testkit.OK(t, os.Chtimes(trace, time.Time{}, time.Now().Add(-time.Hour)))
+	const certify = `POST /v1/certify {"run_id": "ours", "identity": "prod-a", "pqc": true}`
 	id := r.want(403, "ci", certify).member("approval_id")
 	time.Sleep(2 * time.Millisecond) // a new certificate would have another time
 	wantText(t, "the ID of the same request", r.want(403, "ci", certify).member("approval_id"), id)
@@ -156,9 +159,9 @@ func TestCertifySignsTheApprovedBytes(t *testing.T) {
 	r.approve(id)
 	r.approve(r.want(403, "ci", certify).member("approval_id")) // the other half's
 	r.want(200, "ci", certify)
-	c := testkit.Must(certificate.Parse(testkit.Must(r.cli.Certificates().Read("r"))))
+	c := testkit.Must(certificate.Parse(testkit.Must(r.cli.Certificates().Read("ours"))))
 	wantText(t, "the signed bytes' digest", fmt.Sprintf("%x", sha256.Sum256(c.Message(c.Signatures[0]))), approved)
-	wantText(t, "the verdict", r.want(200, "", "GET /v1/verify/r").member("verified"), "true")
+	wantText(t, "the verdict", r.want(200, "ci", "GET /v1/verify/ours").member("verified"), "true")
 	r.want(403, "ci", certify)
 }
 

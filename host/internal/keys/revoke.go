@@ -65,12 +65,15 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 	k.keep(ctx, "", key.ID)
 	lower(key, registry.Revoked, time.Now())
 	// For those who get only the pins. A database takes a keyring only with its chain.
-	_ = k.registry.Update(ctx, identity, func(stored *registry.Keyring) error {
+	err = k.registry.Update(ctx, identity, func(stored *registry.Keyring) error {
 		if pinned := stored.Find(key.ID); pinned != nil {
 			lower(pinned, registry.Revoked, key.ValidUntil)
 		}
 		return nil
 	})
+	if err != nil {
+		k.log.Warn("the key is revoked, but its pin does not say so yet", "hint", repairCommand)
+	}
 	k.log.Warn("the key is revoked, and the audit chain gets the entry once it goes on", "error", cause)
 	return key, nil
 }
