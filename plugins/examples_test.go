@@ -70,7 +70,8 @@ func TestCheckOfBundledPlugins(t *testing.T) {
 		testkit.OK(t, json.Unmarshal([]byte(out), &report))
 		added, recorded := len(w.entries())-before, w.lastEntry()
 		// The chain has only a signature's hash, so each word in hex is held against that.
-		shown := slices.ContainsFunc(regexp.MustCompile(`([0-9a-f]{2}){32,}`).FindAllString(out, -1), func(word string) bool {
+		words := regexp.MustCompile(`([0-9a-f]{2}){32,}`).FindAllString(out, -1)
+		shown := slices.ContainsFunc(words, func(word string) bool {
 			return recorded.Records(testkit.Must(hex.DecodeString(word)))
 		})
 		if !report.OK || report.Identity != identity || added != 21 || shown {

@@ -163,7 +163,12 @@ func TestWhoCannotReadTheChainGetsNoVerdict(t *testing.T) {
 
 func TestACheckThroughAServerLeavesThePurposeOpen(t *testing.T) {
 	t.Parallel()
-	runner, _ := newRunner(newWorkspace(t), `"sign", "certify"`)
+	central, runner := newWorkspace(t), newWorkspace(t)
+	central.run("key", "generate", "org-release")
+	runner.env = append(runner.env, "SEALHOST_TOKEN="+central.allowCaller())
+	runner.configure("[[interceptor]]\nname = \"central\"\nplugin = \"remote\"\nidentities = [\"org-*\"]\n" +
+		"config = { url = \"" + central.serve().url + "\" }")
+	runner.run("key", "pin", "org-release")
 	runner.says(0, "has no purpose yet", "plugin", "check", "central", "--identity", "org-release")
 	testkit.OK(t, writeRun(runner.path("runs/r")))
 	runner.run("certify", "--run-id", "r", "-i", "org-release")

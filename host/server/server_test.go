@@ -283,7 +283,8 @@ func TestACallerWhoLeftIsNoFailure(t *testing.T) {
 	r := newRig(t, "")
 	ctx, leave := context.WithCancel(t.Context())
 	leave()
-	req := httptest.NewRequestWithContext(ctx, http.MethodPost, "/v1/sign", strings.NewReader(`{"identity": "org-blobs", "data": ""}`))
+	req := httptest.NewRequestWithContext(ctx, http.MethodPost, "/v1/sign",
+		strings.NewReader(`{"identity": "org-blobs", "data": ""}`))
 	req.Header.Set("Authorization", "Bearer admin")
 	r.ServeHTTP(httptest.NewRecorder(), req)
 	if metrics := r.want(200, "", "GET /metrics").body; !strings.Contains(metrics, `{code="499",route="/v1/sign"} 1`) {

@@ -99,7 +99,8 @@ func TestStalledBodiesHoldUpNobody(t *testing.T) {
 				r.stall(post + rest)
 			}
 			eventually(t, "a full budget", func() bool { return r.load.uploads.count() == fit })
-			r.want(200, "admin", `POST /v1/sign {"identity": "org-blobs", "data": "`+strings.Repeat("A", 2*transferChunk)+`"}`)
+			r.want(200, "admin",
+				`POST /v1/sign {"identity": "org-blobs", "data": "`+strings.Repeat("A", 2*transferChunk)+`"}`)
 
 			resp := testkit.Must(http.ReadResponse(bufio.NewReader(first), nil)) //nolint:bodyclose // closed with the connection
 			if resp.StatusCode != http.StatusServiceUnavailable {

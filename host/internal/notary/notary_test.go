@@ -114,7 +114,7 @@ func TestACheckpointIsDueOnlyAfterNews(t *testing.T) {
 			t.Errorf("due is %v %s", got, when)
 		}
 	}
-	testkit.Must(p.Keys.Generate(t.Context(), "other", keys.Options{Usage: []interceptor.Purpose{interceptor.Checkpoint}}))
+	testkit.Must(p.Keys.Generate(t.Context(), "other", keys.Options{}))
 	want(true, "without a checkpoint")
 	p.Checkpoint()
 	want(false, "after a checkpoint")
