@@ -88,7 +88,7 @@ func (r *checkRig) refuses(name, identity string, kind interceptor.Kind, phrase 
 }
 
 // outcomes counts the sign entries, after making sure that each Sign has one.
-func (r *checkRig) outcomes(report *conformance.Report) string {
+func (r *checkRig) outcomes() string {
 	r.t.Helper()
 	count, recorded := map[audit.Outcome]int{}, 0
 	for line := range strings.Lines(string(testkit.Must(os.ReadFile(filepath.Join(r.host.AuditDir(), audit.FileName))))) {
@@ -116,7 +116,7 @@ func TestCheckRecordsEverySign(t *testing.T) {
 	r.pin("k1", interceptor.Certificate)
 	r.pin("k2")
 	report := r.check("signer", "")
-	if got := r.outcomes(report); !report.OK || report.Identity != "k2" || got != "map[failed:1 ok:20]" {
+	if got := r.outcomes(); !report.OK || report.Identity != "k2" || got != "map[failed:1 ok:20]" {
 		t.Errorf("recorded %s for %s:\n%s", got, report.Identity, report)
 	}
 }
@@ -126,7 +126,7 @@ func TestCheckRecordsABadSignatureAsFailed(t *testing.T) {
 	r.pin("k")
 	r.after = func(sig *interceptor.Signature) { sig.Bytes[10] ^= 1 }
 	report := r.check("signer", "k")
-	if got := r.outcomes(report); report.OK || !strings.Contains(report.String(), "FAIL  sign ") || got != "map[failed:1]" {
+	if got := r.outcomes(); report.OK || !strings.Contains(report.String(), "FAIL  sign ") || got != "map[failed:1]" {
 		t.Errorf("recorded %s:\n%s", got, report)
 	}
 }
@@ -138,7 +138,7 @@ func TestCheckSignsNoBlobWithAKeyThatMayNot(t *testing.T) {
 	reasons := map[string]string{"k-usage": "signs no blob", "k-audit": "checkpoint and nothing else"}
 	for identity, reason := range reasons {
 		report := r.check("signer", identity)
-		if text := report.String(); !report.OK || !strings.Contains(text, "WARN  sign ") || !strings.Contains(text, reason) || r.outcomes(report) != "map[]" {
+		if text := report.String(); !report.OK || !strings.Contains(text, "WARN  sign ") || !strings.Contains(text, reason) || r.outcomes() != "map[]" {
 			t.Errorf("%s:\n%s", identity, report)
 		}
 	}
@@ -168,7 +168,7 @@ func TestCheckObeysAVeto(t *testing.T) {
 	r.pin("k")
 	r.veto = true
 	r.refuses("signer", "k", interceptor.Denied, "interceptor guard: frozen")
-	if got := r.outcomes(nil); got != "map[refused:1]" || len(r.sent) != 0 {
+	if got := r.outcomes(); got != "map[refused:1]" || len(r.sent) != 0 {
 		t.Errorf("recorded %s, and sent %d", got, len(r.sent))
 	}
 }

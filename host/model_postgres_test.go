@@ -31,9 +31,10 @@ func TestModelOfReplicas(t *testing.T) {
 			t.Parallel()
 			m := newReplicas(t, uint64(seed))
 			for step := range 2 * modelSteps {
-				if step == modelSteps/2 {
+				switch step {
+				case modelSteps / 2:
 					m.standby.Kill() // it lags from here on
-				} else if step == modelSteps {
+				case modelSteps:
 					m.goBack("fail over", m.failOver)
 				}
 				m.step()

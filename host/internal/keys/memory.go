@@ -94,7 +94,7 @@ func (k *Keys) Settle(ctx context.Context) error {
 		if !k.chain.Recent().Revoked("", id).IsZero() {
 			continue
 		}
-		decide := func(turn chain.Turn) (*audit.Entry, error) { return k.LateRevocation(ctx, turn.State, id), nil }
+		decide := func(turn chain.Turn) (*audit.Entry, error) { return k.LateRevocation(turn.State, id), nil }
 		if _, err := k.chain.Append(ctx, decide); err != nil {
 			break
 		}
@@ -104,7 +104,7 @@ func (k *Keys) Settle(ctx context.Context) error {
 
 // LateRevocation returns the entry for a key that is known to be revoked, or nil if
 // the state has one.
-func (k *Keys) LateRevocation(ctx context.Context, state *chain.State, keyID string) *audit.Entry {
+func (k *Keys) LateRevocation(state *chain.State, keyID string) *audit.Entry {
 	if !state.Revoked("", keyID).IsZero() {
 		return nil
 	}

@@ -68,7 +68,7 @@ type Keys interface {
 	Repair(ctx context.Context) ([]keys.Repair, error)
 	// Remember returns the IDs of all keys that are known anywhere to be revoked.
 	Remember(ctx context.Context) ([]string, error)
-	LateRevocation(ctx context.Context, state *chain.State, keyID string) *audit.Entry
+	LateRevocation(state *chain.State, keyID string) *audit.Entry
 	NameOf(state *chain.State, keyID string) string
 }
 
@@ -217,7 +217,7 @@ func (r *Recovery) resumeChain(ctx context.Context, a *archive, resumes []*audit
 	var late []*audit.Entry
 	var carried []Revocation
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(append(revoked, state.RevokedKeys()...)))) {
-		if e := r.Keys.LateRevocation(ctx, state, id); e != nil {
+		if e := r.Keys.LateRevocation(state, id); e != nil {
 			late = append(late, e)
 		}
 		carried = append(carried, Revocation{r.Keys.NameOf(state, id), id})
