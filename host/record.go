@@ -136,5 +136,8 @@ func (h *Host) AcceptLoss(ctx context.Context, reason string) ([]*Restoration, e
 // is late refuses a revoked key all the same, and records that when it next looks.
 func (h *Host) recovery(ctx context.Context) *recovery.Recovery {
 	_ = h.tellReplicas(ctx)
-	return &recovery.Recovery{Store: h.record, Chain: h.chain, Keys: h.keys, LedgerMarks: h.issuer.Marks, Mirror: h.mirror, Witnesses: h.notary}
+	return &recovery.Recovery{
+		Store: h.record, Chain: h.chain, Keys: h.keys, Mirror: h.mirror, Witnesses: h.notary,
+		LedgerMarks: h.issuer.Marks, LostRules: h.desk.LostRules,
+	}
 }

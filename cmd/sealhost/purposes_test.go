@@ -112,6 +112,17 @@ func TestRulesAndRequestsOutlastTheArchiveAndTheCache(t *testing.T) {
 	g.sign(http.StatusOK)
 }
 
+func TestAcceptingALossKeepsTheConfiguredRules(t *testing.T) {
+	f := newFleet(t, withApprovers)
+	restore := f.backUp(".aes/audit")
+	f.start()
+	f.server.drain()
+	restore()
+	f.run("audit", "accept-loss", "--reason", "an old backup")
+	f.write("weaker.toml", "")
+	f.says(exitFailed, "needs approval", "--config", "weaker.toml", "sign-blob", "blob", "-i", "k")
+}
+
 func TestAWithheldSignatureIsNeitherReadNorProved(t *testing.T) {
 	f := newFleet(t, withMirror)
 	f.run("key", "generate", "ed")
@@ -171,5 +182,5 @@ func TestACheckThroughAServerLeavesThePurposeOpen(t *testing.T) {
 	runner.run("key", "pin", "org-release")
 	runner.says(0, "has no purpose yet", "plugin", "check", "central", "--identity", "org-release")
 	testkit.OK(t, writeRun(runner.path("runs/r")))
-	runner.run("certify", "--run-id", "r", "-i", "org-release")
+	runner.run("certify", "--run-id", "r", "-i", "org-new")
 }

@@ -91,6 +91,25 @@ func testAcceptingALossCarriesRevocationsOver(t *testing.T, server *pgtest.Serve
 	f.newcomer().says(exitFailed, "is revoked", "key", "pin", "later")
 }
 
+func testAMachineThatOnlyReadsTellsWhatItRemembers(t *testing.T, server *pgtest.Server) {
+	f := newFleet(t, nil)
+	f.moveTo(server)
+	restore, other := f.db.Dump(), f.newcomer()
+	f.run("key", "revoke", "k")
+	other.write("blob", "text")
+	other.exits(exitFailed, "sign-blob", "blob", "-i", "k")
+	other.remove(".aes/audit.mark/postgres-chain.findings")
+	restore()
+	other.run("audit", "accept-loss", "--reason", "an old dump")
+	r := f.startReplica()
+	r.sign(http.StatusOK)
+
+	f.says(0, "revoked", "key", "list")
+	f.eventually("the entry", func() bool { return strings.Contains(f.run("audit", "log"), "revoke k") })
+	r.sign(http.StatusForbidden)
+	f.eventually("the pin", func() bool { return f.command("audit", "verify").Run() == nil })
+}
+
 func testADumpFromBeforeALossStopsEveryReplica(t *testing.T, server *pgtest.Server) {
 	f, a, b := startFleet(t, server, nil)
 	restore := f.db.Dump()

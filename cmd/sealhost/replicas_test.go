@@ -36,6 +36,7 @@ func TestReplicas(t *testing.T) {
 		"silent":         testARevocationWaitsForEachRunningReplica,
 		"deleted row":    testADeletedRowStopsEveryReplica,
 		"lost answer":    testALostAnswerToACommitIsLookedUp,
+		"absent machine": testAMachineThatOnlyReadsTellsWhatItRemembers,
 		"secrets":        testNothingShowsTheURL,
 		"roles":          testWhatEachRoleMayDo,
 		"import":         testTheOldFolderSignsNoMore,

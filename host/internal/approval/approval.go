@@ -19,6 +19,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/caller"
 	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/interceptor"
@@ -166,6 +167,22 @@ func refusalOf(a *audit.Approval) error {
 		err = interceptor.Errorf(interceptor.Denied, "request %s has expired", a.ID).WithHint("ask again")
 	}
 	return err.WithProof(interceptor.Proof{interceptor.ProofApprovalID: a.ID, interceptor.ProofApprovalState: string(a.State)})
+}
+
+// LostRules returns an entry that adds this process's rules to those of a state that
+// has lost lines, or nil if it has them. The next server to start has the last word.
+func (d *Desk) LostRules(ctx context.Context, state *chain.State) *audit.Entry {
+	all := slices.Clone(state.Settings().Rules)
+	had := len(all)
+	for _, rule := range d.own {
+		if !slices.ContainsFunc(all, func(r audit.ApprovalRule) bool { return reflect.DeepEqual(r, rule) }) {
+			all = append(all, rule)
+		}
+	}
+	if len(all) == had {
+		return nil
+	}
+	return &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK, Caller: caller.Of(ctx), Rules: all}
 }
 
 // RecordSettings writes the entry for a server's configuration, unless the last

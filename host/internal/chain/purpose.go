@@ -68,6 +68,9 @@ func (f *facts) pinnedFor(e *audit.Entry) {
 	if len(e.Usage) == 0 || !Limits(e.Usage) || slices.Equal(use.Given, e.Usage) {
 		return
 	}
-	use.Given, use.Fixed, use.Identity = e.Usage, f.stamp(e), cmp.Or(use.Identity, e.Identity)
+	if !slices.Equal(use.Signed, e.Usage) {
+		use.Fixed = f.stamp(e)
+	}
+	use.Given, use.Identity = e.Usage, cmp.Or(use.Identity, e.Identity)
 	f.Uses[useOf(e.Identity, e.KeyID)] = use
 }

@@ -105,6 +105,18 @@ func (s *State) Names(keyID string) []string {
 	return slices.Clip(s.facts.names[keyID])
 }
 
+// RetiredAs returns an identity that has retired a key, or "".
+func (s *State) RetiredAs(keyID string) string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, name := range s.facts.names[keyID] {
+		if !s.facts.Keys[name][keyID].Retired.IsZero() {
+			return name
+		}
+	}
+	return ""
+}
+
 // Key returns what is known of an identity's key.
 func (s *State) Key(identity, keyID string) KeyFacts {
 	s.mu.RLock()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/approval"
 	"github.com/sealhost/sealhost/host/internal/auditor"
 	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/doctor"
@@ -81,6 +82,7 @@ func (s *Site) Start() *Process {
 		p.Notary.Authority, p.Auditor.TimestampRoots = &timestamp.Authority{URL: t.URL, RootsFile: t.CACert}, t.CACert
 	}
 	p.Recovery = &recovery.Recovery{Store: p.Store, Chain: p.Chain, Keys: p.Keys, LedgerMarks: p.Issuer.Marks, Mirror: p.Mirror, Witnesses: p.Notary}
+	p.Recovery.LostRules = approval.New(cfg.Approvals, p.Chain, p.Keys).LostRules
 	p.Doctor = &doctor.Doctor{
 		Config: cfg, Root: s.Dir, Policy: func() (*certificate.Policy, error) { return &certificate.Policy{}, nil },
 		Router: p.Router, Keys: p.Keys, Store: p.Store, Ledger: p.Issuer, Notary: p.Notary, Mirror: p.Mirror,

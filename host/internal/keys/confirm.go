@@ -51,6 +51,9 @@ func (k *Keys) Confirm(turn chain.Turn, identity string, key *registry.Key, purp
 	case registry.Retired:
 		return Rotated(identity)
 	}
+	if err := retiredElsewhere(turn.State, identity, key.ID); err != nil {
+		return err
+	}
 	if facts := turn.State.Key(identity, key.ID); route.Fallback && facts.Guarded {
 		return standInError(identity, facts.Holder)
 	}

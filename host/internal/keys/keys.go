@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -56,6 +57,8 @@ type Keys struct {
 	unpinnable sync.Map
 	// remembered has the findings about keys that this process has read or made.
 	remembered sync.Map
+	shared     sync.Map // by key ID
+	updating   atomic.Int64
 	settling   sync.Mutex
 }
 

@@ -55,6 +55,22 @@ func (k *Keys) recall(ctx context.Context) (revoked []string, err error) {
 	return revoked, err
 }
 
+// share is recall for a reader, which adds no entry. It tells the other machines of
+// each revocation that the chain lacks, since this one may never sign.
+func (k *Keys) share(ctx context.Context, state *chain.State) error {
+	revoked, err := k.recall(ctx)
+	for _, id := range revoked {
+		if !state.Revoked("", id).IsZero() {
+			continue
+		}
+		if _, tried := k.shared.LoadOrStore(id, true); !tried {
+			f, _ := finding(id, "")
+			_ = k.chain.Memory().Share(ctx, f) // a reader may have no right to
+		}
+	}
+	return err
+}
+
 // keep has this machine remember a [finding] for each key.
 func (k *Keys) keep(ctx context.Context, purpose interceptor.Purpose, keyIDs ...string) {
 	var findings []store.Finding
@@ -97,6 +113,12 @@ func (k *Keys) Settle(ctx context.Context) error {
 		decide := func(turn chain.Turn) (*audit.Entry, error) { return k.LateRevocation(turn.State, id), nil }
 		if _, err := k.chain.Append(ctx, decide); err != nil {
 			break
+		}
+		if k.updating.Load() > 0 {
+			continue // the caller may hold the registry's lock
+		}
+		for _, name := range k.names(k.chain.Recent(), "", id) {
+			_, _ = k.repair(ctx, name) // the chain's word counts without the pin's
 		}
 	}
 	return err

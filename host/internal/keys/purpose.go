@@ -133,9 +133,10 @@ func (k *Keys) fitUsage(state *chain.State, ring *registry.Keyring, key *registr
 	if narrower := common(key.Usage, inherits); !given && len(narrower) > 0 {
 		key.Usage = narrower
 	}
-	// A key's first name can change its usage, but for what it has signed.
+	// A key's first name can change its usage, but for what it has signed. A pin for
+	// blobs that this chain knows nothing of may have signed some in another.
 	use := state.Use(ring.Identity, key.ID)
-	firstName := pinned != nil && (use.Identity == "" || use.Identity == ring.Identity)
+	firstName := pinned != nil && (use.Identity == ring.Identity || (use.Identity == "" && !slices.Contains(has.purposes, interceptor.Blob)))
 	signed := slices.Concat(use.Signed, k.lostUse(use, key.ID))
 	if has.allows(key.Usage...) || (given && firstName && within(signed, key.Usage)) {
 		return nil

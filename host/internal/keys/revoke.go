@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
@@ -59,7 +60,15 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 	if key == nil {
 		return nil, cause
 	}
-	if f, ok := finding(key.ID, ""); !ok || k.chain.Memory().Share(ctx, f) != nil {
+	f, ok := finding(key.ID, "")
+	if !ok {
+		return nil, cause
+	}
+	if err := k.chain.Memory().Share(ctx, f); err != nil {
+		if revoked, _ := k.recall(ctx); slices.Contains(revoked, key.ID) {
+			return nil, interceptor.Errorf(interceptor.Unavailable, "only this machine knows that the key is revoked: %w", cause).
+				WithHint("%s; then run the command again", interceptor.HintOf(cause))
+		}
 		return nil, cause
 	}
 	k.keep(ctx, "", key.ID)

@@ -88,6 +88,8 @@ func (k *Keys) signingKey(state *chain.State, identity string, purpose intercept
 		return nil, err
 	case revoked:
 		return nil, revokedError(identity)
+	case state.RetiredAs(key.ID) != "":
+		return nil, retiredElsewhere(state, identity, key.ID)
 	case !has.allows(purpose):
 		return nil, interceptor.Errorf(interceptor.Denied, "the key of %q signs no %s: it %v", identity, purpose, has).
 			WithHint("%s", secondKey(identity, purpose))
@@ -103,6 +105,16 @@ func (k *Keys) signingKey(state *chain.State, identity string, purpose intercept
 func behindError(identity string, status registry.Status, at chain.Stamp) error {
 	return interceptor.Errorf(interceptor.Denied, "the key of %q is %s, by entry %d of the audit chain, though %w", identity, status, at.Seq, errBehind).
 		WithHint("the registry was put back from a backup, or a change was cut short; run: sealhost key repair")
+}
+
+// retiredElsewhere returns nil unless the key was retired under one of its names.
+func retiredElsewhere(state *chain.State, identity, keyID string) error {
+	name := state.RetiredAs(keyID)
+	if name == "" {
+		return nil
+	}
+	return interceptor.Errorf(interceptor.Denied, "the key of %q was retired as %q, and signs under no name", identity, name).
+		WithHint("sealhost key rotate %s --generate", identity)
 }
 
 func revokedError(identity string) error {

@@ -25,7 +25,7 @@ func (k *Keys) Keyring(ctx context.Context, identity string) (*registry.Keyring,
 	if err != nil {
 		return nil, err
 	}
-	if _, err := k.recall(ctx); err != nil {
+	if err := k.share(ctx, state); err != nil {
 		return nil, err
 	}
 	// Read after the chain, the keyring has the key that follows one retired there.
@@ -107,10 +107,14 @@ func conflict(state *chain.State, ring *registry.Keyring) error {
 			return behindError(identity, status, at)
 		}
 	}
-	if key := ring.Active(); key != nil && unrecorded(state, identity, key) {
+	switch key := ring.Active(); {
+	case key == nil:
+		return nil
+	case unrecorded(state, identity, key):
 		return checkNoOtherKey(state, identity, key.ID)
+	default:
+		return retiredElsewhere(state, identity, key.ID)
 	}
-	return nil
 }
 
 // lower sets a key's status, and the end of its validity unless it has one.
@@ -164,7 +168,8 @@ func (p Policy) MayVerify(key *registry.Key, use Use) error {
 	case key.Status == registry.Revoked || (key.Opaque() && key.Status != registry.Active):
 		return Reject(certificate.RevokedKey, "the key %.16s of %q is revoked", key.ID, use.Identity)
 	case !p.Permits(use.Identity, key, use.Purpose):
-		return Reject(certificate.BadSignature, "the key of %q is not trusted to sign a %s", use.Identity, use.Purpose)
+		return Reject(certificate.BadSignature, "the key of %q is not trusted to sign a %s", use.Identity, use.Purpose).
+			WithHint("its purpose is %v; to trust it for another, import it with --usage into a new --root, and verify there", p.Usage(use.Identity, key))
 	case key.Status == registry.Active:
 		return nil
 	}

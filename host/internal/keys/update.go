@@ -29,6 +29,8 @@ var (
 // No interceptor is called meanwhile. Finish says what completes the change, if
 // only its entry gets written.
 func (k *Keys) update(ctx context.Context, identity, finish string, change edit) error {
+	k.updating.Add(1)
+	defer k.updating.Add(-1)
 	var state *chain.State
 	var entry *audit.Entry
 	var recorded bool

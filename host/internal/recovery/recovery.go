@@ -87,6 +87,8 @@ type Recovery struct {
 	Keys  Keys
 	// LedgerMarks returns all that is known of the ledger.
 	LedgerMarks func(context.Context) ([]store.Mark, error)
+	// LostRules returns any entry for the approval rules that a state lacks.
+	LostRules func(context.Context, *chain.State) *audit.Entry
 	// Mirror and Witnesses may be nil.
 	Mirror    *mirror.Mirror
 	Witnesses Witnesses
@@ -215,6 +217,9 @@ func (r *Recovery) resumeChain(ctx context.Context, a *archive, resumes []*audit
 		return nil, err
 	}
 	var late []*audit.Entry
+	if rules := r.LostRules(ctx, state); rules != nil {
+		late = append(late, rules)
+	}
 	var carried []Revocation
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(append(revoked, state.RevokedKeys()...)))) {
 		if e := r.Keys.LateRevocation(state, id); e != nil {

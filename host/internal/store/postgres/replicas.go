@@ -61,6 +61,10 @@ func (s *Store) Attend(ctx context.Context, look func() error) error {
 	if p.name == "" { // from now on it is waited for, so the look misses nothing
 		machine, _ := os.Hostname()
 		p.name = fmt.Sprintf("process %d on %s (%.6s)", os.Getpid(), machine, strings.ToLower(rand.Text()))
+		// It takes over the row of one that has left, since none can be deleted.
+		_ = s.db.exec(ctx, `UPDATE sealhost.derived SET name = $1 FROM set_config('synchronous_commit', 'off', true)
+			WHERE (volume, name) IN (SELECT volume, name FROM sealhost.derived
+				WHERE volume = -1 AND data = '{}' LIMIT 1 FOR UPDATE SKIP LOCKED)`, p.name)
 		_ = s.announce(ctx) // a database that takes no row takes no entry either
 	}
 	if err = look(); err == nil {
