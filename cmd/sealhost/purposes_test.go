@@ -182,5 +182,5 @@ func TestACheckThroughAServerLeavesThePurposeOpen(t *testing.T) {
 	runner.run("key", "pin", "org-release")
 	runner.says(0, "has no purpose yet", "plugin", "check", "central", "--identity", "org-release")
 	testkit.OK(t, writeRun(runner.path("runs/r")))
-	runner.run("certify", "--run-id", "r", "-i", "org-new")
+	runner.run("certify", "--run-id", "r", "-i", "org-release")
 }
