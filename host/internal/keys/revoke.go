@@ -9,6 +9,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/chain"
+	"github.com/sealhost/sealhost/host/internal/store"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -80,8 +81,9 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 		}
 		return nil
 	})
-	if err != nil {
-		k.log.Warn("the key is revoked, but its pin does not say so yet", "hint", repairCommand)
+	if err != nil && !store.IsLoss(err) {
+		return nil, interceptor.Errorf(interceptor.Unavailable, "the key is revoked, but its pin does not say so yet: %w", err).
+			WithHint("%s; then finish with: %s", interceptor.HintOf(err), repairCommand)
 	}
 	k.log.Warn("the key is revoked, and the audit chain gets the entry once it goes on", "error", cause)
 	return key, nil
