@@ -110,12 +110,16 @@ func (k *Keys) Settle(ctx context.Context) error {
 		if !k.chain.Recent().Revoked("", id).IsZero() {
 			continue
 		}
-		decide := func(turn chain.Turn) (*audit.Entry, error) { return k.LateRevocation(turn.State, id), nil }
+		var late *audit.Entry
+		decide := func(turn chain.Turn) (*audit.Entry, error) {
+			late = k.LateRevocation(turn.State, id)
+			return late, nil
+		}
 		if _, err := k.chain.Append(ctx, decide); err != nil {
 			break
 		}
-		if k.updating.Load() > 0 {
-			continue // the caller may hold the registry's lock
+		if late == nil || k.updating.Load() > 0 {
+			continue // another has recorded it, or the caller may hold the registry's lock
 		}
 		for _, name := range k.names(k.chain.Recent(), "", id) {
 			_, _ = k.repair(ctx, name) // the chain's word counts without the pin's
