@@ -1,4 +1,4 @@
-// Package host is sealhost's signing pipeline, and what is built on it.
+// Package host lets a Go program be the signing host.
 //
 // A signing sequence opens the audit chain, routes the identity to an
 // interceptor, has it sign, checks the signature against the pinned key, appends
@@ -10,26 +10,17 @@
 package host
 
 import (
-	"cmp"
 	"context"
-	"path/filepath"
-	"sync"
-	"time"
+	"io"
 
-	"github.com/hashicorp/go-hclog"
-
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/approval"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/cosig"
-	"github.com/sealhost/sealhost/host/internal/issuer"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/mirror"
-	"github.com/sealhost/sealhost/host/internal/notary"
-	"github.com/sealhost/sealhost/host/internal/router"
-	"github.com/sealhost/sealhost/host/internal/signer"
-	"github.com/sealhost/sealhost/host/internal/verifier"
+	"github.com/sealhost/sealhost/host/internal/node"
+	"github.com/sealhost/sealhost/host/psi"
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // Options are what a [Host] is made from. The zero value signs with PEM keys in
@@ -38,171 +29,96 @@ type Options struct {
 	Config *config.Config
 	// Root is the workspace.
 	Root string
-	// RunsDir, ReportsDir and TrustRoot move those folders. A relative one is
-	// under Root. TrustRoot outranks the configuration's registry. If the record
-	// is in a database, TrustRoot takes the place of its keys only for verifying.
-	RunsDir, ReportsDir, TrustRoot string
-	// Export, if set, is a folder that [Host.ExportAudit] wrote. The host reads
-	// that record in place of its own, and signs nothing.
-	Export string
-	// Program is the sealhost executable, which serves PEM keys and has the
-	// other bundled plugins beside it. The default is the one beside the
-	// running program.
+	// TrustRoot is the folder of the pins, in place of the configuration's.
+	TrustRoot string
+	// Program is the sealhost executable, which serves PEM keys and has the other
+	// bundled plugins beside it. The default is the one beside the running program.
 	Program string
-	// Version goes into certificates.
-	Version string
-	// Offline keeps every interceptor out of verifying.
-	Offline bool
-	// NoFirstUse keeps a local PEM key from being pinned when it first signs.
-	NoFirstUse bool
-	// ReceiptIdentity signs receipts where [psi] names no identity.
-	ReceiptIdentity string
-	// Notaries, if any, are the only signers whose checkpoints count in a proof.
-	// For a gate the default is the identity under [audit].
+	// Notaries are the only signers whose checkpoints count in a proof. The default
+	// is the identity under [audit].
 	Notaries []certificate.TrustedSigner
 	// Witnesses are the verifier keys of those who must have cosigned a proof's
-	// checkpoint: WitnessQuorum of them, or all if that is zero. For a gate the
-	// default is the witnesses under [gate].
+	// checkpoint: WitnessQuorum of them, or all. The default is those under [gate].
 	Witnesses     []string
 	WitnessQuorum int
-	Logger        hclog.Logger
-
-	// Signed, if set, is told how each signing sequence ended, and Synced how
-	// long each fsync of the chain took.
-	Signed func(Attempt)
-	Synced func(took time.Duration)
 }
 
 // A Host signs, verifies and keeps the record. It is safe for concurrent use.
 // It starts each plugin, and opens each file, when that is first needed.
-type Host struct {
-	opts Options
-	cfg  *config.Config
-	// cosigners are the witnesses that the options demand, and gateCosigners
-	// those that a gate does.
-	cosigners, gateCosigners cosig.Policy
-
-	record   *record
-	launcher *router.Launcher
-	router   *router.Router
-	chain    *chain.Chain
-	mirror   *mirror.Mirror // nil if there is none
-	keys     *keys.Keys
-	trusted  *keys.Keys // those that verify
-	desk     *approval.Desk
-	signer   *signer.Signer
-	verifier *verifier.Verifier
-	notary   *notary.Notary
-	issuer   *issuer.Issuer
-
-	closed sync.Once
-}
+type Host struct{ node *node.Host }
 
 // New returns a host, which the caller must close.
-func New(opts Options) (*Host, error) { return newHost(opts, nil) }
-
-// Reopen is like [New], for a host that is to take over from h, as at a reload.
-// It starts its own plugins, and knows all that h has seen of the record. Both
-// must be closed.
-func (h *Host) Reopen(opts Options) (*Host, error) { return newHost(opts, h.record) }
-
-func newHost(opts Options, before *record) (h *Host, err error) {
-	h = &Host{opts: opts, cfg: cmp.Or(opts.Config, &config.Config{})}
-	if err := h.cfg.Validate(); err != nil {
-		return nil, err
-	}
-	if err := h.chooseCosigners(); err != nil {
-		return nil, err
-	}
-	if opts.Logger == nil {
-		h.opts.Logger = hclog.NewNullLogger()
-	}
-	if h.opts.Root, err = filepath.Abs(opts.Root); err != nil {
-		return nil, err
-	}
-	if h.launcher, err = router.NewLauncher(h.cfg, opts.Program, h.folders().Keys, h.opts.Logger); err != nil {
-		return nil, err
-	}
-	if h.router, err = router.Load(h.cfg, h.launcher); err != nil {
-		return nil, err
-	}
-	if h.record, err = h.openRecord(before); err != nil {
-		return nil, err
-	}
-	if err := h.wire(); err != nil {
-		h.Close()
-		return nil, err
-	}
-	return h, nil
-}
-
-// wire makes the parts, each from those before it.
-func (h *Host) wire() error {
-	log := h.opts.Logger
-	h.signer = &signer.Signer{Router: h.router, Ended: h.opts.Signed, NoFirstUse: h.opts.NoFirstUse}
-	chainOptions := chain.Options{Logger: log, ReadOnly: h.opts.Export != ""}
-	chainOptions.Admitted = func(ctx context.Context) { _ = h.keys.Settle(ctx) } // signing meets the same error
-	if h.cfg.Audit.Mirror != nil {
-		chainOptions.Appended = func() { h.mirror.Nudge() }
-		chainOptions.Sources = []chain.Source{func(ctx context.Context) error { return h.mirror.Hold(ctx) }}
-	}
-	chainOptions.Sources = append(chainOptions.Sources, func(ctx context.Context) error { return h.notary.Hold(ctx) })
-	h.chain = chain.New(h.record.Chain(), chainOptions)
-	policy := keys.PolicyOf(h.cfg)
-	policy.PinsNamed = h.opts.TrustRoot != ""
-	h.keys = keys.New(h.record.Keyrings(), h.chain, h.router, policy, log)
-	h.desk = approval.New(h.cfg.Approvals, h.chain, h.keys)
-	h.signer.Chain, h.signer.Keys, h.signer.Approvals = h.chain, h.keys, h.desk
-	h.trusted = h.keys
-	if h.record.database != nil && h.opts.TrustRoot != "" {
-		h.trusted = keys.New(h.record.files.Keyrings(), h.chain, h.router, policy, log)
-	}
-	h.verifier = &verifier.Verifier{Keys: h.trusted, Router: h.router, Offline: h.opts.Offline}
-	h.notary = &notary.Notary{
-		Log: h.record.Chain(), Chain: h.chain, Signer: h.signer, Trust: h.gateTrust(), Identity: h.cfg.Audit.Identity, Logger: log,
-	}
-	if err := h.wireVouchers(); err != nil {
-		return err
-	}
-	h.issuer = issuer.New(issuer.Options{
-		Log: h.record.Ledger(), Chain: h.chain, Signer: h.signer, Keys: h.keys,
-		Name: h.cfg.PSI.Issuer, Identity: h.cfg.PSI.Identity, PQIdentity: h.cfg.PSI.PQIdentity, Given: h.opts.ReceiptIdentity,
+func New(opts Options) (*Host, error) {
+	n, err := node.New(node.Options{
+		Config: opts.Config, Root: opts.Root, TrustRoot: opts.TrustRoot, Program: opts.Program,
+		Notaries: opts.Notaries, Witnesses: opts.Witnesses, WitnessQuorum: opts.WitnessQuorum,
 	})
-	if h.cfg.Audit.Mirror == nil {
-		return nil
-	}
-	sink, target, err := h.launcher.Sink(h.cfg.Audit.Mirror.Program)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	h.mirror = mirror.New(mirror.Options{
-		Sink: sink, Target: target, Required: h.cfg.Audit.Mirror.Required,
-		Volume: h.record.Chain().Live(), Archive: h.record.Chain().Archive, Chain: h.chain, Logger: log.Named("mirror"),
-	})
-	h.signer.Mirrored, h.notary.Stored = h.mirror.Await, h.mirror.AwaitCheckpoints
-	return nil
-}
-
-func (h *Host) inRoot(dir string) string {
-	if filepath.IsAbs(dir) {
-		return filepath.Clean(dir)
-	}
-	return filepath.Join(h.opts.Root, dir)
+	return &Host{n}, nil
 }
 
 // Close lets the mirror catch up, ends every plugin and releases the files.
-// The error is always nil: a mirror that is left behind is logged.
-func (h *Host) Close() error {
-	h.closed.Do(func() {
-		h.chain.Flush()
-		if h.mirror != nil {
-			h.mirror.Close()
-		}
-		var wg sync.WaitGroup
-		wg.Go(h.launcher.Close)
-		h.chain.Close()
-		h.record.release()
-		wg.Wait()
-	})
-	return nil
+func (h *Host) Close() error { return h.node.Close() }
+
+// Register adds an interceptor that runs in this process, after those already
+// there. With no patterns it is asked about every identity. The caller
+// configures and closes it. Its private keys, if any, are in the host's memory.
+func (h *Host) Register(name string, impl interceptor.Interceptor, patterns ...string) error {
+	return h.node.Router.Register(name, impl, patterns)
+}
+
+// KeyOptions say how a key is pinned: its Algorithm, its Usage, and whether it
+// may Rotate the active one out. What is left out is taken from the key that it
+// follows, or else is the default.
+type KeyOptions = keys.Options
+
+// GenerateKey has an interceptor make a key, and pins it.
+func (h *Host) GenerateKey(ctx context.Context, identity string, opts KeyOptions) (*registry.Key, error) {
+	return h.node.Keys.Generate(ctx, identity, opts)
+}
+
+// PinKey pins the key that the identity's interceptor has. Pinning the same key
+// again changes only its usage, if one is given.
+func (h *Host) PinKey(ctx context.Context, identity string, opts KeyOptions) (*registry.Key, error) {
+	return h.node.Keys.Pin(ctx, identity, opts)
+}
+
+// A Signature has been checked against the pin, and is in the audit chain.
+type Signature = api.Signature
+
+// SignBlob signs what r holds. Under ECDSA and RSA it may be of any size.
+func (h *Host) SignBlob(ctx context.Context, identity, subject string, r io.Reader) (*Signature, error) {
+	return h.node.SignStream(ctx, &api.SignRequest{Identity: identity, Subject: subject}, r)
+}
+
+// A Signer is a [crypto.Signer] for one key of an identity.
+type Signer = api.Signer
+
+// Signer returns a signer for the identity's active Ed25519, ECDSA or RSA key.
+// Its signatures are made under ctx, and their entries have the subject.
+func (h *Host) Signer(ctx context.Context, identity, subject string) (*Signer, error) {
+	return api.NewSigner(ctx, h.node, identity, subject)
+}
+
+// Entries returns up to limit lines of the chain from seq on, without newlines.
+func (h *Host) Entries(ctx context.Context, seq int64, limit int) ([][]byte, error) {
+	return h.node.Notary.Entries(ctx, seq, limit)
+}
+
+// Seal issues a receipt for a digest of the form sha256:HEX. With it and the next
+// two, a host is a recorder's issuer.
+func (h *Host) Seal(ctx context.Context, digest string) (*psi.Receipt, error) {
+	return h.node.Seal(ctx, digest)
+}
+
+// SealBatch issues receipts, with their proofs, for the first [psi.MaxBatch] digests.
+func (h *Host) SealBatch(ctx context.Context, digests []psi.Hash) ([]psi.Sealed, error) {
+	return h.node.SealBatch(ctx, digests)
+}
+
+// ReceiptProof returns the inclusion proof of one of this host's receipts.
+func (h *Host) ReceiptProof(ctx context.Context, receiptID string) (*psi.Proof, error) {
+	return h.node.ReceiptProof(ctx, receiptID)
 }

@@ -33,3 +33,6 @@ func (c Claims) Map() map[string]string {
 	}
 	return maps.Clone(*c.values)
 }
+
+// Metadata are pairs that a caller sent with its request. They are read like claims.
+type Metadata = Claims

@@ -85,13 +85,15 @@ type Request struct {
 	ArtefactSHA256 string
 	// Claims are empty unless the caller proved itself with an OIDC token.
 	Claims Claims
+	// Metadata is the caller's own word on what is signed. Nothing has checked it.
+	Metadata Metadata
 }
 
 // A Payload is what gets signed: a message or, under ECDSA and RSA only, its
 // digest. If Digest is empty the payload is Message, which may be empty too.
 type Payload struct {
-	Message []byte
-	Digest  []byte
+	Message []byte `json:"data,omitzero"`
+	Digest  []byte `json:"digest,omitzero"`
 }
 
 // A SignRequest asks for one signature.

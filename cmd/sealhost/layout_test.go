@@ -21,7 +21,7 @@ func TestWhatEachPartLinks(t *testing.T) {
 	t.Parallel()
 	for packages, barred := range map[string]string{
 		"./cmd/sealhost":              `aws-sdk|cloud\.google|Azure|hashicorp/vault|crypto11|pkcs11|sigstore`,
-		"./cmd/sigstore-kms-sealhost": `aws-sdk|cloud\.google|Azure|hashicorp/vault|crypto11|pkcs11|sealhost/host/server|sigstore/pkg/cryptoutils`,
+		"./cmd/sigstore-kms-sealhost": `aws-sdk|cloud\.google|Azure|hashicorp/vault|crypto11|pkcs11|sealhost/host/internal/server|sigstore/pkg/cryptoutils`,
 		"./cmd/sealhost-gcpkms":       `aws-sdk|Azure|hashicorp/vault`,
 		"./cmd/sealhost-azurekv":      `aws-sdk|cloud\.google|hashicorp/vault`,
 		"./interceptor":               `grpc|go-plugin|sealhost/(host|plugins|pkcs11|softhsm)`,
@@ -98,7 +98,7 @@ func mayImport(name string) string {
 	const (
 		leaves   = `interceptor|host/internal/(caller|cosig|disk|edtable|fips|journal|pattern|peer|pyjson|sha3x4|usertext)`
 		formats  = `host/(audit|certificate|psi|registry|config)`
-		inFolder = `host/internal/store|host/internal/store/file`
+		inFolder = `host/internal/record/store|host/internal/record/store/file`
 	)
 	if at := slices.Index(parts, strings.TrimPrefix(name, "host/internal/")); at >= 0 {
 		return leaves + "|" + formats + `|interceptor/.*|host/internal/(` + strings.Join(parts[at+1:], "|") + ")"
@@ -111,16 +111,16 @@ func mayImport(name string) string {
 		{`plugins.*`, `interceptor.*|pkcs11|softhsm|plugins/internal/.*|host/client`},
 		{`host`, formats + `|host/internal/.*|interceptor.*`},
 		{`host/client`, `interceptor`},
-		{`host/server`, formats + `|host|interceptor|host/internal/(caller|pattern|usertext)`},
+		{`host/internal/server`, formats + `|host|interceptor|host/internal/(caller|pattern|usertext)`},
 		// Test helpers may use any part.
 		{`host/.*test`, `host.*|interceptor.*|testdata/.*`},
 		// These two have exported functions that take a folder.
-		{`host/audit|host/registry`, leaves + "|" + inFolder + `|host/internal/tree`},
-		{`host/internal/transfer`, leaves + "|" + formats + "|" + inFolder + `|host/internal/(auditor|chain|tree)`},
-		{`host/internal/caller`, leaves + `|host/audit`},
+		{`host/audit|host/registry`, leaves + "|" + inFolder + `|host/internal/record/tree`},
+		{`host/internal/record/transfer`, leaves + "|" + formats + "|" + inFolder + `|host/internal/(auditor|chain|tree)`},
+		{`host/internal/record/caller`, leaves + `|host/audit`},
 		{`host/config`, leaves + `|host/registry`},
 		{`host/psi/.*`, leaves + `|host/psi|host/client`},
-		{`host/internal/store/.*`, leaves + `|host/internal/store`},
+		{`host/internal/record/store/.*`, leaves + `|host/internal/record/store`},
 	} {
 		if matchesWhole(rule.packages, name) {
 			return rule.allowed
@@ -165,7 +165,7 @@ func TestOnlyTheStoreKnowsTheRecordsFiles(t *testing.T) {
 	path := regexp.MustCompile(`^"\S*(audit_chain|ledger\.jsonl|keyring\.json|public_key\.pem|mirror\.json)\S*"$`)
 	inspectCode(t, `host.*|cmd/.*`, func(name string, where token.Position, node ast.Node) {
 		literal, ok := node.(*ast.BasicLit)
-		if ok && path.MatchString(literal.Value) && !matchesWhole(`host/internal/store.*|.*test`, name) {
+		if ok && path.MatchString(literal.Value) && !matchesWhole(`host/internal/record/store.*|.*test`, name) {
 			t.Errorf("%s has the path %s", where, literal.Value)
 		}
 	})
@@ -173,7 +173,7 @@ func TestOnlyTheStoreKnowsTheRecordsFiles(t *testing.T) {
 
 func TestTheServerAndThePartsOpenNoFileOfTheRecord(t *testing.T) {
 	t.Parallel()
-	const packages = `host/server|host/internal/(recovery|auditor|verifier|notary|witness|issuer|cryptosigner|signer|approval|keys|mirror|lookup|ledger|chain|tree|store)`
+	const packages = `host/internal/server|host/internal/(recovery|auditor|verifier|notary|witness|issuer|cryptosigner|signer|approval|keys|mirror|lookup|ledger|chain|tree|store)`
 	opens := regexp.MustCompile(`^((os|disk|file)\.[A-Z].*|audit\.(Open|FileName).*)$`)
 	inspectCode(t, packages, func(_ string, where token.Position, node ast.Node) {
 		selector, ok := node.(*ast.SelectorExpr)
@@ -185,7 +185,7 @@ func TestTheServerAndThePartsOpenNoFileOfTheRecord(t *testing.T) {
 			return
 		}
 		used := from.Name + "." + selector.Sel.Name
-		readsClientCA := used == "os.ReadFile" && strings.HasSuffix(where.Filename, "host/server/reload.go")
+		readsClientCA := used == "os.ReadFile" && strings.HasSuffix(where.Filename, "host/internal/server/reload.go")
 		if opens.MatchString(used) && !readsClientCA {
 			t.Errorf("%s uses %s", where, used)
 		}

@@ -48,8 +48,9 @@ type Approval struct {
 	Auth     *Auth               `json:"auth,omitzero"`
 	Identity string              `json:"identity"`
 	Purpose  interceptor.Purpose `json:"purpose"`
-	// Subject is the caller's claim of what is to be signed. Nothing checks it.
-	Subject string `json:"subject"`
+	// Subject and Metadata are the caller's word on what is to be signed. Nothing checks them.
+	Subject  string            `json:"subject"`
+	Metadata map[string]string `json:"metadata,omitempty"`
 	// These are as in its entry, and are of the very bytes.
 	ArtefactSHA256 string `json:"artefact_sha256,omitzero"`
 	PayloadSHA256  string `json:"payload_sha256"`

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/sealhost/sealhost/host/internal/journal"
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/store/file"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/interceptor"
 )
 

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -44,7 +44,7 @@ func parseCheckpoint(data []byte) (*Checkpoint, error) {
 	if len(data) > store.MaxNote {
 		return nil, errors.New("it is larger than the limit of 128 KiB")
 	}
-	data, err := usertext.Decode(data)
+	data, err := text.Decode(data)
 	if err != nil {
 		return nil, err
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/journal"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/interceptor"
 )
 

@@ -44,7 +44,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/journal"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -120,6 +120,8 @@ type Entry struct {
 	Subject     string              `json:"subject,omitzero"`
 	Caller      string              `json:"caller,omitzero"`
 	RequestID   string              `json:"request_id,omitzero"`
+	// Metadata is the caller's word, as Subject is.
+	Metadata map[string]string `json:"metadata,omitempty"`
 	// Auth is absent for a local caller.
 	Auth *Auth `json:"auth,omitzero"`
 	// PayloadSHA256 is the hash of the bytes sent to the plugin, which are a

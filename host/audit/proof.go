@@ -6,7 +6,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -26,9 +26,9 @@ type Proof struct {
 // ParseProof reads a proof's JSON.
 func ParseProof(data []byte) (*Proof, error) {
 	var p Proof
-	text, err := usertext.Decode(data)
+	decoded, err := text.Decode(data)
 	if err == nil {
-		err = json.Unmarshal(text, &p)
+		err = json.Unmarshal(decoded, &p)
 	}
 	if err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "not a proof: %w", err).
@@ -71,4 +71,10 @@ func (p *Proof) Check(trust func(*Checkpoint) error) (*Checkpoint, error) {
 		return nil, interceptor.Errorf(interceptor.Denied, "the checkpoint at %d lines does not extend the one at %d", c.Size, old.Size)
 	}
 	return c, nil
+}
+
+// StartsFrom reports whether the proof is one of consistency with c.
+func (p *Proof) StartsFrom(c *Checkpoint) bool {
+	old, err := ParseCheckpoint([]byte(p.OldCheckpoint))
+	return err == nil && old.Origin == c.Origin && old.Size == c.Size && old.Root == c.Root
 }

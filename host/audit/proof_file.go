@@ -13,7 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -78,7 +78,7 @@ func parseProofs(data []byte) (proofs []*Proof, err error) {
 	if len(data) > MaxProofFile {
 		return nil, errors.New("it is larger than the limit of 16 MiB")
 	}
-	if data, err = usertext.Decode(data); err != nil {
+	if data, err = text.Decode(data); err != nil {
 		return nil, err
 	}
 	if start := bytes.TrimSpace(data); bytes.HasPrefix(start, []byte("{")) || bytes.HasPrefix(start, []byte("[")) {

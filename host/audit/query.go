@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sealhost/sealhost/host/internal/journal"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/interceptor"
 )
 

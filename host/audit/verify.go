@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/sealhost/sealhost/host/internal/journal"
-	"github.com/sealhost/sealhost/host/internal/tree"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
+	"github.com/sealhost/sealhost/host/internal/record/tree"
 )
 
 // maxTorn bounds how many torn lines a result lists.

@@ -12,8 +12,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/pyjson"
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/certificate/internal/pyjson"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // MaxSize is the size in bytes of the largest certificate.
@@ -132,11 +132,11 @@ func (c *Certificate) parse() error {
 	if len(c.Raw) > MaxSize {
 		return errors.New("it is larger than the limit of 64 MiB")
 	}
-	text, err := usertext.Decode(c.Raw)
+	decoded, err := text.Decode(c.Raw)
 	if err != nil {
 		return err
 	}
-	if c.signed, err = pyjson.Format(text, chainMember); err != nil {
+	if c.signed, err = pyjson.Format(decoded, chainMember); err != nil {
 		return err
 	}
 	// All but the chain is read from the signed bytes, so that what is judged
@@ -151,7 +151,7 @@ func (c *Certificate) parse() error {
 	if err := c.readMetadata(m.Metadata); err != nil {
 		return err
 	}
-	return c.readChain(text)
+	return c.readChain(decoded)
 }
 
 func (c *Certificate) readManifest(m *manifest) (err error) {

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -64,7 +64,7 @@ func printableLine(s string) string { return clipPrintable(s, 1000) }
 
 func clipPrintable(s string, limit int) string {
 	if len(s) > limit {
-		s = usertext.Clip(s, limit)
+		s = text.Clip(s, limit)
 	}
 	return interceptor.Printable(s)
 }

@@ -16,7 +16,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sealhost/sealhost/host/internal/disk"
-	"github.com/sealhost/sealhost/host/internal/sha3x4"
+	"github.com/sealhost/sealhost/host/internal/evidence/sha3x4"
 )
 
 // laneCost bounds how many times as long a file takes beside three others on a

@@ -23,7 +23,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sealhost/sealhost/host/certificate"
-	"github.com/sealhost/sealhost/host/internal/pyjson"
+	"github.com/sealhost/sealhost/host/certificate/internal/pyjson"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -56,9 +56,9 @@ func ParseMetrics(data []byte) (*Metrics, error) {
 		return nil, badMetrics("they are larger than the limit of 1 MiB")
 	}
 	var members map[string]jsontext.Value
-	text, err := usertext.Decode(data)
+	decoded, err := text.Decode(data)
 	if err == nil {
-		err = json.Unmarshal(text, &members)
+		err = json.Unmarshal(decoded, &members)
 	}
 	if err != nil {
 		return nil, badMetrics("%s", describeJSONError(err))

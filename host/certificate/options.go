@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/pyjson"
+	"github.com/sealhost/sealhost/host/certificate/internal/pyjson"
 )
 
 // maxTTL is a thousand years, which keeps the day of expiry a printable date.

@@ -1,39 +1,46 @@
-// Package client makes requests of a sealhost server.
+// Package client makes requests of a sealhost server. A [Client] has a method for
+// each route, and is an [api.Service].
 //
-// It holds what all requests share: a token travels only over https or to
-// loopback and is in no error, redirects are not followed, answers are bounded,
-// a busy server is asked again, and errors have a kind and a hint. What a route
-// means is left to the caller, except for [Client.Signer].
-// Of sealhost it imports only package interceptor,
-// so plugins may use it.
+// A token travels only over https or to loopback, and is in no error. Redirects
+// are not followed, answers are bounded, a busy server is asked again, and errors
+// have a kind and a hint. It links neither gRPC nor any plugin code.
 package client
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
 const (
 	defaultTries   = 5
 	defaultMaxWait = 10 * time.Second
+	defaultTimeout = 2 * time.Minute
 )
 
 // Options say how to reach a server. The zero value suits its public routes.
 type Options struct {
 	// Token is the caller's bearer token.
 	Token string
-	// TokenSource is used if Token is empty: "env:NAME" or "file:/path". It is
-	// read for each request that needs it, since an OIDC token is short-lived.
+	// TokenSource is used if Token is empty: "env:NAME", "file:/path", or
+	// "github:AUDIENCE" for the OIDC token of a job in GitHub Actions. It is read
+	// for each request, so a token may be short-lived.
 	TokenSource string
-	// Transport can bring a private CA or a client certificate.
+	// CACert, ClientCert and ClientKey are PEM files. They are read on first use.
+	CACert, ClientCert, ClientKey string
+	// Transport takes the place of those three.
 	Transport http.RoundTripper
-	// Timeout bounds each try. If it is 0, only the context does.
+
+	// Timeout bounds each try. The default is two minutes.
 	Timeout time.Duration
 	// Tries is how often a request is sent to a server that answers with
 	// Retry-After, or 0 for 5.
@@ -41,14 +48,26 @@ type Options struct {
 	// MaxWait is the longest Retry-After that is waited out, or 0 for 10 seconds.
 	// A wait that would end after the context's deadline is never begun.
 	MaxWait time.Duration
+
+	// WaitForApproval is how long a signature pauses for its approvers. Waiting, if
+	// set, is then given a line for the person who waits.
+	WaitForApproval time.Duration
+	Waiting         func(notice string)
+	// Trust, if set, may refuse each key that the server would sign with.
+	Trust func(ctx context.Context, identity string, key *registry.Key) error
 }
 
 // A Client talks to one server. It is safe for concurrent use.
 type Client struct {
-	base string // with no slash at the end
-	opts Options
-	http *http.Client
+	base   string // with no slash at the end
+	opts   Options
+	http   *http.Client
+	github githubTokens
+	// shown has the [*shownKey] that the server last gave for each identity.
+	shown sync.Map
 }
+
+var _ api.Service = (*Client)(nil)
 
 // New returns a client of the server at a URL, which is https or on loopback.
 // It opens no connection and reads no secret.
@@ -57,40 +76,46 @@ func New(server string, opts Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !fitsHeader(opts.Token) {
-		return nil, interceptor.Errorf(interceptor.Invalid, "the token has a space, or a character that no token has")
+	if err := opts.check(); err != nil {
+		return nil, err
 	}
 	if opts.Transport == nil {
-		opts.Transport = &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
-			ForceAttemptHTTP2:   true,
-			TLSHandshakeTimeout: 10 * time.Second,
-			MaxIdleConnsPerHost: 8,
-			IdleConnTimeout:     time.Minute,
-		}
+		opts.Transport = &lazyTransport{opts: opts}
 	}
-	if opts.Tries == 0 {
-		opts.Tries = defaultTries
-	}
-	if opts.MaxWait == 0 {
-		opts.MaxWait = defaultMaxWait
-	}
+	opts.Tries, opts.MaxWait = cmp.Or(opts.Tries, defaultTries), cmp.Or(opts.MaxWait, defaultMaxWait)
 	return &Client{base: strings.TrimRight(base.String(), "/"), opts: opts, http: &http.Client{
-		Transport:     opts.Transport,
-		Timeout:       opts.Timeout,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport: opts.Transport, Timeout: cmp.Or(opts.Timeout, defaultTimeout), CheckRedirect: followNone,
 	}}, nil
 }
 
+func followNone(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+
+func (o *Options) check() error {
+	switch {
+	case !fitsHeader(o.Token):
+		return invalid("the token has a space, or a character that no token has")
+	case (o.ClientCert == "") != (o.ClientKey == ""):
+		return invalid("client_cert and client_key go together").WithSetting("client_cert")
+	case o.TokenSource == "", strings.HasPrefix(o.TokenSource, githubSource) && o.TokenSource != githubSource:
+	case interceptor.CheckSecretSource(o.TokenSource) != nil: // it is not quoted, as it may be the token
+		return invalid("the token's source must be env:NAME, file:/path or github:AUDIENCE").WithSetting("token_source")
+	}
+	return nil
+}
+
+// URL returns the server's.
+func (c *Client) URL() string { return c.base }
+
 // parseServer never repeats the URL in an error, as it may hold a password.
 func parseServer(server string) (*url.URL, error) {
-	u, err := url.Parse(server)
+	u, err := url.Parse(strings.TrimSpace(server))
 	if err != nil || !isHTTP(u) || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
-		return nil, interceptor.Errorf(interceptor.Invalid, "the server's URL must be https://HOST[:PORT][/PATH], with no user, query or fragment")
+		return nil, invalid("the server's URL must be https://HOST[:PORT][/PATH], without a user, query or fragment").
+			WithSetting("url")
 	}
-	if u.Scheme == "http" && !isLoopback(u.Hostname()) {
-		return nil, interceptor.Errorf(interceptor.Invalid, "plain http is only for loopback, not for %.80q", u.Hostname()).
-			WithHint("use an https URL: a token is sent only over https, or to loopback")
+	if !isPrivate(u) {
+		return nil, invalid("the server's URL must be https: plain http is only for loopback, not for %.80q", u.Hostname()).
+			WithSetting("url").WithHint("over plain HTTP, anyone on the way could take the token")
 	}
 	u.ForceQuery = false
 	return u, nil
@@ -100,65 +125,28 @@ func isHTTP(u *url.URL) bool {
 	return (u.Scheme == "https" || u.Scheme == "http") && u.Hostname() != ""
 }
 
-func isLoopback(host string) bool {
-	ip, _ := netip.ParseAddr(host)
-	return ip.IsLoopback() || strings.EqualFold(host, "localhost")
+// isPrivate reports whether a secret may be sent to a URL.
+func isPrivate(u *url.URL) bool {
+	ip, _ := netip.ParseAddr(u.Hostname())
+	return u.Scheme == "https" || ip.IsLoopback() || strings.EqualFold(u.Hostname(), "localhost")
 }
 
-func fitsHeader(token string) bool {
-	return !strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })
+func invalid(format string, args ...any) *interceptor.Error {
+	return interceptor.Errorf(interceptor.Invalid, format, args...)
 }
 
-// A Request is one call of a route.
-type Request struct {
-	// Path is the route, escaped, as in "/v1/sign".
-	Path  string
-	Query url.Values
-	// Body is the JSON of a POST, or nil for a GET.
-	Body []byte
-	// Private marks a route that needs a known caller. Only such a route gets the token.
-	Private bool
-	// MaxAnswer is the size in bytes of the largest answer that the caller takes.
-	// A larger one is an error of kind Invalid. If it is 0, an answer of over
-	// 1 MiB is the server's fault, of kind Unavailable.
-	MaxAnswer int64
+// Caller returns who the server takes this client for.
+func (c *Client) Caller(ctx context.Context) (*api.Caller, error) {
+	return ask[api.Caller](ctx, c, request{Route: api.GetCaller})
 }
 
-// Do returns the body of the answer, if its status is 200. The error for any
-// other status wraps a [StatusError].
-func (c *Client) Do(ctx context.Context, req *Request) ([]byte, error) {
-	x := &exchange{
-		http: c.http, name: c.base, url: c.base + "/" + strings.TrimPrefix(req.Path, "/"),
-		body: req.Body, maxAnswer: req.MaxAnswer, tries: c.opts.Tries, maxWait: c.opts.MaxWait,
+// Ready returns an error unless the server can sign. It needs no token.
+func (c *Client) Ready(ctx context.Context) error {
+	answer, err := ask[api.Readiness](ctx, c, request{Route: api.GetReadiness, public: true, once: true})
+	if err == nil && !answer.Ready {
+		return c.badAnswer("it does not say whether the server is ready")
 	}
-	if len(req.Query) > 0 {
-		x.url += "?" + req.Query.Encode()
-	}
-	if req.Private {
-		token, err := c.token()
-		if err != nil {
-			return nil, err
-		}
-		x.token = token
-	}
-	return x.run(ctx)
-}
-
-// token returns "" if there is none, as when a client certificate is the proof.
-func (c *Client) token() (string, error) {
-	if c.opts.Token != "" || c.opts.TokenSource == "" {
-		return c.opts.Token, nil
-	}
-	secret, err := interceptor.ReadSecret(c.opts.TokenSource)
-	if err != nil {
-		return "", err
-	}
-	token := strings.TrimSpace(secret)
-	if token == "" || !fitsHeader(token) {
-		return "", interceptor.Errorf(interceptor.Invalid, "the token in %s has a space, or a character that no token has", c.opts.TokenSource).
-			WithHint("put the token there alone")
-	}
-	return token, nil
+	return err
 }
 
 // Download gets a document of at most limit bytes, which the caller must check,
@@ -167,11 +155,12 @@ func (c *Client) token() (string, error) {
 func Download(ctx context.Context, address string, limit int64) ([]byte, error) {
 	u, err := url.Parse(address)
 	if err != nil || !isHTTP(u) {
-		return nil, interceptor.Errorf(interceptor.Invalid, "the URL must be like https://sign.example.com")
+		return nil, invalid("the URL must be like https://sign.example.com")
 	}
 	x := &exchange{
-		http: &http.Client{}, name: u.Host + u.Path, url: address,
+		http: &http.Client{Timeout: defaultTimeout}, name: u.Host + u.Path, url: address,
 		maxAnswer: limit, tries: defaultTries, maxWait: defaultMaxWait,
 	}
-	return x.run(ctx)
+	body, err := x.run(ctx)
+	return body, noVerdict(err)
 }

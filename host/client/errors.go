@@ -1,15 +1,19 @@
 package client
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -38,31 +42,21 @@ func (e *StatusError) Error() string {
 }
 
 func (x *exchange) statusError(a *answer) error {
-	var body struct {
-		Error string           `json:"error"`
-		Kind  interceptor.Kind `json:"kind"`
-		Hint  string           `json:"hint"`
-
-		ApprovalID    string `json:"approval_id"`
-		ApprovalState string `json:"approval_state"`
-	}
+	var body api.Error
 	isJSON := json.Unmarshal(a.body, &body) == nil
-	cause := &StatusError{Status: a.status, server: x.name, message: x.quote(body.Error)}
+	cause := &StatusError{Status: a.status, server: x.name, message: cmp.Or(x.quote(body.Error), http.StatusText(a.status))}
+	if !isJSON || !isKnown(body.Kind) {
+		return foreignError(cause)
+	}
+	cause.Kind = body.Kind
+	err := interceptor.Errorf(body.Kind, "%w", cause).WithHint("%s", x.quote(body.Hint))
+	proof := interceptor.Proof{"server": x.name, "status": strconv.Itoa(a.status)}
 	// The ID goes into a command that people are asked to run.
-	if isWord(body.ApprovalID) && isWord(body.ApprovalState) {
+	if body.ApprovalID != "" && isWord(body.ApprovalID) && isWord(body.ApprovalState) {
 		cause.ApprovalID, cause.ApprovalState = body.ApprovalID, body.ApprovalState
+		proof[interceptor.ProofApprovalID], proof[interceptor.ProofApprovalState] = body.ApprovalID, body.ApprovalState
 	}
-	if cause.message == "" {
-		cause.message = http.StatusText(a.status)
-	}
-	kind, hint := meaningOf(a.status)
-	if isJSON && isKnown(body.Kind) {
-		kind, cause.Kind = body.Kind, body.Kind
-	}
-	if body.Hint != "" {
-		hint = x.quote(body.Hint)
-	}
-	return interceptor.Errorf(kind, "%w", cause).WithHint("%s", hint)
+	return err.WithProof(proof)
 }
 
 func isWord(text string) bool {
@@ -77,24 +71,39 @@ func isKnown(kind interceptor.Kind) bool {
 	return false
 }
 
-// meaningOf returns what a status tells by itself.
-func meaningOf(status int) (kind interceptor.Kind, hint string) {
-	switch {
+// foreignError is for a page from a proxy, or from something else at the address. It
+// says nothing of keys, so most count as an outage.
+func foreignError(cause *StatusError) error {
+	switch status := cause.Status; {
+	case status/100 == 3:
+		return invalid("%w, and redirects are not followed", cause).WithHint("give the server's own URL")
 	case status == http.StatusUnauthorized:
-		return interceptor.Invalid, "check the token"
-	case status == http.StatusForbidden:
-		return interceptor.Denied, ""
-	case status == http.StatusNotFound:
-		return interceptor.NotFound, ""
+		return invalid("%w", cause).WithHint("check the token")
 	case status == http.StatusTooManyRequests:
-		return interceptor.Throttled, ""
-	case status >= 300 && status < 400:
-		return interceptor.Invalid, "redirects are not followed; give the server's own URL"
-	case status >= 400 && status < 500:
-		return interceptor.Invalid, ""
-	default:
-		return interceptor.Unavailable, ""
+		return interceptor.Errorf(interceptor.Throttled, "%w", cause)
 	}
+	return interceptor.Errorf(interceptor.Unavailable, "%w, and not as a sealhost server does", cause).
+		WithHint("check the URL")
+}
+
+// noVerdict keeps a failure to get evidence from reading as a verdict on it. Only the
+// server's own "not found" is about the evidence. Any other refusal is about the URL
+// or the token.
+func noVerdict(err error) error {
+	answer, kind := statusOf(err), interceptor.Invalid
+	switch {
+	case answer.Status == 0, answer.Kind == interceptor.NotFound:
+		return err
+	case answer.Status >= http.StatusInternalServerError || answer.Status == http.StatusTooManyRequests:
+		kind = interceptor.Unavailable
+	}
+	return interceptor.Errorf(kind, "%w", err).WithHint("%s", cmp.Or(interceptor.HintOf(err), "check the URL"))
+}
+
+// badAnswer is for an answer of 200 that is of no use.
+func (c *Client) badAnswer(problem string) error {
+	return interceptor.Errorf(interceptor.Unavailable, "bad answer from %s: %s", c.base, problem).
+		WithHint("check that the URL is that of a sealhost server, and any proxy on the way")
 }
 
 // transportError describes a request that got no answer that could be read.
@@ -103,11 +112,15 @@ func (x *exchange) transportError(err error) error {
 	if _, hasKind := errors.AsType[*interceptor.Error](err); hasKind {
 		return err // from the caller's own transport
 	}
+	cause := quotedError{err, x.quote(err.Error())}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return interceptor.Errorf(interceptor.Invalid, "cannot trust %s: %w", x.name, quotedError{err, x.quote(err.Error())}).
-			WithHint("check the URL; for a private authority, name its PEM file in SSL_CERT_FILE")
+		return invalid("cannot trust %s: %w", x.name, cause).
+			WithHint("check the URL; for a private authority, name its PEM file in ca_cert or SSL_CERT_FILE")
 	}
-	return interceptor.Errorf(interceptor.Unavailable, "cannot reach the server %s: %w", x.name, quotedError{err, x.quote(err.Error())}).
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		return invalid("cannot use %s: %w", x.name, cause).WithHint("check the URL's scheme and port")
+	}
+	return interceptor.Errorf(interceptor.Unavailable, "cannot reach the server %s: %w", x.name, cause).
 		WithHint("check the URL, and that the server is running")
 }
 
@@ -129,13 +142,9 @@ func (e quotedError) Error() string { return e.text }
 func (e quotedError) Unwrap() error { return e.cause }
 
 // quote makes a server's text one short line for a log, even if it repeats the token.
-func (x *exchange) quote(text string) string {
+func (x *exchange) quote(s string) string {
 	if x.token != "" {
-		text = strings.ReplaceAll(text, x.token, "[token]")
+		s = strings.ReplaceAll(s, x.token, "[token]")
 	}
-	text = interceptor.Printable(strings.Join(strings.Fields(text), " "))
-	if len(text) > maxQuote {
-		return strings.ToValidUTF8(text[:maxQuote], "") + "…"
-	}
-	return text
+	return text.Clip(interceptor.Printable(strings.Join(strings.Fields(s), " ")), maxQuote)
 }

@@ -19,6 +19,8 @@ type exchange struct {
 	http *http.Client
 	// name stands for url in errors, and holds no secret.
 	name, url string
+	// readToken is nil for a request without a token, and token is what it last gave.
+	readToken func(context.Context) (string, error)
 	token     string
 	body      []byte // nil for a GET
 	maxAnswer int64  // 0 for the default
@@ -59,6 +61,11 @@ func (x *exchange) send(ctx context.Context) (*answer, error) {
 	}
 	if x.body != nil {
 		req.Header.Set("Content-Type", "application/json")
+	}
+	if x.readToken != nil {
+		if x.token, err = x.readToken(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if x.token != "" {
 		req.Header.Set("Authorization", "Bearer "+x.token)

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sealhost/sealhost/host/internal/journal"
-	"github.com/sealhost/sealhost/host/internal/pattern"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // maxRulesSize keeps the rules within the one entry that records them.
@@ -44,7 +44,7 @@ func (v *validator) approval(at string, a Approval) {
 	v.need(a.needed() >= 1 && a.needed() <= len(a.Approvers), at+".quorum", "quorum must be from 1 to %d, the number of approvers", len(a.Approvers))
 	v.need(a.Expires.Duration <= journal.MaxApprovalLife, at+".expires", `expires must be at most "720h"`)
 	for _, identity := range []string{v.c.Audit.Identity, v.c.PSI.Identity, v.c.PSI.PQIdentity} {
-		v.need(identity == "" || !pattern.Covers(a.Identities, identity), at+".identities",
+		v.need(identity == "" || !text.Covers(a.Identities, identity), at+".identities",
 			"the rule covers %q, whose checkpoints or receipts cannot wait for approval", identity)
 	}
 }
@@ -84,6 +84,6 @@ func (c *Config) someoneCanAsk(a Approval) bool {
 	}
 	// An approver may sign with other identities only.
 	return !slices.ContainsFunc(signers, func(caller Caller) bool {
-		return slices.ContainsFunc(a.Identities, func(p string) bool { return pattern.Covers(caller.Identities, p) })
+		return slices.ContainsFunc(a.Identities, func(p string) bool { return text.Covers(caller.Identities, p) })
 	})
 }

@@ -23,6 +23,7 @@ type Config struct {
 	Audit        Audit         `toml:"audit"`
 	PSI          PSI           `toml:"psi"`
 	Server       Server        `toml:"server"`
+	Client       Client        `toml:"client"`
 	Approvals    []Approval    `toml:"approval"`
 
 	path  string
@@ -148,6 +149,19 @@ type PSI struct {
 	PQIdentity string `toml:"pq_identity"`
 	// Issuer is the name in the trust anchor. The default is Identity.
 	Issuer string `toml:"issuer"`
+}
+
+// Client is [client]: the server that commands ask, in place of signing here.
+type Client struct {
+	URL string `toml:"url"`
+	// TokenSource is env:NAME, file:/path or github:AUDIENCE.
+	TokenSource string `toml:"token_source"`
+	// CACert, ClientCert and ClientKey are PEM files.
+	CACert     string `toml:"ca_cert"`
+	ClientCert string `toml:"client_cert"`
+	ClientKey  string `toml:"client_key"`
+	// WaitForApproval is how long a signature pauses for its approvers.
+	WaitForApproval Duration `toml:"wait_for_approval"`
 }
 
 // Server is [server]. A zero value means the default.

@@ -18,7 +18,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -77,12 +77,12 @@ func Parse(name string, data []byte) (*Config, error) {
 	if len(data) > maxFile {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%s is larger than the limit of 1 MiB", name)
 	}
-	text, err := usertext.Decode(data)
+	decoded, err := text.Decode(data)
 	if err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)
 	}
 	c := &Config{path: name, sum: sha256.Sum256(data)}
-	err = toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(c)
+	err = toml.NewDecoder(bytes.NewReader(decoded)).DisallowUnknownFields().Decode(c)
 	// The library's long form of an error quotes the file, which may hold a secret.
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
@@ -102,16 +102,16 @@ func Parse(name string, data []byte) (*Config, error) {
 	} else if err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)
 	}
-	c.lines = indexLines(text)
+	c.lines = indexLines(decoded)
 	var written map[string]any
-	if err := toml.Unmarshal(text, &written); err != nil {
+	if err := toml.Unmarshal(decoded, &written); err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)
 	}
 	if m := c.Audit.Mirror; m != nil {
 		var given struct {
 			Audit struct{ Mirror struct{ Required *bool } }
 		}
-		m.Required = toml.Unmarshal(text, &given) != nil || given.Audit.Mirror.Required == nil || m.Required
+		m.Required = toml.Unmarshal(decoded, &given) != nil || given.Audit.Mirror.Required == nil || m.Required
 	}
 	v := &validator{c: c}
 	v.table("", written)

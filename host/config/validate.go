@@ -14,8 +14,9 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/sealhost/sealhost/host/internal/cosig"
-	"github.com/sealhost/sealhost/host/internal/pattern"
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/internal/notary/cosig"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -89,7 +90,7 @@ func (v *validator) table(prefix string, table map[string]any) {
 		v.need(spelt[name] == "", at+".0", "%q is also spelt %q; use one spelling", key, spelt[name])
 		spelt[name] = key
 		const empty = "%s is empty; give it a value, or leave it out"
-		isCheck := prefix == "gate." || prefix == "store." || name == "sha256"
+		isCheck := prefix == "gate." || prefix == "store." || prefix == "client." || name == "sha256"
 		switch value := table[key].(type) {
 		case string:
 			v.need(value != "" || !isCheck, at, empty, name)
@@ -165,7 +166,7 @@ func (v *validator) reserved() {
 	v.need(psi != "" && psi != pq, "psi.pq_identity", "pq_identity needs another identity beside it, for Ed25519")
 	// Only the first bundled back end that is sure to take the identity counts.
 	for _, ic := range v.c.Interceptors {
-		if ic.Plugin != "" && pattern.Covers(ic.Identities, psi) {
+		if ic.Plugin != "" && text.Covers(ic.Identities, psi) {
 			v.need(ic.Plugin != "awskms", "psi.pq_identity",
 				"a hybrid receipt is longer than the 4,096 bytes that AWS KMS signs with Ed25519; keep %q elsewhere or drop pq_identity", psi)
 			return
@@ -202,8 +203,8 @@ func (v *validator) caller(at string, c Caller, s Server) {
 	v.need(c.Rate >= 0 && !math.IsInf(c.Rate, 0) && c.Burst >= 0, at+".rate", "rate and burst cannot be negative")
 	v.patterns(at+".identities", c.Identities)
 	for _, action := range c.Actions {
-		v.need(slices.Contains([]string{"sign", "certify", "seal", "approve", "audit", "audit_own"}, strings.ToLower(action)),
-			at+".actions", "%q is not sign, certify, seal, approve, audit or audit_own", action)
+		v.need(slices.Contains(api.Actions(), api.Action(strings.ToLower(action))),
+			at+".actions", "%q is not one of %s", action, strings.Trim(fmt.Sprint(api.Actions()), "[]"))
 	}
 	if o := c.OIDC; o != nil {
 		issuer, err := url.Parse(o.Issuer)

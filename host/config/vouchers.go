@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sealhost/sealhost/host/internal/cosig"
+	"github.com/sealhost/sealhost/host/internal/notary/cosig"
 )
 
 // maxWitnesses leaves room for our own among the 16 signatures that every reader

@@ -109,7 +109,7 @@ func readTime(value []byte, t *time.Time) (err error) {
 	if !isGiven(value) {
 		return nil
 	}
-	written := strings.Replace(strings.ToUpper(text(value)), " ", "T", 1)
+	written := strings.Replace(strings.ToUpper(stringOf(value)), " ", "T", 1)
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
 		*t, err = time.Parse(layout, written)
 		if err == nil {

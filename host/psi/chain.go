@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -137,7 +137,7 @@ func (c *Chain) Keep(in *Input) ([]*Record, error) {
 		if utf8.Valid(part) {
 			held = markedBytes{Text: new(string(part))}
 		}
-		n := note{Kind: marker, Reason: usertext.Clip(in.Cause.Error(), maxLabel), Continues: len(rest) > 0 || in.Continues}
+		n := note{Kind: marker, Reason: text.Clip(in.Cause.Error(), maxLabel), Continues: len(rest) > 0 || in.Continues}
 		record, err := addOwn(c, "marker", in.source(), held, n)
 		if err != nil {
 			return nil, err
@@ -169,7 +169,7 @@ func wholeRunes(data []byte, limit int) int {
 
 // End adds a closing record, which says why the run ended.
 func (c *Chain) End(why string) (*Record, error) {
-	return addOwn(c, "run_closed", "recorder", usertext.Clip(why, maxLabel), note{Kind: closing})
+	return addOwn(c, "run_closed", "recorder", text.Clip(why, maxLabel), note{Kind: closing})
 }
 
 // addOwn adds a record of the recorder's own.

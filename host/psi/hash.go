@@ -5,7 +5,7 @@ import (
 	"encoding/hex"
 	"strings"
 
-	"github.com/sealhost/sealhost/host/internal/journal"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/interceptor"
 )
 

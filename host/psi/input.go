@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 const jsonSpace = " \t\r\n"
@@ -42,7 +42,7 @@ func (in *Input) parse() *Record {
 	return in.record
 }
 
-func (in *Input) source() string { return usertext.Clip(cmp.Or(in.Source, "input"), maxLabel) }
+func (in *Input) source() string { return text.Clip(cmp.Or(in.Source, "input"), maxLabel) }
 
 // InputLines yields each line that is not blank, as it arrives. Only a failure
 // to read is an error.
@@ -96,7 +96,7 @@ func decodeMarked(r io.Reader) io.Reader {
 	if len(start) == 4 && start[0] != 0xef && start[2] != 0 && start[3] != 0 {
 		return in
 	}
-	return usertext.NewReader(in)
+	return text.NewReader(in)
 }
 
 // fill reads once more, and reports whether the source still had not ended.

@@ -105,17 +105,17 @@ func parseRecord(data []byte) (*Record, error) {
 	}
 	r := &Record{JSON: canonical, Digest: sha256.Sum256(canonical), salted: isGiven(m.Salt), note: m.Note}
 	r.Rounded, r.decimals = len(rounded.text) > 0, rounded
-	salt := text(m.Salt)
+	salt := stringOf(m.Salt)
 	switch {
-	case text(m.Event) == "":
+	case stringOf(m.Event) == "":
 		return nil, errors.New(`"event" is missing, empty or not a string`)
-	case text(m.Name) == "":
+	case stringOf(m.Name) == "":
 		return nil, errors.New(`"name" is missing, empty or not a string`)
 	case m.Result == nil && m.Outputs == nil:
 		return nil, errors.New(`it has neither "result" nor "outputs"`)
 	case r.salted && (len(salt) < saltBytes || (len(salt) < 2*saltBytes && strings.Trim(salt, "0123456789abcdefABCDEF") == "")):
 		return nil, errors.New(`"salt" must be a string of 128 bits or more, such as 32 hex digits`)
-	case isGiven(m.Prev) && r.Prev.UnmarshalText([]byte(strings.TrimPrefix(strings.ToLower(text(m.Prev)), digestPrefix))) != nil:
+	case isGiven(m.Prev) && r.Prev.UnmarshalText([]byte(strings.TrimPrefix(strings.ToLower(stringOf(m.Prev)), digestPrefix))) != nil:
 		return nil, errors.New(`"prev" is not sha256: and 64 hex digits`)
 	}
 	return r, nil
@@ -123,8 +123,8 @@ func parseRecord(data []byte) (*Record, error) {
 
 func isGiven(v jsontext.Value) bool { return v != nil && v.Kind() != 'n' }
 
-// text returns the string in v, or "" for any other value.
-func text(v jsontext.Value) (s string) {
+// stringOf returns the string in v, or "" for any other value.
+func stringOf(v jsontext.Value) (s string) {
 	if json.Unmarshal(v, &s) != nil {
 		return ""
 	}

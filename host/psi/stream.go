@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -49,7 +49,7 @@ func (m *meter) Read(p []byte) (int, error) {
 }
 
 func newStream(r io.Reader) *stream {
-	s := &stream{in: meter{r: usertext.NewReader(r)}}
+	s := &stream{in: meter{r: text.NewReader(r)}}
 	s.dec = jsontext.NewDecoder(&s.in)
 	return s
 }

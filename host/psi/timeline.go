@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -161,8 +161,8 @@ func (t *timeline) addField(e *excerpt, pointer, value string) bool {
 }
 
 // readable clips text, and spells out what would be unseen or would reorder it.
-func readable(text string, limit int) string {
-	lines := strings.Split(usertext.Clip(text, limit), "\n")
+func readable(s string, limit int) string {
+	lines := strings.Split(text.Clip(s, limit), "\n")
 	for i, line := range lines {
 		lines[i] = interceptor.Printable(line)
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -37,13 +37,13 @@ func explain(err error) error {
 }
 
 func parseKeyring(data []byte) ([]*Key, error) {
-	text, err := usertext.Decode(data)
+	decoded, err := text.Decode(data)
 	if err != nil {
 		return nil, err
 	}
 	// A misspelt "usage" must not come to mean every usage.
 	var file keyringFile
-	err = json.Unmarshal(text, &file, json.RejectUnknownMembers(true))
+	err = json.Unmarshal(decoded, &file, json.RejectUnknownMembers(true))
 	switch {
 	case file.Version > version:
 		return nil, fmt.Errorf("it has version %d, which needs a newer sealhost", file.Version)
@@ -54,7 +54,7 @@ func parseKeyring(data []byte) ([]*Key, error) {
 	}
 	seen, active := map[string]bool{}, 0
 	for i, k := range file.Keys {
-		if err := k.complete(); err != nil {
+		if err := k.Complete(); err != nil {
 			return nil, fmt.Errorf("key %d: %w", i+1, err)
 		}
 		if k.Status == Active {
@@ -72,7 +72,7 @@ func parseKeyring(data []byte) ([]*Key, error) {
 // It reads no more than that takes, so an algorithm or a member that only a later
 // release knows stops its own identity and no other.
 func revokedIn(data []byte) (map[string]bool, error) {
-	text, err := usertext.Decode(data)
+	decoded, err := text.Decode(data)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +84,7 @@ func revokedIn(data []byte) (map[string]bool, error) {
 			Status string `json:"status"`
 		} `json:"keys"`
 	}
-	if json.Unmarshal(text, &file) != nil || file.Version != version || len(file.Keys) == 0 {
+	if json.Unmarshal(decoded, &file) != nil || file.Version != version || len(file.Keys) == 0 {
 		_, err := parseKeyring(data)
 		return nil, err
 	}

@@ -24,7 +24,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -63,11 +63,11 @@ func NewKey(spki []byte, algorithm interceptor.Algorithm, usage []interceptor.Pu
 	if len(usage) == 0 {
 		k.Usage = interceptor.Purposes()
 	}
-	return k, k.complete()
+	return k, k.Complete()
 }
 
-// complete checks a key as a file or a caller gave it, and derives the rest.
-func (k *Key) complete() error {
+// Complete checks a key as a file or a caller gave it, and derives the rest.
+func (k *Key) Complete() error {
 	k.Status = Status(strings.ToLower(string(k.Status)))
 	if k.Status != Active && k.Status != Retired && k.Status != Revoked {
 		return interceptor.Errorf(interceptor.Invalid, "status %q is not active, retired or revoked", k.Status)
@@ -151,13 +151,13 @@ func (k *Key) PEM() []byte {
 }
 
 // ParsePEM returns the SPKI of the one public key in a PEM text.
-func ParsePEM(text []byte) ([]byte, error) {
-	text, err := usertext.Decode(text)
+func ParsePEM(decoded []byte) ([]byte, error) {
+	decoded, err := text.Decode(decoded)
 	if err != nil {
 		return nil, err
 	}
 	var keys [][]byte
-	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(decoded); block != nil; block, rest = pem.Decode(rest) {
 		if strings.HasSuffix(block.Type, "PRIVATE KEY") {
 			return nil, interceptor.Errorf(interceptor.Invalid, "it holds a private key").
 				WithHint("write the public half with: openssl pkey -pubout -in FILE")

@@ -96,6 +96,7 @@ func requestToWire(r *interceptor.Request) *pb.Request {
 		Identity: validUTF8(r.Identity), Purpose: validUTF8(r.Purpose), Subject: validUTF8(r.Subject),
 		Caller: validUTF8(r.Caller), RequestId: validUTF8(r.RequestID),
 		ArtefactSha256: validUTF8(r.ArtefactSHA256), Claims: proofToWire(r.Claims.Map()),
+		Metadata: proofToWire(r.Metadata.Map()),
 	}
 }
 
@@ -104,6 +105,7 @@ func requestFromWire(r *pb.Request) interceptor.Request {
 		Identity: r.GetIdentity(), Purpose: interceptor.Purpose(r.GetPurpose()), Subject: r.GetSubject(),
 		Caller: r.GetCaller(), RequestID: r.GetRequestId(),
 		ArtefactSHA256: r.GetArtefactSha256(), Claims: interceptor.NewClaims(r.GetClaims()),
+		Metadata: interceptor.NewClaims(r.GetMetadata()),
 	}
 }
 

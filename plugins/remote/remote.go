@@ -1,19 +1,20 @@
-// Package remote is the interceptor that signs through a sealhost server, for
-// machines that should have no access to a key. The local host still checks
+// Package remote is the interceptor that signs through a sealhost server, for a
+// host that stands in front of another. The local host still checks
 // each signature against its own pin, and both chains record it.
 package remote
 
 import (
+	"cmp"
 	"context"
 	"crypto"
-	"encoding/hex"
-	"encoding/pem"
-	"net/url"
+	"errors"
+	"fmt"
+	"math"
+	"os"
 	"strconv"
+	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/client"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/internal/cloud"
@@ -30,9 +31,11 @@ type settings struct {
 	Wait string `json:"wait_for_approval"`
 }
 
+const maxTries = 4
+
 // An Interceptor signs through a server. It must be configured before use.
 type Interceptor struct {
-	server *upstream
+	server *client.Client
 	verify bool
 	keys   *cloud.Cache[*key]
 }
@@ -40,22 +43,34 @@ type Interceptor struct {
 type key struct {
 	interceptor.PublicKey
 	parsed crypto.PublicKey
-	// maxData is the most that the server takes in a request.
-	maxData int
 }
 
 // New returns an interceptor that is not yet configured.
 func New() *Interceptor { return &Interceptor{} }
 
 // Configure implements [interceptor.Configurer].
-func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureRequest) error {
+func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureRequest) (err error) {
 	var s settings
-	err := req.Decode(&s)
-	if err != nil {
+	if err := req.Decode(&s); err != nil {
 		return err
 	}
+	if s.URL == "" {
+		return interceptor.Errorf(interceptor.Invalid, `setting "url" is missing`).WithSetting("url")
+	}
+	if s.TokenSource == "" && s.ClientCert == "" {
+		s.TokenSource = "env:SEALHOST_TOKEN"
+	}
+	opts := client.Options{
+		TokenSource: s.TokenSource, CACert: s.CACert, ClientCert: s.ClientCert, ClientKey: s.ClientKey,
+		Tries: maxTries, Timeout: math.MaxInt64, MaxWait: math.MaxInt64, // the call's deadline is the limit
+		Waiting: func(notice string) { fmt.Fprintln(os.Stderr, "[WARN]", notice) },
+	}
+	if opts.WaitForApproval, err = time.ParseDuration(cmp.Or(s.Wait, "0")); err != nil || opts.WaitForApproval < 0 {
+		return interceptor.Errorf(interceptor.Invalid, `setting "wait_for_approval" must be a time with a unit, such as "30m"`).
+			WithSetting("wait_for_approval")
+	}
 	p.verify, p.keys = s.Verify, cloud.NewCache(p.lookUp)
-	p.server, err = newUpstream(s)
+	p.server, err = client.New(s.URL, opts)
 	return err
 }
 
@@ -72,54 +87,35 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 		return nil, err
 	}
 	input, err := req.Algorithm.Input(req.Payload)
-	switch {
-	case err != nil:
-		return nil, err
-	case k.Algorithm != req.Algorithm || (req.KeyID != "" && interceptor.KeyID(k.SPKI) != req.KeyID):
-		return nil, interceptor.Errorf(interceptor.Invalid, "the server signs for %q with another key or algorithm (%s) than the pinned one", req.Identity, k.Algorithm).
-			WithHint("if it was replaced on purpose: sealhost key rotate %s", req.Identity)
-	case k.MaxMessage > 0 && len(input) > k.MaxMessage:
-		return nil, interceptor.Errorf(interceptor.Invalid, "the server takes messages of at most %d bytes", k.MaxMessage)
-	}
-	body := signRequest{Identity: req.Identity, Subject: req.Subject, Purpose: req.Purpose}
-	switch {
-	case req.Algorithm.Hash() == 0:
-		body.Data = &input
-	case req.Purpose == interceptor.Certificate && len(req.Digest) == 0 && len(req.Message) <= k.maxData:
-		body.Data = &req.Message
-	default:
-		body.Digest = &input
-	}
-	encoded, err := json.Marshal(body, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return nil, err
 	}
-	answer, err := p.server.sign(ctx, &client.Request{Path: "/v1/sign", Body: encoded, Private: true})
+	sent := &api.SignRequest{
+		Identity: req.Identity, Purpose: req.Purpose, Subject: req.Subject, Metadata: req.Metadata.Map(),
+		Payload: req.Payload, KeyID: interceptor.KeyID(k.SPKI),
+	}
+	if k.Algorithm != req.Algorithm || (req.KeyID != "" && sent.KeyID != req.KeyID) {
+		return nil, errOtherKey(req.Identity)
+	}
+	if req.Algorithm.Hash() != 0 && req.Purpose != interceptor.Certificate {
+		sent.Payload = interceptor.Payload{Digest: input}
+	}
+	sig, err := p.server.Sign(ctx, sent)
+	if errors.Is(err, api.ErrRotated) {
+		err = errOtherKey(req.Identity)
+	}
 	if err != nil {
 		p.keys.Doubt(req.Identity, err)
 		return nil, err
 	}
-	signature, err := hex.DecodeString(answer.Signature)
-	if err != nil || len(signature) == 0 {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "the server's answer has no signature")
-	}
-	return &interceptor.Signature{Bytes: signature, Algorithm: answer.Algorithm, Proof: interceptor.Proof{
-		"server": p.server.url, "audit_seq": strconv.FormatInt(answer.AuditSeq, 10),
+	return &interceptor.Signature{Bytes: sig.Bytes, Algorithm: sig.Algorithm, Proof: interceptor.Proof{
+		"server": p.server.URL(), "audit_seq": strconv.FormatInt(sig.AuditSeq, 10),
 	}}, nil
 }
 
-type signRequest struct {
-	Identity string              `json:"identity"`
-	Data     *[]byte             `json:"data,omitzero"`
-	Digest   *[]byte             `json:"digest,omitzero"`
-	Subject  string              `json:"subject"`
-	Purpose  interceptor.Purpose `json:"purpose"`
-}
-
-type signAnswer struct {
-	Algorithm interceptor.Algorithm `json:"algorithm"`
-	Signature string                `json:"signature"`
-	AuditSeq  int64                 `json:"audit_seq"`
+func errOtherKey(identity string) error {
+	return interceptor.Errorf(interceptor.Invalid, "the server signs for %q with another key or algorithm than the pinned one", identity).
+		WithHint("if it was replaced on purpose: sealhost key rotate %s", identity)
 }
 
 // CanVerify is [Interceptor.CanSign] if "verify" is set, and else false.
@@ -148,34 +144,17 @@ func (p *Interceptor) PublicKey(ctx context.Context, req *interceptor.KeyRequest
 	return new(k.PublicKey), nil
 }
 
-type keyAnswer struct {
-	PublicKey  string                `json:"public_key"`
-	Algorithm  interceptor.Algorithm `json:"algorithm"`
-	MaxMessage int                   `json:"max_message"`
-	Usage      []interceptor.Purpose `json:"usage"`
-}
-
 func (p *Interceptor) lookUp(ctx context.Context, identity string) (*key, error) {
 	if err := cloud.CheckIdentity(identity); err != nil {
 		return nil, err
 	}
-	answer, err := ask[keyAnswer](ctx, p.server, &client.Request{Path: "/v1/identity/" + url.PathEscape(identity) + "/public_key"})
-	if interceptor.KindOf(err) == interceptor.NotFound {
-		return nil, interceptor.Errorf(interceptor.NotFound, "%s has no active key for %q", p.server.url, identity).
-			WithHint("keys are made and pinned on the server")
-	} else if err != nil {
+	shown, maxMessage, err := p.server.PublicKey(ctx, identity)
+	if err != nil {
 		return nil, err
 	}
-	block, _ := pem.Decode([]byte(answer.PublicKey))
-	if block == nil {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "the server's answer has no public key")
-	}
-	k := &key{PublicKey: interceptor.PublicKey{SPKI: block.Bytes, Algorithm: answer.Algorithm, Usage: answer.Usage}}
-	if k.parsed, err = interceptor.ParsePublicKey(block.Bytes); err != nil {
-		return nil, err
-	}
-	if k.maxData = answer.MaxMessage; k.Algorithm.Hash() == 0 {
-		k.MaxMessage = answer.MaxMessage
+	k := &key{interceptor.PublicKey{SPKI: shown.SPKI, Algorithm: shown.Algorithm, Usage: shown.Usage}, shown.Public()}
+	if k.Algorithm.Hash() == 0 {
+		k.MaxMessage = maxMessage
 	}
 	return k, nil
 }

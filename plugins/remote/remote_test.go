@@ -16,7 +16,7 @@ import (
 
 	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/server"
+	"github.com/sealhost/sealhost/host/internal/server"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/interceptor/conformance"
 	"github.com/sealhost/sealhost/plugins/internal/cloudtest"

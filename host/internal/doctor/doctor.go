@@ -15,12 +15,12 @@ import (
 
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/auditor"
 	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/mirror"
-	"github.com/sealhost/sealhost/host/internal/router"
-	"github.com/sealhost/sealhost/host/internal/store"
+	"github.com/sealhost/sealhost/host/internal/notary/auditor"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/mirror"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -59,7 +59,7 @@ type Doctor struct {
 	// Root is the workspace.
 	Root    string
 	Policy  func() (*certificate.Policy, error)
-	Router  *router.Router
+	Router  *plugin.Router
 	Keys    *keys.Keys
 	Store   store.Store
 	Auditor Auditor
@@ -68,7 +68,7 @@ type Doctor struct {
 	// Mirror may be nil.
 	Mirror *mirror.Mirror
 	// Launches are those of all plugins, the mirror's too.
-	Launches []router.Launch
+	Launches []plugin.Launch
 }
 
 type findings []Finding
@@ -148,7 +148,7 @@ func checkSecretFiles(f *findings, subject string, p config.Program) {
 	}
 }
 
-func checkPlugin(ctx context.Context, f *findings, r *router.Route) {
+func checkPlugin(ctx context.Context, f *findings, r *plugin.Route) {
 	subject := "plugin " + r.Name
 	if r.Process == nil {
 		return

@@ -3,10 +3,10 @@ package doctor
 import (
 	"crypto/rsa"
 
-	"github.com/sealhost/sealhost/host/internal/edtable"
-	"github.com/sealhost/sealhost/host/internal/fips"
-	"github.com/sealhost/sealhost/host/internal/router"
-	"github.com/sealhost/sealhost/host/internal/sha3x4"
+	"github.com/sealhost/sealhost/host/internal/evidence/sha3x4"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/plugin/fips"
+	"github.com/sealhost/sealhost/host/internal/signer/edtable"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -44,7 +44,7 @@ func onOrOff(on bool) string {
 
 // checkPluginMode reports a plugin whose cryptography is not the host's. It fails
 // only a bundled one that is less than a host in FIPS mode promises.
-func checkPluginMode(f *findings, host fips.State, launch router.Launch) {
+func checkPluginMode(f *findings, host fips.State, launch plugin.Launch) {
 	subject := "plugin " + launch.Start.Configure.Name
 	plugin, known := fips.OfProgram(launch.Start.Command[0], launch.Start.Env)
 	if !known {

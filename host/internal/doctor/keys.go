@@ -5,10 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/sealhost/sealhost/host/internal/caller"
-	"github.com/sealhost/sealhost/host/internal/fips"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/plugin/fips"
+	"github.com/sealhost/sealhost/host/internal/record/caller"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -56,11 +56,11 @@ func (d *Doctor) checkKey(ctx context.Context, f *findings, identity string) {
 }
 
 // comparePin returns the route that signs for the identity on this machine, or nil.
-func (d *Doctor) comparePin(ctx context.Context, f *findings, identity string, pinned *registry.Key) *router.Route {
+func (d *Doctor) comparePin(ctx context.Context, f *findings, identity string, pinned *registry.Key) *plugin.Route {
 	subject := "key " + identity
 	route, current, err := d.Router.CurrentKey(ctx, caller.Request(ctx, identity, "", ""))
 	switch {
-	case (route.Fallback && interceptor.KindOf(err) == interceptor.NotFound) || errors.Is(err, router.ErrUnrouted):
+	case (route.Fallback && interceptor.KindOf(err) == interceptor.NotFound) || errors.Is(err, plugin.ErrUnrouted):
 		f.add(OK, subject, "", "%s, for verifying only", pinned.Algorithm)
 		return nil
 	case pinned.Opaque() && err == nil:

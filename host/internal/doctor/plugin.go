@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sealhost/sealhost/host/internal/caller"
-	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/caller"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -19,7 +19,7 @@ import (
 // A PluginCheck runs the conformance suite on a configured interceptor. Unlike
 // the doctor it signs, and each of its signatures is recorded.
 type PluginCheck struct {
-	Router *router.Router
+	Router *plugin.Router
 	Keys   *keys.Keys
 	Signer *signer.Signer
 }
@@ -45,9 +45,9 @@ func (c *PluginCheck) Run(ctx context.Context, name, identity string) (*conforma
 		return nil, interceptor.Errorf(interceptor.Invalid, "interceptor %s is never asked about %q", name, identity).
 			WithHint("pass an identity that is routed to it; sealhost plugin list shows the patterns")
 	}
-	later := slices.DeleteFunc(slices.Clone(asked[at+1:]), func(r *router.Route) bool { return !r.MayVeto() })
+	later := slices.DeleteFunc(slices.Clone(asked[at+1:]), func(r *plugin.Route) bool { return !r.MayVeto() })
 	trial := &signer.Trial{Signer: c.Signer, Identity: identity, Route: route, Others: slices.Concat(asked[:at], later)}
-	anotherMaySign := at < len(asked)-1 || slices.ContainsFunc(asked[:at], func(r *router.Route) bool {
+	anotherMaySign := at < len(asked)-1 || slices.ContainsFunc(asked[:at], func(r *plugin.Route) bool {
 		yes, _ := r.Impl.CanSign(ctx, caller.Request(ctx, identity, "", ""))
 		return yes
 	})
@@ -78,7 +78,7 @@ func (c *PluginCheck) Run(ctx context.Context, name, identity string) (*conforma
 	return report, err
 }
 
-func runSuite(ctx context.Context, route *router.Route, opts conformance.Options) (*conformance.Report, error) {
+func runSuite(ctx context.Context, route *plugin.Route, opts conformance.Options) (*conformance.Report, error) {
 	if route.Process == nil {
 		return conformance.Run(ctx, route.Impl, opts)
 	}
@@ -86,7 +86,7 @@ func runSuite(ctx context.Context, route *router.Route, opts conformance.Options
 	return conformance.RunPlugin(ctx, route.Start, opts)
 }
 
-func (c *PluginCheck) routeNamed(name string) (*router.Route, error) {
+func (c *PluginCheck) routeNamed(name string) (*plugin.Route, error) {
 	var names []string
 	for _, route := range c.Router.Routes() {
 		if route.Name == name {
@@ -113,7 +113,7 @@ func (c *PluginCheck) blobKey(ctx context.Context, identity string) (*registry.K
 
 // chooseIdentity prefers a pinned identity that the route claims, and among
 // those one that may sign blobs.
-func (c *PluginCheck) chooseIdentity(ctx context.Context, route *router.Route) (string, error) {
+func (c *PluginCheck) chooseIdentity(ctx context.Context, route *plugin.Route) (string, error) {
 	identities, err := c.Keys.Registry().Identities()
 	if err != nil {
 		return "", err

@@ -4,14 +4,14 @@ import (
 	"context"
 	"sync"
 
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
 )
 
 // Probes are the quick checks of a running host, by name.
 type Probes map[string]func(context.Context) error
 
 // AddPlugins adds one for each configured plugin.
-func (p Probes) AddPlugins(r *router.Router) {
+func (p Probes) AddPlugins(r *plugin.Router) {
 	for _, route := range r.Routes() {
 		if route.Process != nil && !route.Fallback {
 			p["plugin:"+route.Name] = func(ctx context.Context) error { return route.Wrap(route.Process.Ping(ctx)) }

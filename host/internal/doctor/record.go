@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/auditor"
-	"github.com/sealhost/sealhost/host/internal/mirror"
-	"github.com/sealhost/sealhost/host/internal/store"
+	"github.com/sealhost/sealhost/host/internal/notary/auditor"
+	"github.com/sealhost/sealhost/host/internal/record/mirror"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/interceptor"
 )
 

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sealhost/sealhost/host/internal/timestamp"
-	"github.com/sealhost/sealhost/host/internal/witness"
+	"github.com/sealhost/sealhost/host/internal/notary/timestamp"
+	"github.com/sealhost/sealhost/host/internal/notary/witness"
 	"github.com/sealhost/sealhost/interceptor"
 )
 

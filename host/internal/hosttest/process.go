@@ -7,24 +7,25 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
-	"github.com/sealhost/sealhost/host/internal/approval"
-	"github.com/sealhost/sealhost/host/internal/auditor"
-	"github.com/sealhost/sealhost/host/internal/chain"
+	"github.com/sealhost/sealhost/host/internal/access/approval"
 	"github.com/sealhost/sealhost/host/internal/doctor"
-	"github.com/sealhost/sealhost/host/internal/issuer"
+	"github.com/sealhost/sealhost/host/internal/evidence/issuer"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/mirror"
 	"github.com/sealhost/sealhost/host/internal/notary"
+	"github.com/sealhost/sealhost/host/internal/notary/auditor"
+	"github.com/sealhost/sealhost/host/internal/notary/timestamp"
+	"github.com/sealhost/sealhost/host/internal/notary/witness"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/host/internal/recovery"
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/mirror"
+	"github.com/sealhost/sealhost/host/internal/record/recovery"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/host/internal/signer"
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/store/file"
-	"github.com/sealhost/sealhost/host/internal/timestamp"
-	"github.com/sealhost/sealhost/host/internal/witness"
 	"github.com/sealhost/sealhost/host/psi"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -36,7 +37,7 @@ type Process struct {
 	closed sync.Once
 
 	Store    store.Store
-	Router   *router.Router
+	Router   *plugin.Router
 	Chain    *chain.Chain
 	Mirror   *mirror.Mirror // nil if there is none
 	Keys     *keys.Keys
@@ -60,7 +61,7 @@ func (s *Site) Start() *Process {
 	}
 	chainOptions.Sources = append(chainOptions.Sources, func(ctx context.Context) error { return p.Notary.Hold(ctx) })
 	p.Chain = chain.New(p.Store.Chain(), chainOptions)
-	p.Router = router.New([]*router.Route{{Name: "hsm", Patterns: []string{"*"}, Impl: s.Backend}}, nil)
+	p.Router = plugin.New([]*plugin.Route{{Name: "hsm", Patterns: []string{"*"}, Impl: s.Backend}}, nil)
 	p.Keys = keys.New(p.Store.Keyrings(), p.Chain, p.Router, keys.PolicyOf(cfg), log)
 	p.Signer = &signer.Signer{Chain: p.Chain, Keys: p.Keys, Router: p.Router}
 	p.Notary = &notary.Notary{
@@ -113,14 +114,14 @@ func (p *Process) Close() {
 }
 
 // TrySign has "k" sign a new message.
-func (p *Process) TrySign() (*signer.Signature, error) {
-	return p.Signer.Sign(p.site.t.Context(), &signer.Request{
+func (p *Process) TrySign() (*api.Signature, error) {
+	return p.Signer.Sign(p.site.t.Context(), &api.SignRequest{
 		Identity: "k", Subject: "blob", Payload: interceptor.Payload{Message: []byte(rand.Text())},
 	})
 }
 
 // Sign makes n signatures.
-func (p *Process) Sign(n int) (signatures []*signer.Signature) {
+func (p *Process) Sign(n int) (signatures []*api.Signature) {
 	p.site.t.Helper()
 	for range n {
 		sig, err := p.TrySign()

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
@@ -101,7 +101,7 @@ func (s *Site) Entries() []*audit.Entry { return EntriesIn(s.t, s.Path(ChainFile
 
 // WantOnRecord fails the test unless each signature is in the chain, in one of
 // its archives, or beside one.
-func (s *Site) WantOnRecord(signatures ...*signer.Signature) {
+func (s *Site) WantOnRecord(signatures ...*api.Signature) {
 	s.t.Helper()
 	recorded := Recorded(s.t, s.Path("audit"))
 	for _, sig := range signatures {

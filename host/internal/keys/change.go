@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/caller"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/caller"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -34,7 +34,7 @@ type change struct {
 	identity, action string
 	// firstUse marks a pin that nobody asked for.
 	firstUse bool
-	route    *router.Route // nil for a key from a file
+	route    *plugin.Route // nil for a key from a file
 	public   *interceptor.PublicKey
 	release  func()
 }
@@ -118,7 +118,7 @@ func (k *Keys) Import(ctx context.Context, identity string, spki []byte, opts Op
 
 // PinFirstUse pins the PEM key that is about to sign for a new identity. It
 // refuses an identity that the chain knows with another key.
-func (k *Keys) PinFirstUse(ctx context.Context, identity string, route *router.Route) error {
+func (k *Keys) PinFirstUse(ctx context.Context, identity string, route *plugin.Route) error {
 	public, err := route.PublicKey(ctx, identity)
 	if err != nil {
 		return err

@@ -4,8 +4,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -36,7 +37,7 @@ type answer struct {
 // Confirm decides, under the chain's lock, whether a signature that key has made
 // may be released. So no signature follows its key's revocation in the chain, or
 // its signature for another purpose.
-func (k *Keys) Confirm(turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *router.Route) error {
+func (k *Keys) Confirm(turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *plugin.Route) error {
 	c := &k.confirmed
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -49,7 +50,7 @@ func (k *Keys) Confirm(turn chain.Turn, identity string, key *registry.Key, purp
 	case registry.Revoked:
 		return revokedError(identity)
 	case registry.Retired:
-		return Rotated(identity)
+		return api.Rotated(identity)
 	}
 	if err := retiredElsewhere(turn.State, identity, key.ID); err != nil {
 		return err
@@ -72,7 +73,7 @@ func (k *Keys) Confirm(turn chain.Turn, identity string, key *registry.Key, purp
 		}
 	}
 	if now.key.ID != key.ID {
-		return Rotated(identity)
+		return api.Rotated(identity)
 	}
 	return nil
 }

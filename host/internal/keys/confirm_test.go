@@ -7,10 +7,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/host/internal/router"
-	"github.com/sealhost/sealhost/host/internal/store"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -25,7 +25,7 @@ func whileBusy(t *testing.T, signatures int, test func(t *testing.T, r *parttest
 		signs(t, r, "k", key) // a key without a purpose is always looked up
 		turn := chain.Turn{State: r.Chain.Recent(), Tail: &store.Tail{Batch: -1}}
 		for range signatures {
-			testkit.OK(t, r.Keys.Confirm(turn, "k", key, interceptor.Blob, &router.Route{}))
+			testkit.OK(t, r.Keys.Confirm(turn, "k", key, interceptor.Blob, &plugin.Route{}))
 		}
 		test(t, r, key)
 	})

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/chain"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )

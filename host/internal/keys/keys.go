@@ -15,11 +15,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/journal"
-	"github.com/sealhost/sealhost/host/internal/pattern"
-	"github.com/sealhost/sealhost/host/internal/router"
-	"github.com/sealhost/sealhost/host/internal/store"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -38,9 +38,9 @@ type Chain interface {
 
 // Backends hold the private keys.
 type Backends interface {
-	RoutesFor(identity string) (asked, keepers []*router.Route)
-	CurrentKey(ctx context.Context, req *interceptor.Request) (*router.Route, *interceptor.PublicKey, error)
-	Generate(ctx context.Context, req *interceptor.GenerateRequest) (*router.Route, *interceptor.PublicKey, error)
+	RoutesFor(identity string) (asked, keepers []*plugin.Route)
+	CurrentKey(ctx context.Context, req *interceptor.Request) (*plugin.Route, *interceptor.PublicKey, error)
+	Generate(ctx context.Context, req *interceptor.GenerateRequest) (*plugin.Route, *interceptor.PublicKey, error)
 }
 
 // Keys is safe for concurrent use.
@@ -125,7 +125,7 @@ func (p Policy) CheckReserved(identity string, algorithm interceptor.Algorithm) 
 }
 
 func (p Policy) defaultAlgorithm(identity string) interceptor.Algorithm {
-	if strings.HasSuffix(identity, pattern.PQSuffix) || identity == p.PQIssuer {
+	if strings.HasSuffix(identity, text.PQSuffix) || identity == p.PQIssuer {
 		return interceptor.MLDSA65
 	}
 	return interceptor.Ed25519

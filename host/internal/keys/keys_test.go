@@ -10,7 +10,7 @@ import (
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -259,7 +259,7 @@ func TestAnEmptyKeyringShowsInReadiness(t *testing.T) {
 func withPEMOnly(t *testing.T, root string) *parttest.Rig {
 	pem := parttest.NewBackend()
 	pem.Put("k", parttest.NewKey())
-	return parttest.New(t, parttest.Options{Root: root, Backend: pem, Router: router.New(nil, pem.Fallback())})
+	return parttest.New(t, parttest.Options{Root: root, Backend: pem, Router: plugin.New(nil, pem.Fallback())})
 }
 
 func writeBarePEM(t *testing.T, r *parttest.Rig) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sealhost/sealhost/host/internal/chain"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"

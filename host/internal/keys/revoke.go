@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/store"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -144,6 +145,15 @@ func (k *Keys) Repair(ctx context.Context) (repairs []Repair, err error) {
 		repairs, firstErr = append(repairs, done...), cmp.Or(firstErr, err)
 	}
 	return repairs, firstErr
+}
+
+// Level is Repair, with a line for each change.
+func (k *Keys) Level(ctx context.Context) (changes []string, err error) {
+	repairs, err := k.Repair(ctx)
+	for _, r := range repairs {
+		changes = append(changes, fmt.Sprintf("the key %.16s of %q is %s, which the %s lacked", r.Key.ID, r.Identity, r.Key.Status, r.In))
+	}
+	return changes, err
 }
 
 func (k *Keys) repair(ctx context.Context, identity string) (repairs []Repair, err error) {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -17,15 +17,6 @@ const (
 	rotationPatience = 20 * time.Second
 	rotationPoll     = 5 * time.Millisecond
 )
-
-// ErrRotated is wrapped by the error of an attempt that met a rotation. Another
-// attempt would use the new key.
-var ErrRotated = errors.New("rotated just now")
-
-// Rotated returns the error that wraps [ErrRotated].
-func Rotated(identity string) error {
-	return interceptor.Errorf(interceptor.Unavailable, "the key of %q was %w", identity, ErrRotated).WithHint("try again")
-}
 
 // errBehind is wrapped by a refusal that the chain alone is the cause of.
 var errBehind = errors.New("the registry does not say so")
@@ -161,7 +152,7 @@ func (k *Keys) RecordPin(ctx context.Context, identity string, key *registry.Key
 
 // CheckRoute keeps a copy in a file from standing in for a key that has signed
 // in a back end, as it would if the configuration were left out.
-func (k *Keys) CheckRoute(ctx context.Context, identity string, key *registry.Key, route *router.Route) error {
+func (k *Keys) CheckRoute(ctx context.Context, identity string, key *registry.Key, route *plugin.Route) error {
 	if !k.chain.Recent().Key(identity, key.ID).Guarded {
 		return nil
 	}
@@ -169,7 +160,7 @@ func (k *Keys) CheckRoute(ctx context.Context, identity string, key *registry.Ke
 }
 
 // CheckStandIn is like CheckRoute, for a caller who has appended nothing.
-func (k *Keys) CheckStandIn(ctx context.Context, identity string, key *registry.Key, route *router.Route) error {
+func (k *Keys) CheckStandIn(ctx context.Context, identity string, key *registry.Key, route *plugin.Route) error {
 	if !route.Fallback {
 		return nil
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -27,7 +27,7 @@ func TestSizeOfAnOldPluginsKey(t *testing.T) {
 		"after a larger key": {0, 4096, true},
 		"after a smaller":    {0, 2048, false},
 	} {
-		c := &change{Options: Options{Algorithm: interceptor.RSAPSS, RSABits: test.option}, route: &router.Route{Name: "old"}, public: public}
+		c := &change{Options: Options{Algorithm: interceptor.RSAPSS, RSABits: test.option}, route: &plugin.Route{Name: "old"}, public: public}
 		err := c.checkSize(test.asked)
 		if refused := err != nil; refused != test.refused {
 			t.Errorf("%s: got %v", name, err)

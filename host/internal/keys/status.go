@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/certificate"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -224,7 +224,7 @@ func (k *Keys) IsRemote(ctx context.Context, identity string, key *registry.Key)
 		holder = state.Key(identity, key.ID).Holder
 	}
 	routes, _ := k.backends.RoutesFor(identity)
-	return slices.ContainsFunc(routes, func(route *router.Route) bool {
+	return slices.ContainsFunc(routes, func(route *plugin.Route) bool {
 		return route.Bundled == "remote" && (holder == "" || holder == route.Name)
 	})
 }

@@ -6,9 +6,9 @@ import (
 	"errors"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/journal"
-	"github.com/sealhost/sealhost/host/internal/store"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )

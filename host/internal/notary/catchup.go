@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/witness"
+	"github.com/sealhost/sealhost/host/internal/notary/witness"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 )
 
 const (

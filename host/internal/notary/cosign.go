@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/cosig"
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/witness"
+	"github.com/sealhost/sealhost/host/internal/notary/cosig"
+	"github.com/sealhost/sealhost/host/internal/notary/witness"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/interceptor"
 )
 

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/witness"
+	"github.com/sealhost/sealhost/host/internal/notary/witness"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 )
 
 // cosignedSizes is how far each witness has cosigned, by the stored notes.

@@ -13,14 +13,14 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/signer"
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/tree"
-	"github.com/sealhost/sealhost/host/internal/witness"
+	"github.com/sealhost/sealhost/host/internal/notary/witness"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/tree"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -34,8 +34,8 @@ type Chain interface {
 
 // A Signer runs the signing sequence.
 type Signer interface {
-	Key(ctx context.Context, identity string, purpose interceptor.Purpose, subject string) (*registry.Key, error)
-	Sign(ctx context.Context, req *signer.Request) (*signer.Signature, error)
+	SigningKey(ctx context.Context, identity string, purpose interceptor.Purpose, subject string) (*registry.Key, error)
+	Sign(ctx context.Context, req *api.SignRequest) (*api.Signature, error)
 }
 
 // An Authority returns time stamps, which it has checked.
@@ -72,7 +72,7 @@ func (n *Notary) Checkpoint(ctx context.Context, identity string) (*audit.Checkp
 		return nil, interceptor.Errorf(interceptor.Invalid, "no identity signs checkpoints").
 			WithHint("set identity under [audit], or pass --identity; it needs an Ed25519 key")
 	}
-	c, err := signer.AcrossRotations(func() (*audit.Checkpoint, error) { return n.signAll(ctx, identity) })
+	c, err := api.AcrossRotations(func() (*audit.Checkpoint, error) { return n.signAll(ctx, identity) })
 	if store.Differs(err) { // a verdict on the evidence, and no passing failure
 		return nil, interceptor.Errorf(interceptor.Denied, "%w", err).WithHint("sealhost audit verify")
 	}

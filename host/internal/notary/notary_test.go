@@ -6,20 +6,20 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
 // certify has "k" sign a certificate for the run "run".
 func certify(t *testing.T, p *hosttest.Process) certificate.Signature {
-	sig := testkit.Must(p.Signer.Sign(t.Context(), &signer.Request{
+	sig := testkit.Must(p.Signer.Sign(t.Context(), &api.SignRequest{
 		Identity: "k", Purpose: interceptor.Certificate, Subject: "run", Payload: interceptor.Payload{Message: []byte(rand.Text())},
 	}))
 	return certificate.Signature{Identity: "k", KeyID: sig.KeyID, Bytes: sig.Bytes}
@@ -81,7 +81,7 @@ func TestTheProverIsNotTrusted(t *testing.T) {
 	proof.Entry = testkit.Must(n.ProveSignature(t.Context(), "run", sig.Bytes)).Entry
 	wantNotAudited(t, gate(t, n.Trust, always(proof), sig), "not on record")
 	testkit.Must(p.Keys.Generate(t.Context(), "blobs", keys.Options{}))
-	blob := &signer.Request{Identity: "blobs", Subject: "run", Payload: interceptor.Payload{Message: []byte("a blob")}}
+	blob := &api.SignRequest{Identity: "blobs", Subject: "run", Payload: interceptor.Payload{Message: []byte("a blob")}}
 	sig.Bytes = testkit.Must(p.Signer.Sign(t.Context(), blob)).Bytes
 	wantNotAudited(t, gate(t, n.Trust, n.ProveSignature, sig), "no entry in which it was made")
 }

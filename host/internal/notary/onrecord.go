@@ -5,6 +5,7 @@ import (
 	"crypto"
 	"fmt"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/keys"
@@ -14,7 +15,7 @@ import (
 
 // A Finder returns the inclusion proof that answers a query, or an error of
 // kind NotFound.
-type Finder func(ctx context.Context, q Query) (*audit.Proof, error)
+type Finder func(ctx context.Context, q api.ProofQuery) (*audit.Proof, error)
 
 // An AuditCheck is a value for [certificate.Policy.Audited].
 type AuditCheck = func(context.Context, *certificate.Certificate, certificate.Signature) error
@@ -27,26 +28,11 @@ func (t Trust) AuditedBy(find Finder) AuditCheck {
 	}
 }
 
-// A Prover returns the inclusion proof of the entry in which a signature was
-// made for a run's certificate, or an error of kind NotFound.
-type Prover func(ctx context.Context, runID string, signature []byte) (*audit.Proof, error)
-
-// Audited is like [Trust.AuditedBy]. A Prover cannot tell apart two identities
-// that share a key, so the entry may be of either.
-func (t Trust) Audited(prove Prover) AuditCheck {
-	find := func(ctx context.Context, q Query) (*audit.Proof, error) { return prove(ctx, q.RunID, q.Signature) }
-	return func(ctx context.Context, c *certificate.Certificate, s certificate.Signature) error {
-		cl := certificateClaim(c, s)
-		cl.identity = ""
-		return notAudited(s.Identity, t.findAndCheck(ctx, find, cl))
-	}
-}
-
 func (t Trust) findAndCheck(ctx context.Context, find Finder, cl *claim) error {
 	if err := t.Named(); err != nil {
 		return err
 	}
-	proof, err := find(ctx, Query{Signature: cl.signature, Identity: cl.identity, RunID: cl.runID})
+	proof, err := find(ctx, api.ProofQuery{Signature: cl.signature, Identity: cl.identity, RunID: cl.runID})
 	if err != nil {
 		return err
 	}

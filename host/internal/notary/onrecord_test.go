@@ -8,14 +8,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
-	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/host/internal/signer"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -103,7 +103,7 @@ func TestNothingIsOnRecordUnlessANotaryIsNamed(t *testing.T) {
 	sig, c := certify(t, p), &certificate.Certificate{RunID: "run"}
 	blob, entry := blobWithEntry(t, p)
 	proofs := proofOfEntry(t, p, entry)
-	proofs = append(proofs, testkit.Must(p.Notary.FindProof(t.Context(), notary.Query{Signature: sig.Bytes})))
+	proofs = append(proofs, testkit.Must(p.Notary.FindProof(t.Context(), api.ProofQuery{Signature: sig.Bytes})))
 	for name, check := range map[string]func(notary.Trust) error{
 		"a prover": func(trust notary.Trust) error { return trust.Audited(p.Notary.ProveSignature)(t.Context(), c, sig) },
 		"a finder": func(trust notary.Trust) error { return trust.AuditedBy(p.Notary.FindProof)(t.Context(), c, sig) },
@@ -123,7 +123,7 @@ func TestNothingIsOnRecordUnlessANotaryIsNamed(t *testing.T) {
 func TestWhichOfSeveralEntriesWithOneSignatureIsProved(t *testing.T) {
 	p := hosttest.NewSite(t, nil).StartWithKeys()
 	blob, e := blobWithEntry(t, p)
-	want := func(q notary.Query, seq int64) {
+	want := func(q api.ProofQuery, seq int64) {
 		t.Helper()
 		q.Signature = blob.Signature
 		if got := testkit.Must(p.Notary.FindProof(t.Context(), q)).Seq; got != seq {
@@ -132,7 +132,7 @@ func TestWhichOfSeveralEntriesWithOneSignatureIsProved(t *testing.T) {
 	}
 	e.Purpose, e.Subject = interceptor.Certificate, "run"
 	forRun := proofOfEntry(t, p, e)[0].Seq
-	want(notary.Query{}, forRun)
+	want(api.ProofQuery{}, forRun)
 
 	e.Purpose = interceptor.Blob
 	own := record(t, p, e)
@@ -143,14 +143,14 @@ func TestWhichOfSeveralEntriesWithOneSignatureIsProved(t *testing.T) {
 	p.Checkpoint()
 	e.Purpose = interceptor.Blob
 	record(t, p, e) // under no checkpoint
-	want(notary.Query{}, twins)
-	want(notary.Query{Identity: "k"}, own)
-	want(notary.Query{RunID: "run"}, twinsRun)
-	want(notary.Query{RunID: "run", Identity: "k"}, forRun)
+	want(api.ProofQuery{}, twins)
+	want(api.ProofQuery{Identity: "k"}, own)
+	want(api.ProofQuery{RunID: "run"}, twinsRun)
+	want(api.ProofQuery{RunID: "run", Identity: "k"}, forRun)
 
-	_, err := p.Notary.FindProof(t.Context(), notary.Query{Signature: blob.Signature[1:]})
+	_, err := p.Notary.FindProof(t.Context(), api.ProofQuery{Signature: blob.Signature[1:]})
 	parttest.WantError(t, err, interceptor.NotFound, "no entry in which it was made")
-	_, err = p.Notary.FindProof(t.Context(), notary.Query{})
+	_, err = p.Notary.FindProof(t.Context(), api.ProofQuery{})
 	parttest.WantError(t, err, interceptor.Invalid, "is empty")
 }
 
@@ -158,7 +158,7 @@ func TestProofsFromAnArchiveAndTheLiveChainShareAFile(t *testing.T) {
 	site := hosttest.NewSite(t, nil)
 	p := site.StartWithKeys()
 	testkit.Must(p.Keys.Generate(t.Context(), "blobs", keys.Options{}))
-	repeatable := &signer.Request{Identity: "blobs", Payload: interceptor.Payload{Message: []byte("a release")}}
+	repeatable := &api.SignRequest{Identity: "blobs", Payload: interceptor.Payload{Message: []byte("a release")}}
 	testkit.Must(p.Signer.Sign(t.Context(), repeatable))
 	signatures := []certificate.Signature{certify(t, p)}
 	site.Remove(hosttest.ChainFile)
@@ -169,7 +169,7 @@ func TestProofsFromAnArchiveAndTheLiveChainShareAFile(t *testing.T) {
 
 	var proofs []*audit.Proof
 	for _, s := range signatures {
-		proofs = append(proofs, testkit.Must(p.Notary.FindProof(t.Context(), notary.Query{Signature: s.Bytes, RunID: "run"})))
+		proofs = append(proofs, testkit.Must(p.Notary.FindProof(t.Context(), api.ProofQuery{Signature: s.Bytes, RunID: "run"})))
 	}
 	if proofs[0].Checkpoint == proofs[1].Checkpoint {
 		t.Error("both are under one checkpoint")
@@ -181,7 +181,7 @@ func TestProofsFromAnArchiveAndTheLiveChainShareAFile(t *testing.T) {
 
 	// A repeat that no checkpoint covers yet does not hide the archived entry.
 	again := testkit.Must(p.Signer.Sign(t.Context(), repeatable))
-	if proof := testkit.Must(p.Notary.FindProof(t.Context(), notary.Query{Signature: again.Bytes})); strings.HasPrefix(proof.Checkpoint, live.Origin) {
+	if proof := testkit.Must(p.Notary.FindProof(t.Context(), api.ProofQuery{Signature: again.Bytes})); strings.HasPrefix(proof.Checkpoint, live.Origin) {
 		t.Errorf("entry %d of the live chain was proved", proof.Seq)
 	}
 }

@@ -6,9 +6,9 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/signer"
-	"github.com/sealhost/sealhost/host/internal/witness"
+	"github.com/sealhost/sealhost/host/internal/notary/witness"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -19,7 +19,7 @@ type pen struct {
 }
 
 func (n *Notary) penOf(ctx context.Context, identity string) (*pen, error) {
-	key, err := n.Signer.Key(ctx, identity, interceptor.Checkpoint, "")
+	key, err := n.Signer.SigningKey(ctx, identity, interceptor.Checkpoint, "")
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func (n *Notary) penOf(ctx context.Context, identity string) (*pen, error) {
 
 func (p *pen) sign(ctx context.Context, origin string, whole tlog.Tree) (*audit.Checkpoint, error) {
 	return audit.SignCheckpoint(origin, whole, p.verifierKey, func(text []byte) ([]byte, error) {
-		sig, err := p.signer.Sign(ctx, &signer.Request{
+		sig, err := p.signer.Sign(ctx, &api.SignRequest{
 			Identity: p.identity, Purpose: interceptor.Checkpoint, Subject: witness.Subject(origin, whole.N),
 			Payload: interceptor.Payload{Message: text}, KeyID: p.keyID,
 		})

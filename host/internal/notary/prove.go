@@ -10,9 +10,10 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/tree"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/tree"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -147,30 +148,18 @@ func (n *Notary) ProveGrowth(ctx context.Context, old, under *audit.Checkpoint) 
 	return &audit.Proof{OldCheckpoint: string(old.Note), Checkpoint: string(under.Note), Hashes: hashes}, nil
 }
 
-// A Query asks for the entry in which a signature was made.
-type Query struct {
-	Signature []byte
-	// Identity, if set, is who made it. Two identities that share a key can
-	// make the same signature.
-	Identity string
-	// RunID, if set, is the run for whose certificate it was made. Otherwise an
-	// entry for a blob is preferred to one for another purpose.
-	RunID string
-	// Under, if set, is the checkpoint to prove against, in place of the latest.
-	Under *audit.Checkpoint
-	// Within, if set, says which entries the asker may see. No other is found.
-	Within func(*audit.Entry) bool
-}
+// A query is one for the entry in which a signature was made.
+type query api.ProofQuery
 
 // purposes returns those to look for, best first. An empty one stands for any.
-func (q Query) purposes() []interceptor.Purpose {
+func (q query) purposes() []interceptor.Purpose {
 	if q.RunID != "" {
 		return []interceptor.Purpose{interceptor.Certificate}
 	}
 	return []interceptor.Purpose{interceptor.Blob, ""}
 }
 
-func (q Query) matches(line []byte, purpose interceptor.Purpose) bool {
+func (q query) matches(line []byte, purpose interceptor.Purpose) bool {
 	e, err := audit.ParseEntry(line)
 	switch {
 	case err != nil || !e.Records(q.Signature):
@@ -185,7 +174,7 @@ func (q Query) matches(line []byte, purpose interceptor.Purpose) bool {
 	return q.RunID == "" || e.Subject == q.RunID
 }
 
-func (q Query) notFound() error {
+func (q query) notFound() error {
 	how := ""
 	if q.Identity != "" {
 		how = fmt.Sprintf(" by %.140q", q.Identity)
@@ -202,13 +191,9 @@ func (q Query) notFound() error {
 	return interceptor.Errorf(interceptor.NotFound, "the chain has no entry in which it was made%s", how)
 }
 
-// ProveSignature is the [Prover] of the live chain and its archives.
-func (n *Notary) ProveSignature(ctx context.Context, runID string, signature []byte) (*audit.Proof, error) {
-	return n.FindProof(ctx, Query{RunID: runID, Signature: signature})
-}
-
 // FindProof is the [Finder] of the live chain and its archives.
-func (n *Notary) FindProof(ctx context.Context, q Query) (*audit.Proof, error) {
+func (n *Notary) FindProof(ctx context.Context, asked api.ProofQuery) (*audit.Proof, error) {
+	q := query(asked)
 	if len(q.Signature) == 0 {
 		return nil, interceptor.Errorf(interceptor.Invalid, "the signature is empty")
 	}
@@ -250,7 +235,7 @@ func (n *Notary) FindProof(ctx context.Context, q Query) (*audit.Proof, error) {
 
 // findProofIn returns nil if the part has no such entry.
 func (n *Notary) findProofIn(
-	ctx context.Context, part store.Part, q Query, purpose interceptor.Purpose,
+	ctx context.Context, part store.Part, q query, purpose interceptor.Purpose,
 ) (_ *audit.Proof, err error) {
 	under := q.Under
 	if under == nil {

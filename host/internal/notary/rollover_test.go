@@ -8,18 +8,18 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/auditor"
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
-	"github.com/sealhost/sealhost/host/internal/lookup"
 	"github.com/sealhost/sealhost/host/internal/notary"
+	"github.com/sealhost/sealhost/host/internal/notary/auditor"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/host/internal/signer"
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/store/file"
-	"github.com/sealhost/sealhost/host/internal/transfer"
+	"github.com/sealhost/sealhost/host/internal/record/lookup"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/store/file"
+	"github.com/sealhost/sealhost/host/internal/record/transfer"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -31,10 +31,10 @@ func rollOver(t *testing.T, p *hosttest.Process) *notary.Rollover {
 	return r
 }
 
-func wantProved(t *testing.T, p *hosttest.Process, signatures ...*signer.Signature) {
+func wantProved(t *testing.T, p *hosttest.Process, signatures ...*api.Signature) {
 	t.Helper()
 	for _, sig := range signatures {
-		proof, err := p.Notary.FindProof(t.Context(), notary.Query{Signature: sig.Bytes})
+		proof, err := p.Notary.FindProof(t.Context(), api.ProofQuery{Signature: sig.Bytes})
 		testkit.OK(t, err)
 		_, err = p.Notary.Trust.Check(t.Context(), proof)
 		testkit.OK(t, err)
@@ -77,26 +77,26 @@ func TestProofsPassAfterRollovers(t *testing.T) {
 
 func TestReadersPassBesideRollovers(t *testing.T) {
 	t.Parallel()
-	for name, read := range map[string]func(*testing.T, *hosttest.Site, *hosttest.Process, *signer.Signature){
-		"verify": func(_ *testing.T, _ *hosttest.Site, p *hosttest.Process, _ *signer.Signature) { p.WantAuditOK() },
-		"doctor": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, _ *signer.Signature) {
+	for name, read := range map[string]func(*testing.T, *hosttest.Site, *hosttest.Process, *api.Signature){
+		"verify": func(_ *testing.T, _ *hosttest.Site, p *hosttest.Process, _ *api.Signature) { p.WantAuditOK() },
+		"doctor": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, _ *api.Signature) {
 			parttest.Equal(t, "failures", strings.Join(p.Findings(doctor.Fail), "\n"), "")
 		},
-		"proofs": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, sig *signer.Signature) {
+		"proofs": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, sig *api.Signature) {
 			wantProved(t, p, sig)
 			latest, err := p.Notary.Latest(t.Context())
 			testkit.OK(t, err)
 			_, err = p.Notary.ProveEntry(t.Context(), 0, latest)
 			testkit.OK(t, err)
 		},
-		"look-ups": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, sig *signer.Signature) {
+		"look-ups": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, sig *api.Signature) {
 			finder := &lookup.Finder{Log: p.Store.Chain(), Live: p.Chain.Index()}
 			page, err := finder.Page(t.Context(), audit.Query{Subject: "blob"}, 1000, nil)
 			testkit.OK(t, err)
 			last := testkit.Must(audit.ParseEntry([]byte(page.Lines[len(page.Lines)-1])))
 			parttest.Equal(t, "the last one's seq", last.Seq, sig.AuditSeq)
 		},
-		"export": func(t *testing.T, site *hosttest.Site, p *hosttest.Process, _ *signer.Signature) {
+		"export": func(t *testing.T, site *hosttest.Site, p *hosttest.Process, _ *api.Signature) {
 			_, err := transfer.Export(t.Context(), p.Store, site.Path("export"), false)
 			testkit.OK(t, err)
 			copied := file.New(file.Exported(site.Path("export")), nil)

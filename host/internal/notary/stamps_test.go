@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/auditor"
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
+	"github.com/sealhost/sealhost/host/internal/notary/auditor"
 	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/testdata/testkit"
 	"github.com/sealhost/sealhost/testdata/vouchers"

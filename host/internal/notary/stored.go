@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/store"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/interceptor"
 )
 

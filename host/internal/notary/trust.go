@@ -11,8 +11,8 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
-	"github.com/sealhost/sealhost/host/internal/cosig"
 	"github.com/sealhost/sealhost/host/internal/keys"
+	"github.com/sealhost/sealhost/host/internal/notary/cosig"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )

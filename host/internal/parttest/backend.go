@@ -9,7 +9,7 @@ import (
 	"crypto/rand"
 	"sync"
 
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -28,13 +28,13 @@ type Backend struct {
 func NewBackend() *Backend { return &Backend{} }
 
 // Route returns a route to b.
-func (b *Backend) Route(name string, patterns ...string) *router.Route {
-	return &router.Route{Name: name, Patterns: patterns, Impl: b}
+func (b *Backend) Route(name string, patterns ...string) *plugin.Route {
+	return &plugin.Route{Name: name, Patterns: patterns, Impl: b}
 }
 
 // Fallback returns a route on which b stands for the pem plugin.
-func (b *Backend) Fallback() *router.Route {
-	return &router.Route{Name: "pem", Bundled: "pem", Fallback: true, Impl: b}
+func (b *Backend) Fallback() *plugin.Route {
+	return &plugin.Route{Name: "pem", Bundled: "pem", Fallback: true, Impl: b}
 }
 
 // Key returns an identity's private key.

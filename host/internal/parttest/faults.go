@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/sealhost/sealhost/host/internal/store/storetest"
+	"github.com/sealhost/sealhost/host/internal/record/store/storetest"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )

@@ -13,14 +13,15 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/chain"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/host/internal/signer"
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/store/file"
-	"github.com/sealhost/sealhost/host/internal/verifier"
+	"github.com/sealhost/sealhost/host/internal/signer/verifier"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -32,7 +33,7 @@ type Options struct {
 	Backend *Backend
 	// Router replaces the default, which asks Backend about every identity under
 	// the name "hsm".
-	Router *router.Router
+	Router *plugin.Router
 	Policy keys.Policy
 	Chain  chain.Options
 	// Timeout bounds each append.
@@ -50,7 +51,7 @@ type Rig struct {
 	Log      *file.Log
 	Keyrings *file.Keyrings
 	Chain    *chain.Chain
-	Router   *router.Router
+	Router   *plugin.Router
 	Keys     *keys.Keys
 	Signer   *signer.Signer
 	Verifier *verifier.Verifier
@@ -65,7 +66,7 @@ func New(t testing.TB, opts Options) *Rig {
 		r.Root = t.TempDir()
 	}
 	if r.Router == nil {
-		r.Router = router.New([]*router.Route{r.Backend.Route("hsm", "*")}, nil)
+		r.Router = plugin.New([]*plugin.Route{r.Backend.Route("hsm", "*")}, nil)
 	}
 	r.Folders = file.Folders{Chain: filepath.Join(r.Root, "audit"), Ledger: filepath.Join(r.Root, "psi"), Keys: filepath.Join(r.Root, "keys")}
 	r.Log = file.NewLog(file.Options{
@@ -132,8 +133,8 @@ func (r *Rig) Rotate(t testing.TB, identity string) *registry.Key {
 const Message = "a message"
 
 // Sign signs [Message] as a blob.
-func (r *Rig) Sign(t testing.TB, identity string) (*signer.Signature, error) {
-	return r.Signer.Sign(t.Context(), &signer.Request{Identity: identity, Payload: interceptor.Payload{Message: []byte(Message)}})
+func (r *Rig) Sign(t testing.TB, identity string) (*api.Signature, error) {
+	return r.Signer.Sign(t.Context(), &api.SignRequest{Identity: identity, Payload: interceptor.Payload{Message: []byte(Message)}})
 }
 
 // Entries checks the live chain as it is in its file, and returns its entries.

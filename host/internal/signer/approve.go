@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/chain"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 )
 
 // Guards reports whether the identity may need approval.

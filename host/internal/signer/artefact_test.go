@@ -13,10 +13,10 @@ import (
 	"github.com/cloudflare/circl/sign/mldsa/mldsa65"
 	"github.com/cloudflare/circl/sign/mldsa/mldsa87"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -56,7 +56,7 @@ func TestAnEntryNamesItsArtefactWhateverWasSent(t *testing.T) {
 				}
 				testkit.Must(r.Signer.SignBlob(ctx, "k", "f", bytes.NewReader(artefact)))
 				check("streamed", digests.SHA256)
-				testkit.Must(r.Signer.Sign(ctx, &signer.Request{Identity: "k", Payload: interceptor.Payload{Message: artefact}}))
+				testkit.Must(r.Signer.Sign(ctx, &api.SignRequest{Identity: "k", Payload: interceptor.Payload{Message: artefact}}))
 				check("whole", digests.SHA256)
 				if algorithm.Hash() == 0 {
 					continue
@@ -66,7 +66,7 @@ func TestAnEntryNamesItsArtefactWhateverWasSent(t *testing.T) {
 				if algorithm.Hash() == crypto.SHA256 {
 					want = digests.SHA256
 				}
-				testkit.Must(r.Signer.Sign(ctx, &signer.Request{Identity: "k", Payload: interceptor.Payload{Digest: h.Sum(nil)}}))
+				testkit.Must(r.Signer.Sign(ctx, &api.SignRequest{Identity: "k", Payload: interceptor.Payload{Digest: h.Sum(nil)}}))
 				check("by digest", want)
 			}
 		})

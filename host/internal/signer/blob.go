@@ -2,12 +2,13 @@ package signer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto"
 	"hash"
 	"io"
 
-	"github.com/sealhost/sealhost/host/internal/caller"
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -80,10 +81,10 @@ func (b *Blob) Payload(algorithm interceptor.Algorithm) interceptor.Payload {
 	return interceptor.Payload{Message: b.message}
 }
 
-// SignBlob signs what r holds. Under ECDSA and RSA it is streamed.
-func (s *Signer) SignBlob(ctx context.Context, identity, subject string, r io.Reader) (*Signature, error) {
-	s.Router.Warm(identity) // while the chain and the blob are read
-	q, err := s.begin(ctx, caller.Request(ctx, identity, interceptor.Blob, subject))
+// SignStream signs the blob that r holds. Under ECDSA and RSA it is streamed.
+func (s *Signer) SignStream(ctx context.Context, req *api.SignRequest, r io.Reader) (*api.Signature, error) {
+	s.Router.Warm(req.Identity) // while the chain and the blob are read
+	q, err := s.beginAsked(ctx, req, interceptor.Blob)
 	if err != nil {
 		return nil, err
 	}
@@ -106,12 +107,14 @@ func (s *Signer) SignBlob(ctx context.Context, identity, subject string, r io.Re
 	}
 	// The stream cannot be read again, so a key that follows must take the same form.
 	first := q.key
-	return AcrossRotations(func() (*Signature, error) {
-		key, err := s.Keys.ForSigning(ctx, identity, interceptor.Blob)
+	return api.AcrossRotations(func() (*api.Signature, error) {
+		key, err := s.Keys.ForSigning(ctx, req.Identity, interceptor.Blob)
 		if err != nil || key.Algorithm != first.Algorithm {
 			key = first // the attempt then fails, and is recorded
 		}
-		return s.attempt(ctx, &Request{Identity: identity, Subject: subject, Payload: b.Payload(key.Algorithm), KeyID: key.ID}, facts)
+		read := *req
+		read.Purpose, read.Payload, read.KeyID = interceptor.Blob, b.Payload(key.Algorithm), cmp.Or(req.KeyID, key.ID)
+		return s.attempt(ctx, &read, facts)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -77,7 +78,7 @@ func (q *sequence) diagnose(ctx context.Context, cause error) error {
 	}
 	// A back end has the new key, or none for a moment, before that is pinned.
 	if q.signer.Keys.Replaced(ctx, q.req.Identity, q.key) {
-		return keys.Rotated(q.req.Identity)
+		return api.Rotated(q.req.Identity)
 	}
 	if q.route == nil || kind == interceptor.NotFound {
 		return cause

@@ -8,11 +8,11 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/host/internal/router"
-	"github.com/sealhost/sealhost/host/internal/signer"
+	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -39,8 +39,8 @@ func TestAFaultyAnswerIsRecordedAndNotReleased(t *testing.T) {
 		"is not text":        func(s *interceptor.Signature) { s.Proof = interceptor.Proof{"a": "\xff"} },
 		"limit of 4 KiB":     func(s *interceptor.Signature) { s.Proof = interceptor.Proof{"a": strings.Repeat("\x00", 1000)} },
 	} {
-		route := &router.Route{Name: "hsm", Patterns: []string{"k"}, Impl: faulty{parttest.NewBackend(), spoil}}
-		r := parttest.New(t, parttest.Options{Router: router.New([]*router.Route{route}, nil)})
+		route := &plugin.Route{Name: "hsm", Patterns: []string{"k"}, Impl: faulty{parttest.NewBackend(), spoil}}
+		r := parttest.New(t, parttest.Options{Router: plugin.New([]*plugin.Route{route}, nil)})
 		r.Generate(t, "k")
 		_, err := r.Sign(t, "k")
 		parttest.WantError(t, err, interceptor.Unavailable, want)
@@ -58,7 +58,7 @@ func TestAVetoAndABadRequestAreEntries(t *testing.T) {
 	parttest.WantError(t, err, interceptor.Denied, "not on a Friday")
 	parttest.Equal(t, "a veto's outcome", r.Last(t).Outcome, audit.Refused)
 	huge := strings.Repeat("\x00", 100<<10)
-	for want, req := range map[string]*signer.Request{
+	for want, req := range map[string]*api.SignRequest{
 		"not a valid identity": {Identity: huge},
 		"unknown purpose":      {Identity: "k", Purpose: interceptor.Purpose(huge)},
 		"subject is longer":    {Identity: "k", Subject: huge},
@@ -85,12 +85,12 @@ func TestALargeBlobIsSignedAsADigest(t *testing.T) {
 func TestABusyKeysSignaturesAreStillChecked(t *testing.T) {
 	t.Parallel()
 	var spoiling atomic.Bool
-	route := &router.Route{Name: "hsm", Patterns: []string{"k"}, Impl: faulty{parttest.NewBackend(), func(s *interceptor.Signature) {
+	route := &plugin.Route{Name: "hsm", Patterns: []string{"k"}, Impl: faulty{parttest.NewBackend(), func(s *interceptor.Signature) {
 		if spoiling.Load() {
 			s.Bytes[40] ^= 1
 		}
 	}}}
-	r := parttest.New(t, parttest.Options{Router: router.New([]*router.Route{route}, nil)})
+	r := parttest.New(t, parttest.Options{Router: plugin.New([]*plugin.Route{route}, nil)})
 	r.Generate(t, "k")
 	var wg sync.WaitGroup
 	for range 32 {

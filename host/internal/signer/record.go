@@ -5,17 +5,17 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/caller"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/journal"
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
 // release returns the signature only once its entry is durable. Whether the key
 // may still sign, and its approval is unspent, is decided in the entry's own turn.
-func (q *sequence) release(ctx context.Context, signed *interceptor.Signature) (*Signature, error) {
+func (q *sequence) release(ctx context.Context, signed *interceptor.Signature) (*api.Signature, error) {
 	ok := q.entry
 	ok.Outcome, ok.Algorithm, ok.KeyID, ok.Opaque = audit.OK, q.key.Algorithm, q.key.ID, q.key.Opaque()
 	ok.SignatureSHA256 = audit.HashSignature(signed.Bytes)
@@ -48,7 +48,7 @@ func (q *sequence) release(ctx context.Context, signed *interceptor.Signature) (
 	q.signer.Keys.PinPurpose(ctx, q.req.Identity, q.key)
 	q.signer.mismatches.Delete(q.req.Identity)
 	q.end(audit.OK)
-	return &Signature{Bytes: signed.Bytes, Algorithm: q.key.Algorithm, KeyID: q.key.ID, Interceptor: q.route.Name, AuditSeq: ok.Seq}, nil
+	return &api.Signature{Bytes: signed.Bytes, Algorithm: q.key.Algorithm, KeyID: q.key.ID, Interceptor: q.route.Name, AuditSeq: ok.Seq}, nil
 }
 
 // retraction returns the entry for a signature that was withheld because its
@@ -61,14 +61,14 @@ func (q *sequence) retraction(ok *audit.Entry, before journal.Head, cause error)
 		if turn.Has(before, ok) {
 			e.Withheld, e.Error = ok.Seq, fmt.Sprintf("the signature in entry %d is withheld: %v", ok.Seq, cause)
 		}
-		e.Error = usertext.Clip(e.Error, maxErrorText)
+		e.Error = text.Clip(e.Error, maxErrorText)
 		return &e, nil
 	}
 }
 
 // failure completes the entry for an attempt that ended with cause.
 func (q *sequence) failure(cause error) *audit.Entry {
-	q.entry.Outcome, q.entry.Error = audit.Failed, usertext.Clip(cause.Error(), maxErrorText)
+	q.entry.Outcome, q.entry.Error = audit.Failed, text.Clip(cause.Error(), maxErrorText)
 	if interceptor.KindOf(cause) == interceptor.Denied {
 		q.entry.Outcome = audit.Refused
 	}
@@ -94,17 +94,17 @@ func (q *sequence) fail(ctx context.Context, cause error) error {
 
 // RecordRefusal writes an entry for a request that was turned away before it
 // reached an interceptor.
-func (s *Signer) RecordRefusal(ctx context.Context, action string, req *Request, reason error) error {
-	q, err := s.begin(ctx, caller.Request(ctx, req.Identity, req.Purpose, req.Subject))
+func (s *Signer) RecordRefusal(ctx context.Context, action api.Action, req *api.SignRequest, reason error) error {
+	q, err := s.beginAsked(ctx, req, req.Purpose)
 	if err != nil {
 		return err
 	}
 	if !slices.Contains(interceptor.Purposes(), req.Purpose) {
-		q.entry.Event, q.entry.Action = audit.EventAccess, action
+		q.entry.Event, q.entry.Action = audit.EventAccess, string(action)
 	} else if len(req.Message)+len(req.Digest) > 0 {
 		q.describe(req.Payload)
 	}
-	q.entry.Outcome, q.entry.Error = audit.Refused, usertext.Clip(reason.Error(), maxErrorText)
+	q.entry.Outcome, q.entry.Error = audit.Refused, text.Clip(reason.Error(), maxErrorText)
 	_, err = s.Chain.Append(ctx, func(chain.Turn) (*audit.Entry, error) { return &q.entry, nil })
 	return err
 }

@@ -3,7 +3,7 @@ package signer
 import (
 	"context"
 
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -30,7 +30,7 @@ func (q *sequence) findCandidate(ctx context.Context) error {
 }
 
 // takeRoute takes the results of a routing.
-func (q *sequence) takeRoute(ctx context.Context, route *router.Route, err error) error {
+func (q *sequence) takeRoute(ctx context.Context, route *plugin.Route, err error) error {
 	q.entry.Interceptor = route.Name
 	if err != nil {
 		return err

@@ -5,22 +5,22 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/caller"
-	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/router"
-	"github.com/sealhost/sealhost/host/internal/usertext"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/caller"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
 // Bounds that keep every entry within its limit, whatever gets escaped.
 const (
-	maxSubject   = 1024
 	maxErrorText = 2048
 	maxSignature = 16 << 10
 )
@@ -31,24 +31,39 @@ type sequence struct {
 	req     *interceptor.Request
 	entry   audit.Entry
 	started time.Time
+	// badWords is why the subject or the metadata cannot be recorded whole.
+	badWords error
 
 	// Each step sets the next of these.
 	key     *registry.Key
 	payload interceptor.Payload
-	route   *router.Route
+	route   *plugin.Route
 	// unasked takes the place of route while its CanSign is still to be sent.
-	unasked *router.Route
+	unasked *plugin.Route
 }
 
 func (s *Signer) begin(ctx context.Context, req *interceptor.Request) (*sequence, error) {
 	q := &sequence{signer: s, req: req, started: time.Now(), entry: audit.Entry{
-		Event: audit.EventSign, Identity: usertext.Clip(req.Identity, 256), Caller: req.Caller, RequestID: req.RequestID,
-		Purpose: interceptor.Purpose(usertext.Clip(string(req.Purpose), 64)), Subject: usertext.Clip(req.Subject, maxSubject),
+		Event: audit.EventSign, Identity: text.Clip(req.Identity, 256), Caller: req.Caller, RequestID: req.RequestID,
+		Purpose: interceptor.Purpose(text.Clip(string(req.Purpose), 64)), Subject: text.Clip(req.Subject, api.MaxSubject),
 		Auth: caller.AuthOf(ctx),
 	}}
 	if err := s.Chain.Ready(ctx); err != nil {
 		q.end(audit.Failed)
 		return nil, err
+	}
+	return q, nil
+}
+
+// beginAsked is begin with all that the caller says of its request.
+func (s *Signer) beginAsked(ctx context.Context, req *api.SignRequest, purpose interceptor.Purpose) (*sequence, error) {
+	q, err := s.begin(ctx, caller.Request(ctx, req.Identity, purpose, req.Subject))
+	if err != nil {
+		return nil, err
+	}
+	q.entry.SubjectClaimed = req.SubjectClaimed
+	if q.badWords = req.CheckWords(); q.badWords == nil {
+		q.entry.Metadata, q.req.Metadata = maps.Clone(req.Metadata), interceptor.NewClaims(req.Metadata)
 	}
 	return q, nil
 }
@@ -89,8 +104,8 @@ func (q *sequence) findKey(ctx context.Context, expected string) (err error) {
 	if !slices.Contains(interceptor.Purposes(), purpose) {
 		return interceptor.Errorf(interceptor.Invalid, "unknown purpose %.64q", purpose)
 	}
-	if len(q.req.Subject) > maxSubject {
-		return interceptor.Errorf(interceptor.Invalid, "the subject is longer than the limit of 1,024 bytes")
+	if q.badWords != nil {
+		return q.badWords
 	}
 	q.key, err = q.signer.Keys.ForSigning(ctx, identity, purpose)
 	if interceptor.KindOf(err) == interceptor.NotFound && !q.signer.NoFirstUse {
@@ -100,7 +115,7 @@ func (q *sequence) findKey(ctx context.Context, expected string) (err error) {
 		return err
 	}
 	if expected != "" && !strings.EqualFold(expected, q.key.ID) {
-		return keys.Rotated(identity)
+		return api.Rotated(identity)
 	}
 	return q.signer.Keys.RecordPin(ctx, identity, q.key)
 }

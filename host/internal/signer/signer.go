@@ -6,48 +6,18 @@ package signer
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/caller"
-	"github.com/sealhost/sealhost/host/internal/chain"
-	"github.com/sealhost/sealhost/host/internal/edtable"
-	"github.com/sealhost/sealhost/host/internal/journal"
-	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/caller"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
+	"github.com/sealhost/sealhost/host/internal/signer/edtable"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
-
-// maxRotations is how many rotations one request outlasts.
-const maxRotations = 4
-
-// A Request asks for one signature.
-type Request struct {
-	Identity string
-	// Purpose is [interceptor.Blob] by default.
-	Purpose interceptor.Purpose
-	// Subject says what is signed, in at most 1,024 bytes.
-	Subject string
-	// SubjectClaimed has the entry say that nothing could check the subject.
-	SubjectClaimed bool
-	interceptor.Payload
-	// KeyID, if set, is the key that the caller expects. A rotation since the
-	// caller looked is then an error.
-	KeyID string
-}
-
-// A Signature has been checked against the pin, and is in the audit chain.
-type Signature struct {
-	Bytes     []byte
-	Algorithm interceptor.Algorithm
-	// KeyID is empty under an opaque algorithm.
-	KeyID       string
-	Interceptor string
-	// AuditSeq is the seq of its entry.
-	AuditSeq int64
-}
 
 // An Attempt is a signing sequence that has ended.
 type Attempt struct {
@@ -66,10 +36,10 @@ type Chain interface {
 // Keys say which key may sign.
 type Keys interface {
 	ForSigning(ctx context.Context, identity string, purpose interceptor.Purpose) (*registry.Key, error)
-	PinFirstUse(ctx context.Context, identity string, route *router.Route) error
+	PinFirstUse(ctx context.Context, identity string, route *plugin.Route) error
 	RecordPin(ctx context.Context, identity string, key *registry.Key) error
-	CheckRoute(ctx context.Context, identity string, key *registry.Key, route *router.Route) error
-	Confirm(turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *router.Route) error
+	CheckRoute(ctx context.Context, identity string, key *registry.Key, route *plugin.Route) error
+	Confirm(turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *plugin.Route) error
 	CheckBlob(identity string, key *registry.Key, p interceptor.Payload) error
 	PinPurpose(ctx context.Context, identity string, key *registry.Key)
 	Replaced(ctx context.Context, identity string, key *registry.Key) bool
@@ -84,9 +54,9 @@ type Approvals interface {
 
 // A Router finds the interceptor.
 type Router interface {
-	Signer(ctx context.Context, req *interceptor.Request) (*router.Route, error)
-	Candidate(ctx context.Context, req *interceptor.Request) (route *router.Route, unasked bool, err error)
-	AfterNo(ctx context.Context, req *interceptor.Request) (*router.Route, error)
+	Signer(ctx context.Context, req *interceptor.Request) (*plugin.Route, error)
+	Candidate(ctx context.Context, req *interceptor.Request) (route *plugin.Route, unasked bool, err error)
+	AfterNo(ctx context.Context, req *interceptor.Request) (*plugin.Route, error)
 	Warm(identity string)
 	MayWait(identity string) bool
 }
@@ -110,11 +80,11 @@ type Signer struct {
 }
 
 // Sign runs the signing sequence, and again if it meets a rotation.
-func (s *Signer) Sign(ctx context.Context, req *Request) (*Signature, error) {
+func (s *Signer) Sign(ctx context.Context, req *api.SignRequest) (*api.Signature, error) {
 	if req.KeyID != "" {
 		return s.attempt(ctx, req, known{})
 	}
-	return AcrossRotations(func() (*Signature, error) { return s.attempt(ctx, req, known{}) })
+	return api.AcrossRotations(func() (*api.Signature, error) { return s.attempt(ctx, req, known{}) })
 }
 
 // A Receipt says which number of which ledger a signature is for.
@@ -124,28 +94,17 @@ type Receipt struct {
 }
 
 // SignReceipt is like Sign with a KeyID, and has the entry name the receipt.
-func (s *Signer) SignReceipt(ctx context.Context, req *Request, receipt Receipt) (*Signature, error) {
+func (s *Signer) SignReceipt(ctx context.Context, req *api.SignRequest, receipt Receipt) (*api.Signature, error) {
 	return s.attempt(ctx, req, known{receipt: receipt})
 }
 
-// AcrossRotations repeats work that met a rotation, so that it uses the new key.
-func AcrossRotations[T any](work func() (T, error)) (T, error) {
-	for rotations := 0; ; rotations++ {
-		result, err := work()
-		if !errors.Is(err, keys.ErrRotated) || rotations == maxRotations {
-			return result, err
-		}
-	}
-}
-
 // attempt is the signing sequence.
-func (s *Signer) attempt(ctx context.Context, req *Request, facts known) (*Signature, error) {
+func (s *Signer) attempt(ctx context.Context, req *api.SignRequest, facts known) (*api.Signature, error) {
 	// If the chain cannot be written, nothing else may happen.
-	q, err := s.begin(ctx, caller.Request(ctx, req.Identity, cmp.Or(req.Purpose, interceptor.Blob), req.Subject))
+	q, err := s.beginAsked(ctx, req, cmp.Or(req.Purpose, interceptor.Blob))
 	if err != nil {
 		return nil, err
 	}
-	q.entry.SubjectClaimed = req.SubjectClaimed
 	q.note(facts)
 	q.describe(req.Payload)
 
@@ -171,10 +130,10 @@ func (s *Signer) attempt(ctx context.Context, req *Request, facts known) (*Signa
 	return q.release(ctx, signed)
 }
 
-// Key returns the key that would sign now, for callers who must know it before
+// SigningKey returns the key that would sign now, for callers who must know it before
 // they can build the payload. A failure is recorded as one to sign.
-func (s *Signer) Key(ctx context.Context, identity string, purpose interceptor.Purpose, subject string) (*registry.Key, error) {
-	q, err := s.begin(ctx, caller.Request(ctx, identity, purpose, subject))
+func (s *Signer) SigningKey(ctx context.Context, identity string, purpose interceptor.Purpose, subject string) (*registry.Key, error) {
+	q, err := s.beginAsked(ctx, &api.SignRequest{Identity: identity, Subject: subject}, purpose)
 	if err != nil {
 		return nil, err
 	}

@@ -12,18 +12,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/journal"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/parttest"
-	"github.com/sealhost/sealhost/host/internal/signer"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
-func startSigning(t *testing.T, r *parttest.Rig) (wait func() (*signer.Signature, error)) {
-	return parttest.Go(func() (*signer.Signature, error) { return r.Sign(t, "k") })
+func startSigning(t *testing.T, r *parttest.Rig) (wait func() (*api.Signature, error)) {
+	return parttest.Go(func() (*api.Signature, error) { return r.Sign(t, "k") })
 }
 
 func TestASignatureIsCheckedAndOnRecord(t *testing.T) {
@@ -159,7 +159,7 @@ func TestASignatureWaitsForTheKeyThatIsBeingPinned(t *testing.T) {
 	rotated := parttest.Go(func() (*registry.Key, error) { return r.Keys.Generate(t.Context(), "k", keys.Options{Rotate: true}) })
 	<-made
 	asked, sign := r.Backend.Signs.Stall(t)
-	wait := parttest.Go(func() (*signer.Signature, error) {
+	wait := parttest.Go(func() (*api.Signature, error) {
 		return r.Signer.SignBlob(t.Context(), "k", "", strings.NewReader(parttest.Message))
 	})
 	<-asked
@@ -173,7 +173,7 @@ func TestACallerWhoNamesAKeyGetsNoOther(t *testing.T) {
 	r := parttest.New(t, parttest.Options{})
 	old := r.Generate(t, "k")
 	r.Rotate(t, "k")
-	_, err := r.Signer.Sign(t.Context(), &signer.Request{Identity: "k", KeyID: old.ID})
+	_, err := r.Signer.Sign(t.Context(), &api.SignRequest{Identity: "k", KeyID: old.ID})
 	parttest.WantError(t, err, interceptor.Unavailable, "rotated just now")
 }
 

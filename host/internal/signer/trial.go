@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/sealhost/sealhost/host/internal/router"
+	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -14,9 +14,9 @@ import (
 type Trial struct {
 	Signer   *Signer
 	Identity string
-	Route    *router.Route
+	Route    *plugin.Route
 	// Others are the routes that can veto.
-	Others []*router.Route
+	Others []*plugin.Route
 }
 
 // CheckOpaque refuses a route that is configured for another opaque algorithm

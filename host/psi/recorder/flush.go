@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/sealhost/sealhost/host/internal/disk"
-	"github.com/sealhost/sealhost/host/internal/journal"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/psi"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/client"
 	"github.com/sealhost/sealhost/host/internal/disk"
-	"github.com/sealhost/sealhost/host/internal/journal"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/psi"
 	"github.com/sealhost/sealhost/interceptor"
 )

@@ -12,9 +12,9 @@ import (
 
 	"github.com/cloudflare/circl/sign/mldsa/mldsa65"
 
-	"github.com/sealhost/sealhost/host/internal/ledger"
-	"github.com/sealhost/sealhost/host/internal/store"
-	"github.com/sealhost/sealhost/host/internal/store/file"
+	"github.com/sealhost/sealhost/host/internal/evidence/ledger"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/host/psi"
 )
 

@@ -10,11 +10,12 @@
 package pb
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -183,7 +184,9 @@ type Request struct {
 	ArtefactSha256 string `protobuf:"bytes,6,opt,name=artefact_sha256,json=artefactSha256,proto3" json:"artefact_sha256,omitempty"`
 	// What the server has verified of the caller's OIDC token: "iss", "sub", and
 	// the claims that its configuration matches or records.
-	Claims        map[string]string `protobuf:"bytes,7,rep,name=claims,proto3" json:"claims,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Claims map[string]string `protobuf:"bytes,7,rep,name=claims,proto3" json:"claims,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The caller's own word on what is signed. Nothing has checked it.
+	Metadata      map[string]string `protobuf:"bytes,8,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +266,13 @@ func (x *Request) GetArtefactSha256() string {
 func (x *Request) GetClaims() map[string]string {
 	if x != nil {
 		return x.Claims
+	}
+	return nil
+}
+
+func (x *Request) GetMetadata() map[string]string {
+	if x != nil {
+		return x.Metadata
 	}
 	return nil
 }
@@ -1478,7 +1488,7 @@ const file_sealhost_plugin_v1_interceptor_proto_rawDesc = "" +
 	"\n" +
 	"ProofEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb5\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb9\x03\n" +
 	"\aRequest\x12\x1a\n" +
 	"\bidentity\x18\x01 \x01(\tR\bidentity\x12\x18\n" +
 	"\apurpose\x18\x02 \x01(\tR\apurpose\x12\x18\n" +
@@ -1487,8 +1497,12 @@ const file_sealhost_plugin_v1_interceptor_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12'\n" +
 	"\x0fartefact_sha256\x18\x06 \x01(\tR\x0eartefactSha256\x12?\n" +
-	"\x06claims\x18\a \x03(\v2'.sealhost.plugin.v1.Request.ClaimsEntryR\x06claims\x1a9\n" +
+	"\x06claims\x18\a \x03(\v2'.sealhost.plugin.v1.Request.ClaimsEntryR\x06claims\x12E\n" +
+	"\bmetadata\x18\b \x03(\v2).sealhost.plugin.v1.Request.MetadataEntryR\bmetadata\x1a9\n" +
 	"\vClaimsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
 	"\x03Key\x12\x12\n" +
@@ -1602,7 +1616,7 @@ func file_sealhost_plugin_v1_interceptor_proto_rawDescGZIP() []byte {
 }
 
 var file_sealhost_plugin_v1_interceptor_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sealhost_plugin_v1_interceptor_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_sealhost_plugin_v1_interceptor_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_sealhost_plugin_v1_interceptor_proto_goTypes = []any{
 	(ErrorKind)(0),              // 0: sealhost.plugin.v1.ErrorKind
 	(*Error)(nil),               // 1: sealhost.plugin.v1.Error
@@ -1628,54 +1642,56 @@ var file_sealhost_plugin_v1_interceptor_proto_goTypes = []any{
 	(*Answer)(nil),              // 21: sealhost.plugin.v1.Answer
 	nil,                         // 22: sealhost.plugin.v1.Error.ProofEntry
 	nil,                         // 23: sealhost.plugin.v1.Request.ClaimsEntry
-	nil,                         // 24: sealhost.plugin.v1.SignResponse.ProofEntry
+	nil,                         // 24: sealhost.plugin.v1.Request.MetadataEntry
+	nil,                         // 25: sealhost.plugin.v1.SignResponse.ProofEntry
 }
 var file_sealhost_plugin_v1_interceptor_proto_depIdxs = []int32{
 	0,  // 0: sealhost.plugin.v1.Error.kind:type_name -> sealhost.plugin.v1.ErrorKind
 	22, // 1: sealhost.plugin.v1.Error.proof:type_name -> sealhost.plugin.v1.Error.ProofEntry
 	23, // 2: sealhost.plugin.v1.Request.claims:type_name -> sealhost.plugin.v1.Request.ClaimsEntry
-	1,  // 3: sealhost.plugin.v1.ConfigureResponse.error:type_name -> sealhost.plugin.v1.Error
-	2,  // 4: sealhost.plugin.v1.CanSignRequest.request:type_name -> sealhost.plugin.v1.Request
-	1,  // 5: sealhost.plugin.v1.CanSignResponse.error:type_name -> sealhost.plugin.v1.Error
-	2,  // 6: sealhost.plugin.v1.SignRequest.request:type_name -> sealhost.plugin.v1.Request
-	1,  // 7: sealhost.plugin.v1.SignResponse.error:type_name -> sealhost.plugin.v1.Error
-	24, // 8: sealhost.plugin.v1.SignResponse.proof:type_name -> sealhost.plugin.v1.SignResponse.ProofEntry
-	2,  // 9: sealhost.plugin.v1.CanVerifyRequest.request:type_name -> sealhost.plugin.v1.Request
-	1,  // 10: sealhost.plugin.v1.CanVerifyResponse.error:type_name -> sealhost.plugin.v1.Error
-	2,  // 11: sealhost.plugin.v1.VerifyRequest.request:type_name -> sealhost.plugin.v1.Request
-	1,  // 12: sealhost.plugin.v1.VerifyResponse.error:type_name -> sealhost.plugin.v1.Error
-	1,  // 13: sealhost.plugin.v1.PublicKeyResponse.error:type_name -> sealhost.plugin.v1.Error
-	3,  // 14: sealhost.plugin.v1.PublicKeyResponse.key:type_name -> sealhost.plugin.v1.Key
-	1,  // 15: sealhost.plugin.v1.GenerateKeyResponse.error:type_name -> sealhost.plugin.v1.Error
-	3,  // 16: sealhost.plugin.v1.GenerateKeyResponse.key:type_name -> sealhost.plugin.v1.Key
-	20, // 17: sealhost.plugin.v1.MultiplexRequest.calls:type_name -> sealhost.plugin.v1.Call
-	21, // 18: sealhost.plugin.v1.MultiplexResponse.answers:type_name -> sealhost.plugin.v1.Answer
-	6,  // 19: sealhost.plugin.v1.Call.can_sign:type_name -> sealhost.plugin.v1.CanSignRequest
-	8,  // 20: sealhost.plugin.v1.Call.sign:type_name -> sealhost.plugin.v1.SignRequest
-	8,  // 21: sealhost.plugin.v1.Call.sign_if_can:type_name -> sealhost.plugin.v1.SignRequest
-	7,  // 22: sealhost.plugin.v1.Answer.can_sign:type_name -> sealhost.plugin.v1.CanSignResponse
-	9,  // 23: sealhost.plugin.v1.Answer.sign:type_name -> sealhost.plugin.v1.SignResponse
-	4,  // 24: sealhost.plugin.v1.InterceptorService.Configure:input_type -> sealhost.plugin.v1.ConfigureRequest
-	6,  // 25: sealhost.plugin.v1.InterceptorService.CanSign:input_type -> sealhost.plugin.v1.CanSignRequest
-	8,  // 26: sealhost.plugin.v1.InterceptorService.Sign:input_type -> sealhost.plugin.v1.SignRequest
-	10, // 27: sealhost.plugin.v1.InterceptorService.CanVerify:input_type -> sealhost.plugin.v1.CanVerifyRequest
-	12, // 28: sealhost.plugin.v1.InterceptorService.Verify:input_type -> sealhost.plugin.v1.VerifyRequest
-	14, // 29: sealhost.plugin.v1.InterceptorService.PublicKey:input_type -> sealhost.plugin.v1.PublicKeyRequest
-	16, // 30: sealhost.plugin.v1.InterceptorService.GenerateKey:input_type -> sealhost.plugin.v1.GenerateKeyRequest
-	18, // 31: sealhost.plugin.v1.InterceptorService.Multiplex:input_type -> sealhost.plugin.v1.MultiplexRequest
-	5,  // 32: sealhost.plugin.v1.InterceptorService.Configure:output_type -> sealhost.plugin.v1.ConfigureResponse
-	7,  // 33: sealhost.plugin.v1.InterceptorService.CanSign:output_type -> sealhost.plugin.v1.CanSignResponse
-	9,  // 34: sealhost.plugin.v1.InterceptorService.Sign:output_type -> sealhost.plugin.v1.SignResponse
-	11, // 35: sealhost.plugin.v1.InterceptorService.CanVerify:output_type -> sealhost.plugin.v1.CanVerifyResponse
-	13, // 36: sealhost.plugin.v1.InterceptorService.Verify:output_type -> sealhost.plugin.v1.VerifyResponse
-	15, // 37: sealhost.plugin.v1.InterceptorService.PublicKey:output_type -> sealhost.plugin.v1.PublicKeyResponse
-	17, // 38: sealhost.plugin.v1.InterceptorService.GenerateKey:output_type -> sealhost.plugin.v1.GenerateKeyResponse
-	19, // 39: sealhost.plugin.v1.InterceptorService.Multiplex:output_type -> sealhost.plugin.v1.MultiplexResponse
-	32, // [32:40] is the sub-list for method output_type
-	24, // [24:32] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	24, // 3: sealhost.plugin.v1.Request.metadata:type_name -> sealhost.plugin.v1.Request.MetadataEntry
+	1,  // 4: sealhost.plugin.v1.ConfigureResponse.error:type_name -> sealhost.plugin.v1.Error
+	2,  // 5: sealhost.plugin.v1.CanSignRequest.request:type_name -> sealhost.plugin.v1.Request
+	1,  // 6: sealhost.plugin.v1.CanSignResponse.error:type_name -> sealhost.plugin.v1.Error
+	2,  // 7: sealhost.plugin.v1.SignRequest.request:type_name -> sealhost.plugin.v1.Request
+	1,  // 8: sealhost.plugin.v1.SignResponse.error:type_name -> sealhost.plugin.v1.Error
+	25, // 9: sealhost.plugin.v1.SignResponse.proof:type_name -> sealhost.plugin.v1.SignResponse.ProofEntry
+	2,  // 10: sealhost.plugin.v1.CanVerifyRequest.request:type_name -> sealhost.plugin.v1.Request
+	1,  // 11: sealhost.plugin.v1.CanVerifyResponse.error:type_name -> sealhost.plugin.v1.Error
+	2,  // 12: sealhost.plugin.v1.VerifyRequest.request:type_name -> sealhost.plugin.v1.Request
+	1,  // 13: sealhost.plugin.v1.VerifyResponse.error:type_name -> sealhost.plugin.v1.Error
+	1,  // 14: sealhost.plugin.v1.PublicKeyResponse.error:type_name -> sealhost.plugin.v1.Error
+	3,  // 15: sealhost.plugin.v1.PublicKeyResponse.key:type_name -> sealhost.plugin.v1.Key
+	1,  // 16: sealhost.plugin.v1.GenerateKeyResponse.error:type_name -> sealhost.plugin.v1.Error
+	3,  // 17: sealhost.plugin.v1.GenerateKeyResponse.key:type_name -> sealhost.plugin.v1.Key
+	20, // 18: sealhost.plugin.v1.MultiplexRequest.calls:type_name -> sealhost.plugin.v1.Call
+	21, // 19: sealhost.plugin.v1.MultiplexResponse.answers:type_name -> sealhost.plugin.v1.Answer
+	6,  // 20: sealhost.plugin.v1.Call.can_sign:type_name -> sealhost.plugin.v1.CanSignRequest
+	8,  // 21: sealhost.plugin.v1.Call.sign:type_name -> sealhost.plugin.v1.SignRequest
+	8,  // 22: sealhost.plugin.v1.Call.sign_if_can:type_name -> sealhost.plugin.v1.SignRequest
+	7,  // 23: sealhost.plugin.v1.Answer.can_sign:type_name -> sealhost.plugin.v1.CanSignResponse
+	9,  // 24: sealhost.plugin.v1.Answer.sign:type_name -> sealhost.plugin.v1.SignResponse
+	4,  // 25: sealhost.plugin.v1.InterceptorService.Configure:input_type -> sealhost.plugin.v1.ConfigureRequest
+	6,  // 26: sealhost.plugin.v1.InterceptorService.CanSign:input_type -> sealhost.plugin.v1.CanSignRequest
+	8,  // 27: sealhost.plugin.v1.InterceptorService.Sign:input_type -> sealhost.plugin.v1.SignRequest
+	10, // 28: sealhost.plugin.v1.InterceptorService.CanVerify:input_type -> sealhost.plugin.v1.CanVerifyRequest
+	12, // 29: sealhost.plugin.v1.InterceptorService.Verify:input_type -> sealhost.plugin.v1.VerifyRequest
+	14, // 30: sealhost.plugin.v1.InterceptorService.PublicKey:input_type -> sealhost.plugin.v1.PublicKeyRequest
+	16, // 31: sealhost.plugin.v1.InterceptorService.GenerateKey:input_type -> sealhost.plugin.v1.GenerateKeyRequest
+	18, // 32: sealhost.plugin.v1.InterceptorService.Multiplex:input_type -> sealhost.plugin.v1.MultiplexRequest
+	5,  // 33: sealhost.plugin.v1.InterceptorService.Configure:output_type -> sealhost.plugin.v1.ConfigureResponse
+	7,  // 34: sealhost.plugin.v1.InterceptorService.CanSign:output_type -> sealhost.plugin.v1.CanSignResponse
+	9,  // 35: sealhost.plugin.v1.InterceptorService.Sign:output_type -> sealhost.plugin.v1.SignResponse
+	11, // 36: sealhost.plugin.v1.InterceptorService.CanVerify:output_type -> sealhost.plugin.v1.CanVerifyResponse
+	13, // 37: sealhost.plugin.v1.InterceptorService.Verify:output_type -> sealhost.plugin.v1.VerifyResponse
+	15, // 38: sealhost.plugin.v1.InterceptorService.PublicKey:output_type -> sealhost.plugin.v1.PublicKeyResponse
+	17, // 39: sealhost.plugin.v1.InterceptorService.GenerateKey:output_type -> sealhost.plugin.v1.GenerateKeyResponse
+	19, // 40: sealhost.plugin.v1.InterceptorService.Multiplex:output_type -> sealhost.plugin.v1.MultiplexResponse
+	33, // [33:41] is the sub-list for method output_type
+	25, // [25:33] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_sealhost_plugin_v1_interceptor_proto_init() }
@@ -1698,7 +1714,7 @@ func file_sealhost_plugin_v1_interceptor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sealhost_plugin_v1_interceptor_proto_rawDesc), len(file_sealhost_plugin_v1_interceptor_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,52 @@
+package api
+
+import (
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// A Key is a pinned key with its identity.
+type Key struct {
+	Identity string `json:"identity"`
+	*registry.Key
+	// Backend is the interceptor that holds the key, if one is known to.
+	Backend string `json:"backend,omitzero"`
+	// Purpose is what it may sign from now on, with commas. It is empty while the
+	// key's first signature is still to decide.
+	Purpose string `json:"purpose,omitzero"`
+}
+
+// A KeyList is the answer of [ListKeys].
+type KeyList struct {
+	Keys []Key `json:"keys"`
+}
+
+// A PublicKey is an identity's active key, and the answer of [GetPublicKey].
+type PublicKey struct {
+	Identity  string                `json:"identity_id"`
+	PEM       string                `json:"public_key"`
+	Algorithm interceptor.Algorithm `json:"algorithm"`
+	KeyID     string                `json:"key_id"`
+	// MaxMessage is the size of the largest message that fits a request.
+	MaxMessage int                   `json:"max_message"`
+	Usage      []interceptor.Purpose `json:"usage"`
+}
+
+// A KeyQuestion asks a server how some keys stand. Its lists are sorted.
+type KeyQuestion struct {
+	Nonce      string   `json:"nonce"`
+	Identities []string `json:"identities"`
+	// KeyIDs find the revocation of a key that is pinned under another name.
+	KeyIDs []string `json:"key_ids"`
+}
+
+// A KeyAnswer is the statement that a server's notary signs in reply.
+type KeyAnswer struct {
+	// Statement is JSON, as it was signed.
+	Statement string `json:"statement"`
+	Notary    string `json:"notary"`
+	KeyID     string `json:"key_id"`
+	// Signature is in hex.
+	Signature string `json:"signature"`
+	AuditSeq  int64  `json:"audit_seq"`
+}

@@ -1,0 +1,67 @@
+package client
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const connectTimeout = 10 * time.Second
+
+// A lazyTransport reads the TLS files on first use, and again for as long as that
+// fails, since an agent may write them later.
+type lazyTransport struct {
+	opts   Options
+	mu     sync.Mutex
+	loaded *http.Transport
+}
+
+// RoundTrip implements [http.RoundTripper].
+func (t *lazyTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	transport, err := t.load()
+	if err != nil {
+		if req.Body != nil {
+			req.Body.Close()
+		}
+		return nil, err
+	}
+	return transport.RoundTrip(req)
+}
+
+func (t *lazyTransport) load() (*http.Transport, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.loaded != nil {
+		return t.loaded, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if path := t.opts.CACert; path != "" {
+		config.RootCAs = x509.NewCertPool()
+		text, err := os.ReadFile(path)
+		if err != nil || !config.RootCAs.AppendCertsFromPEM(text) {
+			return nil, invalid("ca_cert: %s cannot be read as PEM certificates", path)
+		}
+	}
+	if t.opts.ClientCert != "" {
+		if err := interceptor.CheckKeyFile(t.opts.ClientKey); err != nil {
+			return nil, err
+		}
+		pair, err := tls.LoadX509KeyPair(t.opts.ClientCert, t.opts.ClientKey)
+		if err != nil {
+			return nil, invalid("client_cert and client_key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	t.loaded = &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSClientConfig: config, TLSHandshakeTimeout: connectTimeout,
+		MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second,
+	}
+	return t.loaded, nil
+}

@@ -1,0 +1,217 @@
+package approval_test
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"syscall"
+	"testing"
+
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/access/approval"
+	"github.com/sealhost/sealhost/host/internal/keys"
+	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/record/caller"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
+	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/testdata/testkit"
+)
+
+func rule(quorum int, approvers ...string) config.Approval {
+	return config.Approval{Identities: []string{"k"}, Approvers: approvers, Quorum: &quorum}
+}
+
+// A rig is one process that signs as "k".
+type rig struct {
+	*parttest.Rig
+	t    *testing.T
+	desk *approval.Desk
+}
+
+func withDesk(t *testing.T, parts *parttest.Rig, rules ...config.Approval) *rig {
+	r := &rig{Rig: parts, t: t, desk: approval.New(rules, parts.Chain, parts.Keys)}
+	r.Signer.Approvals = r.desk
+	return r
+}
+
+// newRig returns one whose key needs two of a, b and c.
+func newRig(t *testing.T) *rig {
+	t.Parallel()
+	r := withDesk(t, parttest.New(t, parttest.Options{}), rule(2, "a", "b", "c"))
+	testkit.Must(r.Keys.Generate(t.Context(), "k", keys.Options{Algorithm: interceptor.ECDSAP256}))
+	return r
+}
+
+func (r *rig) another(rules ...config.Approval) *rig { return withDesk(r.t, r.Another(r.t), rules...) }
+
+func (r *rig) sign() (*api.Signature, error) { return r.Sign(r.t, "k") }
+
+// pending demands that a request waits, and returns its ID.
+func (r *rig) pending(_ *api.Signature, err error) string {
+	r.t.Helper()
+	parttest.WantError(r.t, err, interceptor.Denied, "needs approval: request")
+	return interceptor.ProofOf(err)[interceptor.ProofApprovalID]
+}
+
+func (r *rig) approve(id string, approvers ...string) {
+	for _, name := range approvers {
+		testkit.Must(r.desk.Decide(caller.With(r.t.Context(), name), id, audit.ActionApprove, ""))
+	}
+}
+
+func (r *rig) state(id string) audit.ApprovalState {
+	return testkit.Must(r.desk.Get(r.t.Context(), id)).State
+}
+
+func (r *rig) recordSettings(digest string) {
+	testkit.OK(r.t, r.desk.RecordSettings(r.t.Context(), func() *audit.Entry {
+		return &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK, ConfigSHA256: digest}
+	}))
+}
+
+func (r *rig) resume() {
+	testkit.Must(r.Chain.Record(r.t.Context(), &audit.Entry{Event: audit.EventResume, Outcome: audit.OK, Action: "restore", Log: "chain"}))
+}
+
+func TestTwoCallersThatAreOnePerson(t *testing.T) {
+	r := newRig(t)
+	as := func(name, subject string) context.Context {
+		return caller.WithAuth(t.Context(), name, &audit.Auth{Method: "oidc", Issuer: "https://id.example.com", Subject: subject})
+	}
+	id := r.pending(r.Signer.Sign(as("ci", "ana"), &api.SignRequest{Identity: "k"}))
+	_, err := r.desk.Decide(as("a", "ana"), id, audit.ActionApprove, "")
+	parttest.WantError(t, err, interceptor.Denied, "their own request")
+	testkit.Must(r.desk.Decide(as("a", "kim"), id, audit.ActionApprove, ""))
+	testkit.Must(r.desk.Decide(as("b", "kim"), id, audit.ActionApprove, ""))
+	parttest.Equal(t, "after one person as two callers", r.state(id), audit.Pending)
+	testkit.Must(r.desk.Decide(as("b", "lee"), id, audit.ActionApprove, ""))
+	parttest.Equal(t, "after another person as the second caller", r.state(id), audit.Approved)
+}
+
+func TestAWithheldSignatureGivesItsApprovalBack(t *testing.T) {
+	away := errors.New("it is away")
+	t.Parallel()
+	for name, fail := range map[string]func(*rig, error){
+		"back end": func(r *rig, err error) { r.Backend.Signs.Fail(err) },
+		"mirror":   func(r *rig, err error) { r.Signer.Mirrored = func(context.Context, journal.Head) error { return err } },
+		"disk": func(r *rig, err error) {
+			if err != nil {
+				err = syscall.ENOSPC
+			}
+			r.Writes.Fail(err)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			id := r.pending(r.sign())
+			r.approve(id, "a", "b")
+			fail(r, away)
+			if _, err := r.sign(); err == nil {
+				t.Fatal("it signed")
+			}
+			fail(r, nil)
+			r.Close()
+			next := r.another(rule(2, "a", "b", "c"))
+			parttest.Equal(t, "the state", next.state(id), audit.Approved)
+			testkit.Must(next.sign())
+			parttest.Equal(t, "it is asked for anew", next.pending(next.sign()) != id, true)
+		})
+	}
+}
+
+func TestWhatHappensWhileTheBackEndSignsCounts(t *testing.T) {
+	t.Parallel()
+	for want, meanwhile := range map[string]func(other *rig, id string){
+		"was used": func(other *rig, _ string) { testkit.Must(other.sign()) },
+		"was denied": func(other *rig, id string) {
+			testkit.Must(other.desk.Decide(caller.With(t.Context(), "c"), id, audit.ActionDeny, ""))
+		},
+		"lacks 1 of": func(other *rig, _ string) { other.another(rule(3, "a", "b", "c")).recordSettings("stricter") },
+		"has none":   func(other *rig, _ string) { other.resume() },
+	} {
+		t.Run(want, func(t *testing.T) {
+			r := newRig(t)
+			id := r.pending(r.sign())
+			r.approve(id, "a", "b")
+			reached, release := r.Backend.Signs.Stall(t)
+			wait := parttest.Go(r.sign)
+			<-reached
+			meanwhile(r.another(rule(2, "a", "b", "c")), id)
+			release()
+			_, err := wait()
+			parttest.WantError(t, err, interceptor.Denied, want)
+			parttest.Equal(t, "the signature on record", r.Last(t).SignatureSHA256, "")
+		})
+	}
+}
+
+func TestAResumeForgetsRequestsAndHasTheRulesRecordedAgain(t *testing.T) {
+	r := newRig(t)
+	r.recordSettings("one")
+	id := r.pending(r.sign())
+	r.approve(id, "a", "b")
+	r.resume()
+	_, err := r.desk.Get(t.Context(), id)
+	parttest.WantError(t, err, interceptor.NotFound, "no request")
+	bare := r.another()
+	parttest.Equal(t, "it is asked for anew", bare.pending(bare.sign()) != id, true)
+	r.recordSettings("one")
+	parttest.Equal(t, "the last event", r.Last(t).Event, audit.EventConfig)
+}
+
+func TestAMessageAndItsDigestAreOneRequest(t *testing.T) {
+	r := newRig(t)
+	sum := sha256.Sum256([]byte(parttest.Message))
+	with := func(p interceptor.Payload) (*api.Signature, error) {
+		return r.Signer.Sign(t.Context(), &api.SignRequest{Identity: "k", Payload: p})
+	}
+	id := r.pending(r.sign())
+	parttest.Equal(t, "the digest's request", r.pending(with(interceptor.Payload{Digest: sum[:]})), id)
+	r.approve(id, "a", "b")
+	parttest.Equal(t, "the digest as a message is another", r.pending(with(interceptor.Payload{Message: sum[:]})) != id, true)
+	testkit.Must(with(interceptor.Payload{Digest: sum[:]}))
+	parttest.Equal(t, "the message is asked for anew", r.pending(r.sign()) != id, true)
+}
+
+func TestEachOfSeveralRulesMustBeMet(t *testing.T) {
+	r := newRig(t).another(rule(1, "a", "b"), rule(1, "c"))
+	id := r.pending(r.sign())
+	r.approve(id, "a", "b")
+	r.pending(r.sign())
+	r.approve(id, "c")
+	testkit.Must(r.sign())
+	parttest.Equal(t, "the approvers", fmt.Sprint(r.Last(t).Approvers), "[a b c]")
+}
+
+func TestTheRulesOnRecordBindEveryProcess(t *testing.T) {
+	t.Parallel()
+	for name, rules := range map[string][]config.Approval{"no rule": nil, "a lower quorum": {rule(1, "a", "b", "c")}} {
+		t.Run(name, func(t *testing.T) {
+			server := newRig(t)
+			server.recordSettings("one")
+			local := server.another(rules...)
+			id := local.pending(local.sign())
+			server.approve(id, "a")
+			parttest.Equal(t, "the state", local.state(id), audit.Pending)
+			local.pending(local.sign())
+			server.approve(id, "b")
+			testkit.Must(local.sign())
+		})
+	}
+}
+
+func TestReplicasThatDifferRecordTheirSettingsOnce(t *testing.T) {
+	a := newRig(t)
+	b := a.another()
+	a.recordSettings("one")
+	b.recordSettings("one") // a program may change the rules of a file that it has loaded
+	parttest.Equal(t, "the rules on record", len(a.Last(t).Rules), 0)
+	before := len(a.Entries(t))
+	a.pending(a.sign()) // its own rule still binds it
+	a.recordSettings("one")
+	b.recordSettings("one")
+	parttest.Equal(t, "entries besides the request and its refusal", len(a.Entries(t))-before-2, 0)
+}

@@ -1,0 +1,121 @@
+package approval
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/record/caller"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/text"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const maxComment = 1024
+
+// ErrSettled is wrapped by the error for a decision that comes too late.
+var ErrSettled = errors.New("it takes no more decisions")
+
+// Waiting returns the requests that lack approvals, oldest first. A server's caller gets
+// those that it may decide.
+func (d *Desk) Waiting(ctx context.Context) (waiting []*audit.Approval, err error) {
+	state, err := d.chain.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range state.Requests() {
+		rs := d.rules(state, r.Asked)
+		if a := rs.judge(r, time.Now()); a.State == audit.Pending && rs.shownTo(ctx) {
+			waiting = append(waiting, a)
+		}
+	}
+	return waiting, nil
+}
+
+// Get returns a request, or an error of kind NotFound.
+func (d *Desk) Get(ctx context.Context, id string) (*audit.Approval, error) {
+	state, err := d.chain.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r, err := find(state, id)
+	if err != nil {
+		return nil, err
+	}
+	rs := d.rules(state, r.Asked)
+	if name := caller.Of(ctx); name != r.Asked.Caller && !rs.shownTo(ctx) {
+		return nil, interceptor.Errorf(interceptor.Denied, "%s neither made that request nor is an approver for it", name)
+	}
+	return rs.judge(r, time.Now()), nil
+}
+
+func find(state *chain.State, id string) (chain.Request, error) {
+	r, known := state.Request(strings.ToLower(id))
+	if !known {
+		return r, interceptor.Errorf(interceptor.NotFound, "there is no request %.40q, or it has expired", id).
+			WithHint("sealhost approval list shows those that wait, and sealhost audit log the past ones")
+	}
+	return r, nil
+}
+
+// shownTo is true for the rules' approvers, and for a local user, who can read the chain.
+func (rs rules) shownTo(ctx context.Context) bool {
+	return caller.AuthOf(ctx) == nil || rs.lists(caller.Of(ctx))
+}
+
+// Decide records the decision of the context's caller, and returns the request as
+// it is then. A decision that the same person has made already is no new entry.
+func (d *Desk) Decide(ctx context.Context, id, decision, comment string) (a *audit.Approval, err error) {
+	e := &audit.Entry{
+		Event: audit.EventApproval, Outcome: audit.OK, Action: strings.ToLower(decision),
+		Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx), Comment: text.Clip(comment, maxComment),
+	}
+	if e.Action != audit.ActionApprove && e.Action != audit.ActionDeny {
+		return nil, interceptor.Errorf(interceptor.Invalid, "the decision must be approve or deny")
+	}
+	if len(comment) > maxComment {
+		return nil, interceptor.Errorf(interceptor.Invalid, "the comment is longer than the limit of 1,024 bytes")
+	}
+	_, err = d.chain.Append(ctx, func(turn chain.Turn) (*audit.Entry, error) {
+		r, err := find(turn.State, id)
+		if err != nil {
+			return nil, err
+		}
+		rs, asked := d.rules(turn.State, r.Asked), r.Asked
+		e.Time = time.Now().UTC() // the chain sets it again
+		a = rs.judge(r, e.Time)
+		if repeated, err := checkDecision(rs, r, a.State, e); repeated || err != nil {
+			return nil, err
+		}
+		// With these, a search for the file or the subject finds the decision too.
+		e.ApprovalID, e.Identity, e.Purpose, e.Subject = asked.ApprovalID, asked.Identity, asked.Purpose, asked.Subject
+		e.ArtefactSHA256, e.PayloadSHA256, e.PayloadKind = asked.ArtefactSHA256, asked.PayloadSHA256, asked.PayloadKind
+		r.Decisions = append(slices.Clip(r.Decisions), e)
+		a = rs.judge(r, e.Time)
+		return e, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+func checkDecision(rs rules, r chain.Request, state audit.ApprovalState, e *audit.Entry) (repeated bool, err error) {
+	switch {
+	case !rs.lists(e.Caller):
+		return false, interceptor.Errorf(interceptor.Denied, "%s is no approver for that request", e.Caller).
+			WithHint("the server's configuration lists the approvers of each [[approval]]")
+	case e.Action == audit.ActionApprove && samePerson(e, r.Asked):
+		return false, interceptor.Errorf(interceptor.Denied, "nobody approves their own request").WithHint("ask another approver")
+	}
+	if earlier := denial(r); earlier != nil && e.Action == audit.ActionDeny && samePerson(earlier, e) {
+		return true, nil
+	}
+	if state == audit.Pending || state == audit.Approved {
+		return e.Action == audit.ActionApprove && hasPerson(rs.counted(r), e), nil
+	}
+	return false, interceptor.Errorf(interceptor.Invalid, "request %s is %s, so %w", r.Asked.ApprovalID, state, ErrSettled)
+}

@@ -1,0 +1,138 @@
+package access
+
+import (
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"math"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
+
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// ErrStranger is wrapped by the error for a request that proves no caller.
+var ErrStranger = interceptor.Errorf(interceptor.Invalid, "the server does not know this caller").
+	WithHint("send a bearer token, an OIDC token or a client certificate that its configuration lists")
+
+// Callers are those of one configuration.
+type Callers struct {
+	// Now is the clock for the life of tokens and of their issuers' keys.
+	Now func() time.Time
+
+	byName       map[string]*Caller
+	byToken      map[[sha256.Size]byte]*Caller
+	byClientName map[string]*Caller
+	issuers      map[string]*issuer
+	authorities  *x509.CertPool // of client certificates, or nil
+	behindProxy  bool
+
+	log hclog.Logger
+	// logBudget limits the lines about refused tokens, which strangers can cause.
+	logBudget *rate.Limiter
+}
+
+// New takes from old, unless it is nil, what a reload must not reset: how much of
+// its rate each caller has used. The issuers' keys are fetched anew, so that a reload
+// drops any that were withdrawn.
+func New(settings config.Server, authorities *x509.CertPool, old *Callers, log hclog.Logger) *Callers {
+	all := &Callers{
+		Now: time.Now, byName: map[string]*Caller{}, byToken: map[[sha256.Size]byte]*Caller{},
+		byClientName: map[string]*Caller{}, issuers: map[string]*issuer{},
+		authorities: authorities, behindProxy: settings.BehindProxy, log: log, logBudget: rate.NewLimiter(1, 20),
+	}
+	for _, s := range settings.Callers {
+		c := &Caller{Caller: api.Caller{Name: s.Name, Identities: s.Identities}, limiter: old.limiterFor(s)}
+		for _, action := range s.Actions {
+			c.Actions = append(c.Actions, api.Action(strings.ToLower(action)))
+		}
+		all.byName[c.Name] = c
+		switch {
+		case s.OIDC != nil:
+			url := s.OIDC.Issuer
+			if all.issuers[url] == nil {
+				all.issuers[url] = &issuer{provider: newProvider(url, func() time.Time { return all.Now() })}
+			}
+			all.issuers[url].callers = append(all.issuers[url].callers, oidcCaller{c, s.OIDC})
+		case s.ClientName != "":
+			all.byClientName[s.ClientName] = c
+		default:
+			sum, _ := hex.DecodeString(s.TokenSHA256) // validated with the configuration
+			all.byToken[[sha256.Size]byte(sum)] = c
+		}
+	}
+	return all
+}
+
+// limiterFor returns the limiter that a caller has had, if its rate is unchanged.
+func (all *Callers) limiterFor(s config.Caller) *rate.Limiter {
+	if s.Rate == 0 {
+		return nil
+	}
+	burst := s.Burst
+	if burst == 0 {
+		burst = int(min(math.Ceil(s.Rate), math.MaxInt32))
+	}
+	if all != nil && all.byName[s.Name] != nil {
+		if was := all.byName[s.Name].limiter; was != nil && was.Limit() == rate.Limit(s.Rate) && was.Burst() == burst {
+			return was
+		}
+	}
+	return rate.NewLimiter(rate.Limit(s.Rate), burst)
+}
+
+// Identify returns who sent r, and how that is known.
+func (all *Callers) Identify(r *http.Request) (*Caller, *audit.Auth, error) {
+	c, auth, err := all.identify(r)
+	if refusal, ok := errors.AsType[*tokenRefusal](err); ok && all.logBudget.Allow() {
+		all.log.Warn("refused an OIDC token", "issuer", forLog(refusal.issuer), "cause", forLog(refusal.cause))
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	auth.Peer = r.RemoteAddr
+	if all.behindProxy {
+		auth.ProxyForwardedFor = forwardedFor(r)
+	}
+	return c, auth, nil
+}
+
+// identify does not let a client certificate make good a token that fails.
+func (all *Callers) identify(r *http.Request) (*Caller, *audit.Auth, error) {
+	if header := r.Header["Authorization"]; len(header) > 0 {
+		scheme, token, _ := strings.Cut(header[0], " ")
+		token = strings.TrimSpace(token)
+		if len(header) > 1 || token == "" || !strings.EqualFold(scheme, "Bearer") {
+			return nil, nil, ErrStranger
+		}
+		// The look-up is by hash, so its timing tells nothing of a token.
+		if c := all.byToken[sha256.Sum256([]byte(token))]; c != nil {
+			return c, &audit.Auth{Method: audit.AuthToken}, nil
+		}
+		url := claimedIssuer(token)
+		if issuer := all.issuers[url]; issuer != nil {
+			return issuer.identify(r.Context(), token)
+		}
+		if url != "" {
+			return nil, nil, &tokenRefusal{issuer: url, cause: "no caller has this issuer"}
+		}
+		return nil, nil, ErrStranger
+	}
+	if r.TLS == nil || all.authorities == nil || !connectionOf(r).isTrusted(r.TLS.PeerCertificates, all.authorities, time.Now()) {
+		return nil, nil, ErrStranger
+	}
+	for _, name := range clientNames(r.TLS.PeerCertificates[0]) {
+		if c := all.byClientName[name]; c != nil {
+			return c, certificateAuth(name, r.TLS.PeerCertificates[0]), nil
+		}
+	}
+	return nil, nil, ErrStranger
+}

@@ -1,0 +1,99 @@
+package command
+
+import (
+	"context"
+
+	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/client"
+
+	"errors"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// open returns the file that an argument names, or standard input for "-".
+func (a *app) open(path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(a.stdin), nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, usagef("%w", err)
+	}
+	return f, nil
+}
+
+// readFile reads an argument's file of at most limit bytes.
+func (a *app) readFile(path string, limit int64) ([]byte, error) {
+	f, err := a.open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if err != nil {
+		return nil, usagef("%w", err)
+	}
+	if int64(len(data)) > limit {
+		return nil, usagef("%s is larger than the limit of %d bytes", path, limit)
+	}
+	return data, nil
+}
+
+// readCertificate reads the file or URL of --certificate. It returns nil for "".
+func (a *app) readCertificate(ctx context.Context, source string) ([]byte, error) {
+	switch {
+	case source == "":
+		return nil, nil
+	case strings.HasPrefix(source, "https://") || strings.HasPrefix(source, "http://"):
+		return client.Download(ctx, source, certificate.MaxSize)
+	}
+	return a.readFile(source, certificate.MaxSize)
+}
+
+// sameFile reports whether two paths name one existing file.
+func sameFile(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
+}
+
+// A decimalFlag is an int. The library's own would read 030 as octal.
+type decimalFlag int
+
+func (d *decimalFlag) Type() string   { return "int" }
+func (d *decimalFlag) String() string { return strconv.Itoa(int(*d)) }
+
+func (d *decimalFlag) Set(text string) error {
+	n, err := strconv.Atoi(text)
+	if err != nil {
+		return errors.New("must be a whole number")
+	}
+	*d = decimalFlag(n)
+	return nil
+}
+
+// A timeFlag is an RFC 3339 time, in UTC if it has no zone, or only its date.
+type timeFlag struct{ time.Time }
+
+func (t *timeFlag) Type() string { return "time" }
+
+func (t *timeFlag) String() string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Format(time.RFC3339)
+}
+
+func (t *timeFlag) Set(text string) (err error) {
+	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if t.Time, err = time.Parse(layout, text); err == nil {
+			return nil
+		}
+	}
+	return errors.New("write it like 2027-01-31 or 2027-01-31T12:00:00Z")
+}

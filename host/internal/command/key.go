@@ -1,0 +1,168 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/internal/command/session"
+	"github.com/sealhost/sealhost/host/internal/format/pubfile"
+	"github.com/sealhost/sealhost/host/internal/keys"
+	"github.com/sealhost/sealhost/host/internal/node"
+	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+func (a *app) keyCommand() *cobra.Command {
+	return group("key", "Make, pin and retire keys",
+		a.pinCommand("generate", "Make a key in the identity's back end, and pin it"),
+		a.pinCommand("pin", "Pin the key that the identity's back end has"),
+		a.pinCommand("import", "Pin a public key from a file"),
+		a.pinCommand("rotate", "Retire the pinned key for the one that the back end now has, a new one or a file's"),
+		a.revokeCommand(),
+		a.keySyncCommand(),
+		a.hostCommand("repair", "Make the registry and the audit chain agree on which keys are retired or revoked", a.repairKeys),
+		a.serviceCommand("list", "List the pinned keys", a.listKeys),
+		a.showCommand(),
+	)
+}
+
+// pinCommand returns one of the commands that end with a new active key.
+func (a *app) pinCommand(name, short string) *cobra.Command {
+	var algorithm, publicKey string
+	var usage []string
+	var rsaBits int
+	generate := name == "generate"
+	cmd := a.pinsCommand(name+" ID", short, func(ctx context.Context, s *session.Session, args []string) (err error) {
+		opts := keys.Options{Algorithm: interceptor.Algorithm(algorithm), Rotate: name == "rotate", RSABits: rsaBits}
+		for _, purpose := range usage {
+			opts.Usage = append(opts.Usage, interceptor.Purpose(purpose))
+		}
+		h := s.Host
+		var key *registry.Key
+		switch {
+		case publicKey != "":
+			key, err = a.importKey(ctx, h, args[0], publicKey, opts)
+		case s.Server != nil && name == "pin":
+			key, err = pinServersKey(ctx, s, args[0], opts)
+		case s.Server != nil:
+			err = a.checkIsHost(h.Config)
+		case generate:
+			key, err = h.Keys.Generate(ctx, args[0], opts)
+		default:
+			key, err = h.Keys.Pin(ctx, args[0], opts)
+		}
+		if err != nil {
+			return err
+		}
+		pinned := api.Key{Identity: args[0], Key: key}
+		if publicKey == "" && s.Server == nil {
+			// The key is pinned, so a failure to name its place must not hide that.
+			pinned.Backend, _ = h.Keys.Holder(ctx, args[0], key)
+		}
+		return report(a, pinned, func() {
+			a.printf("pinned %s: %s %s", args[0], key.Algorithm, cmp.Or(key.ID, "(opaque)"))
+			if pinned.Backend != "" {
+				a.printf("back end: %s", describeBackend(h, pinned.Backend))
+			}
+		})
+	})
+	cmd.Flags().StringVar(&algorithm, "algorithm", "", "the `name` of one of "+strings.Trim(fmt.Sprint(interceptor.Algorithms()), "[]"))
+	cmd.Flags().StringSliceVar(&usage, "usage", nil,
+		"the key's `purpose`: blob, certificate, receipt or checkpoint (default: that of its first signature)")
+	if name == "import" || name == "rotate" {
+		cmd.Flags().StringVar(&publicKey, "public-key", "", "a `file` with the public key or its certificate: PEM, DER, OpenSSH or JSON")
+	}
+	if name == "generate" || name == "rotate" {
+		cmd.Flags().IntVar(&rsaBits, "rsa-bits", 0, "the `size` of a new RSA key (default: that of the key before, or 3072)")
+	}
+	switch name {
+	case "pin":
+		a.serverFlags(cmd)
+	case "import":
+		_ = cmd.MarkFlagRequired("public-key")
+	case "rotate":
+		cmd.Flags().BoolVar(&generate, "generate", false, "make the new key; the back end keeps the old one")
+		cmd.MarkFlagsMutuallyExclusive("generate", "public-key")
+	}
+	return cmd
+}
+
+// pinServersKey pins on this machine the key that the server has now, with its usage.
+func pinServersKey(ctx context.Context, s *session.Session, identity string, opts keys.Options) (*registry.Key, error) {
+	theirs, _, err := s.Server.PublicKey(ctx, identity)
+	if err != nil {
+		return nil, err
+	}
+	if len(opts.Usage) == 0 && chain.Limits(theirs.Usage) {
+		opts.Usage = theirs.Usage
+	}
+	opts.Algorithm = cmp.Or(opts.Algorithm, theirs.Algorithm)
+	return s.Host.Keys.Import(ctx, identity, theirs.SPKI, opts)
+}
+
+// describeBackend points out a key that is in no HSM and no KMS.
+func describeBackend(h *node.Host, name string) string {
+	if slices.ContainsFunc(h.Router.Describe(), func(p plugin.Description) bool { return p.Name == name && p.Fallback }) {
+		return name + " (a key in a file or in the environment)"
+	}
+	return name
+}
+
+func (a *app) importKey(ctx context.Context, h *node.Host, identity, path string, opts keys.Options) (*registry.Key, error) {
+	text, err := a.readFile(path, 1<<20)
+	if err != nil {
+		return nil, err
+	}
+	found, err := pubfile.Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if found.Algorithm.IsRSA() { // any other key has only one
+		opts.Algorithm = cmp.Or(opts.Algorithm, found.Algorithm)
+	}
+	key, err := h.Keys.Import(ctx, identity, found.SPKI, opts)
+	if err == nil && found.Certified {
+		a.notef("note: only the certificate's key is pinned; its issuer, names and dates are not checked")
+	}
+	return key, err
+}
+
+func (a *app) revokeCommand() *cobra.Command {
+	var keyID string
+	cmd := a.hostCommand("revoke ID", "Withdraw all trust in a key, and in whatever it signed", func(ctx context.Context, h *node.Host, args []string) error {
+		key, err := h.RevokeKey(ctx, args[0], keyID)
+		if err != nil {
+			return err
+		}
+		if h.Keys.IsRemote(ctx, args[0], key) {
+			a.notef("warning: this acted only locally; the server still signs with the key, and other machines trust it, until key revoke is run there")
+		}
+		return report(a, api.Key{Identity: args[0], Key: key}, func() { a.printf("revoked %s: %s %s", args[0], key.Algorithm, key.ID) })
+	})
+	cmd.Flags().StringVar(&keyID, "key-id", "", "the `ID` of the key (default: the active one)")
+	return cmd
+}
+
+func (a *app) repairKeys(ctx context.Context, h *node.Host, _ []string) error {
+	repairs, err := h.Keys.Repair(ctx)
+	if err != nil && len(repairs) == 0 {
+		return err
+	}
+	return errors.Join(err, report(a, repairs, func() {
+		for _, r := range repairs {
+			a.printf("the %s now has the key %.16s of %s as %s", r.In, r.Key.ID, r.Identity, r.Key.Status)
+		}
+		if len(repairs) == 0 {
+			a.printf("the registry and the audit chain agree")
+		}
+	}))
+}

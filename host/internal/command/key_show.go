@@ -1,0 +1,134 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/command/session"
+	"github.com/sealhost/sealhost/host/internal/format"
+	"github.com/sealhost/sealhost/host/internal/keys"
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+func (a *app) showCommand() *cobra.Command {
+	var form string
+	cmd := a.serviceCommand("show ID", "Show an identity's keys", func(ctx context.Context, s *session.Session, args []string) error {
+		if form == "" {
+			return a.showKeys(ctx, s, args)
+		}
+		return a.showPublicKey(ctx, s, args[0], form)
+	})
+	cmd.Flags().StringVar(&form, "format", "", "print only the active public key, in this `form`: pem, ssh or jwk")
+	return cmd
+}
+
+func (a *app) showPublicKey(ctx context.Context, s api.Service, identity, form string) error {
+	if form != "pem" && form != "ssh" && form != "jwk" {
+		return usagef("--format must be pem, ssh or jwk, not %q", form)
+	}
+	ring, err := s.Keyring(ctx, identity)
+	if err != nil {
+		return err
+	}
+	key := ring.Active()
+	if key == nil {
+		return interceptor.Errorf(interceptor.Denied, "%q has no active key", identity).
+			WithHint("see what became of it with: sealhost key show %s", identity)
+	}
+	text, err := format.PublicKey(identity, key, form)
+	if err != nil {
+		return err
+	}
+	if form == "jwk" {
+		return printJSON(a, jsontext.Value(text))
+	}
+	return report(a, struct {
+		Identity  string `json:"identity"`
+		KeyID     string `json:"key_id"`
+		PublicKey string `json:"public_key"`
+	}{identity, key.ID, string(text)}, func() { fmt.Fprintf(a.result(), "%s", text) })
+}
+
+func (a *app) listKeys(ctx context.Context, s *session.Session, _ []string) error {
+	list, err := s.ListKeys(ctx)
+	if err != nil {
+		return err
+	}
+	rows := [][]string{{"IDENTITY", "ALGORITHM", "STATUS", "PURPOSE", "KEY ID", "BACK END"}}
+	for _, key := range list {
+		rows = append(rows, []string{
+			key.Identity, string(key.Algorithm), string(key.Status), cmp.Or(key.Purpose, "open"),
+			cmp.Or(key.ID, "(opaque)"), cmp.Or(key.Backend, "-"),
+		})
+	}
+	return report(a, list, func() {
+		switch {
+		case len(list) > 0:
+			a.printTable(rows)
+		case s.Server != nil:
+			a.notef("none of this caller's identities has a key on the server")
+		default:
+			a.notef("no keys in %s; make one with: sealhost key generate ID", s.Host.Keys.Registry().Dir())
+		}
+	})
+}
+
+func usageText(key *registry.Key) string {
+	all := interceptor.Purposes()
+	lacks := func(purpose interceptor.Purpose) bool { return !key.Allows(purpose) }
+	if len(key.Usage) == len(all) && !slices.ContainsFunc(all, lacks) {
+		return "all"
+	}
+	return keys.Join(key.Usage)
+}
+
+// showKeys ends with the active key's PEM, so its output can go to openssl or
+// to key import as it is.
+func (a *app) showKeys(ctx context.Context, s api.Service, args []string) error {
+	ring, err := s.Keyring(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	shown := struct {
+		*registry.Keyring
+		KeyID       string `json:"key_id,omitzero"`
+		PEM         string `json:"public_key,omitzero"`
+		VerifierKey string `json:"verifier_key,omitzero"`
+		// VerifierKeys has the older ones too, by key ID.
+		VerifierKeys map[string]string `json:"verifier_keys"`
+	}{Keyring: ring, VerifierKeys: map[string]string{}}
+	rows := [][]string{{"identity", ring.Identity}}
+	for _, key := range slices.Backward(ring.Keys) {
+		rows = append(rows, []string{string(key.Status), cmp.Or(key.ID, "(opaque)")},
+			[]string{"  algorithm", string(key.Algorithm)}, []string{"  usage", usageText(key)})
+		if !key.ValidFrom.IsZero() {
+			rows = append(rows, []string{"  from", key.ValidFrom.UTC().Format(time.RFC3339)})
+		}
+		if !key.ValidUntil.IsZero() {
+			rows = append(rows, []string{"  until", key.ValidUntil.UTC().Format(time.RFC3339)})
+		}
+		var verifierKey string
+		if public, ok := key.Public().(ed25519.PublicKey); ok && key.Allows(interceptor.Checkpoint) {
+			verifierKey, _ = audit.VerifierKey(ring.Identity, public)
+			shown.VerifierKeys[key.ID] = verifierKey
+			rows = append(rows, []string{"  verifier key", verifierKey})
+		}
+		if key.Status == registry.Active {
+			shown.KeyID, shown.PEM, shown.VerifierKey = key.ID, string(key.PEM()), verifierKey
+		}
+	}
+	return report(a, shown, func() {
+		a.printTable(rows)
+		fmt.Fprint(a.result(), shown.PEM)
+	})
+}

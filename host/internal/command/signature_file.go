@@ -1,0 +1,87 @@
+package command
+
+import (
+	"bytes"
+	"errors"
+	"io"
+
+	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/format/sigfile"
+	"github.com/sealhost/sealhost/host/internal/node"
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// keptForHints is how much of a pipe is kept, if only a hint could need it again.
+const keptForHints = 4 << 20
+
+// verifyReadings has verify check the blob against each signature that the file
+// can mean under the identity's keys. If none matches, the hint names a near miss.
+func verifyReadings(h *node.Host, identity string, in io.Reader, file []byte, verify func(blob io.Reader, signature []byte) error) error {
+	var keys []*registry.Key
+	if ring, err := h.Keys.Registry().Keyring(identity); err == nil { // verify words the failure
+		keys = ring.Keys
+	}
+	var algorithms []interceptor.Algorithm
+	for _, key := range keys {
+		algorithms = append(algorithms, key.Algorithm)
+	}
+	readings := sigfile.Readings(file, algorithms)
+	limit := keptForHints
+	if len(readings) > 1 {
+		limit = interceptor.MaxMessage
+	}
+	blob, again := rereadable(in, limit)
+	var err error
+	for _, signature := range readings {
+		err = verify(blob, signature)
+		if failure, ok := errors.AsType[*certificate.Failure](err); !ok || failure.Reason != certificate.BadSignature {
+			return err
+		}
+		blob = again()
+		if blob == nil {
+			break
+		}
+	}
+	if hint := sigfile.Explain(file, keys, blob); hint != "" {
+		return interceptor.Errorf(interceptor.Denied, "%w", err).WithHint("%s", hint)
+	}
+	return err
+}
+
+// rereadable returns a reader of in, and a function that starts it over once it
+// has been read. For a pipe of more than limit bytes, that function returns nil.
+func rereadable(in io.Reader, limit int) (first io.Reader, again func() io.Reader) {
+	if file, ok := in.(io.ReadSeeker); ok {
+		if start, err := file.Seek(0, io.SeekCurrent); err == nil {
+			return file, func() io.Reader {
+				if _, err := file.Seek(start, io.SeekStart); err != nil {
+					return nil
+				}
+				return file
+			}
+		}
+	}
+	kept := &limitedCopy{room: limit}
+	return io.TeeReader(in, kept), func() io.Reader {
+		if kept.room < 0 {
+			return nil
+		}
+		return bytes.NewReader(kept.data)
+	}
+}
+
+// A limitedCopy keeps what is written to it, unless that is more than it has room for.
+type limitedCopy struct {
+	data []byte
+	room int
+}
+
+func (c *limitedCopy) Write(p []byte) (int, error) {
+	if len(p) > c.room {
+		c.data, c.room = nil, -1
+	} else {
+		c.data, c.room = append(c.data, p...), c.room-len(p)
+	}
+	return len(p), nil
+}

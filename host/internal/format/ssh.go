@@ -1,0 +1,45 @@
+package format
+
+import (
+	"crypto"
+	"encoding/asn1"
+	"fmt"
+	"math/big"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/agent"
+
+	"github.com/sealhost/sealhost/host/api"
+)
+
+// SSH signs data as an agent does. Under RSA, the flags choose the hash.
+func SSH(signer *api.Signer, data []byte, flags agent.SignatureFlags) (*ssh.Signature, error) {
+	key, err := ssh.NewPublicKey(signer.Public())
+	if err != nil {
+		return nil, err
+	}
+	algorithm := signer.Algorithm()
+	// A curve has one hash in SSH, which is also ours. RSA is always PKCS#1 v1.5.
+	name, hash := key.Type(), algorithm.Hash()
+	switch {
+	case !algorithm.IsRSA():
+	case flags&agent.SignatureFlagRsaSha256 != 0:
+		name, hash = ssh.KeyAlgoRSASHA256, crypto.SHA256
+	case flags&agent.SignatureFlagRsaSha512 != 0:
+		name, hash = ssh.KeyAlgoRSASHA512, crypto.SHA512
+	default:
+		hash = crypto.SHA1
+	}
+	blob, err := signer.SignMessage(nil, data, hash)
+	if err != nil {
+		return nil, fmt.Errorf("(%s): %w", name, err)
+	}
+	if hash != 0 && !algorithm.IsRSA() { // ECDSA, which SSH has as two mpints
+		var pair struct{ R, S *big.Int }
+		if _, err := asn1.Unmarshal(blob, &pair); err != nil {
+			return nil, err
+		}
+		blob = ssh.Marshal(pair)
+	}
+	return &ssh.Signature{Format: name, Blob: blob}, nil
+}

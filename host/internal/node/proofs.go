@@ -1,0 +1,67 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"io"
+
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/notary"
+	"github.com/sealhost/sealhost/host/internal/notary/cosig"
+	"github.com/sealhost/sealhost/host/registry"
+)
+
+// Trust says whose checkpoints count, by the options and without the standing policy.
+func (h *Host) Trust() notary.Trust {
+	return notary.Trust{Keys: h.trusted, Notaries: h.opts.Notaries, Witnesses: h.cosigners}
+}
+
+// GateTrust is Trust for a verdict. What the options leave out is taken from [audit]
+// and [gate].
+func (h *Host) GateTrust() notary.Trust {
+	trust := h.Trust()
+	trust.Witnesses = h.gateCosigners
+	if len(trust.Notaries) == 0 && h.Config.Audit.Identity != "" {
+		trust.Notaries = []certificate.TrustedSigner{{Identity: h.Config.Audit.Identity}}
+	}
+	return trust
+}
+
+// chooseCosigners settles whose cosignatures are demanded. A quorum without keys
+// is of those under [gate].
+func (h *Host) chooseCosigners() (err error) {
+	keys, quorum := h.opts.Witnesses, h.opts.WitnessQuorum
+	demanded := len(keys) > 0 || quorum != 0
+	if len(keys) == 0 {
+		keys, quorum = h.Config.Gate.Witnesses, cmp.Or(quorum, h.Config.Gate.WitnessQuorum)
+	}
+	h.gateCosigners, err = cosig.NewPolicy(keys, quorum)
+	if demanded {
+		h.cosigners = h.gateCosigners
+	}
+	return err
+}
+
+// VerifyBlobOnRecord verifies a blob, and demands that one of the proofs has this
+// signature, as made by this identity and key for this blob. It returns that proof.
+func (h *Host) VerifyBlobOnRecord(
+	ctx context.Context, identity, subject string, r io.Reader, signature []byte, proofs []*audit.Proof,
+) (*registry.Key, *audit.Proof, error) {
+	if err := h.GateTrust().Named(); err != nil {
+		return nil, nil, err
+	}
+	ring, err := h.trusted.Trusted(ctx, identity)
+	if err != nil {
+		return nil, nil, err
+	}
+	blob := notary.Blob{Identity: identity, Signature: signature, Digests: notary.NewDigests(ring.Keys)}
+	if blob.Key, err = h.Verifier.VerifyBlob(ctx, identity, subject, io.TeeReader(r, blob.Digests), signature); err != nil {
+		return nil, nil, err
+	}
+	proof, err := h.GateTrust().CheckBlob(ctx, blob, proofs)
+	if err != nil {
+		return nil, nil, err
+	}
+	return blob.Key, proof, nil
+}

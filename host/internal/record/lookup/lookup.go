@@ -1,0 +1,87 @@
+// Package lookup finds entries, in the live chain and in its archives. It asks
+// the index where to read, and takes every answer from the lines themselves.
+package lookup
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/tree"
+)
+
+const (
+	followInterval = 200 * time.Millisecond
+	// A page ends after so many bytes, or so much time without enough matches.
+	maxPageBytes = 1 << 20
+	maxPageTime  = 2 * time.Second
+	maxWarnings  = 100
+)
+
+// A Finder is safe for concurrent use.
+type Finder struct {
+	Log store.Log
+	// Live is the index of the live volume.
+	Live *tree.Index
+}
+
+var errEnough = errors.New("the caller wants no more lines")
+
+// Lines yields the durable entries that match, oldest first. With follow it then
+// waits for more until ctx ends.
+func (f *Finder) Lines(ctx context.Context, q audit.Query, follow bool) iter.Seq2[api.Line, error] {
+	return func(yield func(api.Line, error) bool) {
+		w, err := f.newWalk(q, follow, func(line api.Line, matches bool) bool { return !matches || yield(line, nil) })
+		if err == nil {
+			err = w.run(ctx)
+		}
+		if err != nil && !errors.Is(err, errEnough) && (!follow || ctx.Err() == nil) {
+			yield(api.Line{}, err)
+		}
+	}
+}
+
+// Page returns up to limit of the entries that match, and where to go on. It
+// leaves out those that are kept beside an archive, which have no place in the order.
+// If within is set, the page has only entries that it accepts, and no warnings
+// about lines, which are nobody's.
+func (f *Finder) Page(ctx context.Context, q audit.Query, limit int, within func(*audit.Entry) bool) (*audit.Page, error) {
+	page := &audit.Page{}
+	byKey := q.Subject != "" || q.File != (audit.FileDigests{})
+	size, deadline := 0, time.Now().Add(maxPageTime)
+	w, err := f.newWalk(q, false, func(line api.Line, matches bool) bool {
+		if line.Warning != "" && (within == nil || line.Away) && len(page.Warnings) < maxWarnings {
+			page.Warnings = append(page.Warnings, line.Warning)
+		}
+		if line.Entry == nil || line.Aside {
+			return true
+		}
+		hidden := within != nil && !within(line.Entry)
+		// The index leads only to lines with the key, so ending a page at a hidden
+		// one would tell that it has the key.
+		if hidden && byKey {
+			return true
+		}
+		if matches && !hidden {
+			page.Lines, size = append(page.Lines, string(line.Bytes)), size+len(line.Bytes)
+		}
+		page.Origin, page.FromSeq = line.Origin, line.Entry.Seq+1
+		return len(page.Lines) < limit && size < maxPageBytes && time.Now().Before(deadline)
+	})
+	if err != nil {
+		return nil, err
+	}
+	switch err := w.run(ctx); {
+	case errors.Is(err, errEnough):
+		page.More = true
+	case err != nil:
+		return nil, err
+	default:
+		page.Origin, page.FromSeq = w.at.Origin, w.at.Size
+	}
+	return page, nil
+}

@@ -1,0 +1,55 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/access/approval"
+	"github.com/sealhost/sealhost/host/internal/record/caller"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// recordConfig returns nil once the chain has this configuration. Nothing is
+// signed or approved before that, so a rule cannot be lifted without a trace.
+func (g *generation) recordConfig(ctx context.Context) error {
+	return g.host.RecordConfig(caller.With(ctx, ownCaller))
+}
+
+func listApprovals(c *call) error {
+	waiting, err := c.host.Approvals(c.ctx)
+	if err != nil {
+		return err
+	}
+	return reply(c, api.ApprovalList{Approvals: waiting})
+}
+
+func toDecide(c *call) (*api.SignRequest, error) {
+	return &api.SignRequest{Subject: c.r.PathValue("id")}, nil
+}
+
+func getApproval(c *call) error { return c.replyApproval(c.host.Approval(c.ctx, c.r.PathValue("id"))) }
+
+func decideApproval(c *call) error {
+	body, err := decode[api.Decision](c)
+	if err != nil {
+		return err
+	}
+	return c.replyApproval(c.host.Desk.Decide(c.ctx, c.r.PathValue("id"), body.Decision, body.Comment))
+}
+
+// replyApproval records the desk's refusals, which go by the rules' approvers.
+func (c *call) replyApproval(a *audit.Approval, err error) error {
+	switch {
+	case interceptor.KindOf(err) == interceptor.Denied:
+		req, _ := toDecide(c)
+		return c.refuse(api.ActionApprove, req, err)
+	case errors.Is(err, approval.ErrSettled):
+		return &statusError{http.StatusConflict, err}
+	case err != nil:
+		return err
+	}
+	return reply(c, a)
+}

@@ -1,0 +1,193 @@
+package server
+
+import (
+	"context"
+	_ "embed"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/time/rate"
+
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/internal/node"
+	"github.com/sealhost/sealhost/host/internal/signer"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+const (
+	// readinessLife keeps the public from turning probes into load.
+	readinessLife = time.Second
+	probeTimeout  = 3 * time.Second
+)
+
+//go:embed openapi.yaml
+var openAPI []byte
+
+func getOpenAPI(c *call) error { return c.send([]string{"application/yaml"}, openAPI) }
+
+func getHealth(c *call) error { return c.send(jsonType, []byte(`{"status":"ok"}`+"\n")) }
+
+func getReadiness(c *call) error {
+	answer := c.probe()
+	if c.load.draining.Load() {
+		answer.Ready, answer.Error = false, "the server is shutting down"
+	}
+	if !answer.Ready {
+		c.status, answer.Kind = http.StatusServiceUnavailable, interceptor.Unavailable
+		c.w.Header().Set("Retry-After", "1")
+	}
+	return reply(c, answer)
+}
+
+func (c *call) probe() api.Readiness {
+	m := c.metrics
+	m.probing.Lock()
+	defer m.probing.Unlock()
+	if time.Since(m.probed) < readinessLife {
+		return m.readiness
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), probeTimeout)
+	defer cancel()
+	now := api.Readiness{Ready: true, Checks: map[string]bool{}}
+	for name, err := range c.host.Health(ctx) {
+		if now.Checks[name] = err == nil; err == nil {
+			continue
+		}
+		now.Ready, now.Error = false, "a check failed; the server's log has the cause"
+		if was, known := m.readiness.Checks[name]; was || !known {
+			c.log.Error("not ready", "check", name, "error", err, "hint", interceptor.HintOf(err))
+		}
+	}
+	m.readiness, m.probed = now, time.Now()
+	return now
+}
+
+func getMetrics(c *call) error {
+	return c.sendFrom(c.metrics.handler)
+}
+
+// metrics is what the server tells its operators.
+type metrics struct {
+	server    *Server
+	handler   http.Handler
+	requests  *prometheus.CounterVec
+	strangers prometheus.Counter
+	signing   *prometheus.HistogramVec
+	fsyncs    prometheus.Histogram
+	restarts  *prometheus.Desc
+	lag       *prometheus.Desc
+	witnesses *prometheus.Desc
+	unstamped *prometheus.Desc
+	broken    *prometheus.Desc
+	// earlier has the restarts under earlier configurations. Server.mu guards it.
+	earlier map[string]int64
+
+	// logBudget keeps an outage under load from filling the disk with its log.
+	logBudget *rate.Limiter
+
+	probing   sync.Mutex
+	probed    time.Time
+	readiness api.Readiness
+}
+
+func newMetrics(s *Server) *metrics {
+	registry := prometheus.NewRegistry()
+	with, seconds := promauto.With(registry), prometheus.ExponentialBuckets(0.0001, 2.5, 14)
+	m := &metrics{
+		server:  s,
+		handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}),
+		requests: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "sealhost_http_requests_total", Help: "Requests, by route and status.",
+		}, []string{"route", "code"}),
+		strangers: with.NewCounter(prometheus.CounterOpts{
+			Name: "sealhost_unknown_callers_total", Help: "Requests refused because they proved no known caller.",
+		}),
+		signing: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "sealhost_sign_duration_seconds", Help: "Signing sequences, by interceptor and outcome.", Buckets: seconds,
+		}, []string{"interceptor", "outcome"}),
+		fsyncs: with.NewHistogram(prometheus.HistogramOpts{
+			Name: "sealhost_audit_fsync_duration_seconds", Help: "Each fsync of the audit chain.", Buckets: seconds,
+		}),
+		restarts:  prometheus.NewDesc("sealhost_plugin_restarts_total", "Plugin processes that died or were replaced.", []string{"interceptor"}, nil),
+		lag:       prometheus.NewDesc("sealhost_mirror_lag_entries", "Entries that the mirror is not known to have.", nil, nil),
+		witnesses: prometheus.NewDesc("sealhost_witness_lag_entries", "Entries under the latest checkpoint that a witness has not cosigned.", []string{"witness"}, nil),
+		unstamped: prometheus.NewDesc("sealhost_timestamp_lag_checkpoints", "Stored checkpoints that have no time stamp yet.", nil, nil),
+		broken:    prometheus.NewDesc("sealhost_broken_keys", "Identities whose keyring is damaged or behind the chain, or whose back end fails the pin.", nil, nil),
+		earlier:   map[string]int64{},
+		logBudget: rate.NewLimiter(1, 20),
+	}
+	registry.MustRegister(m, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+func (m *metrics) signed(a signer.Attempt) {
+	m.signing.WithLabelValues(a.Interceptor, string(a.Outcome)).Observe(a.Took.Seconds())
+}
+
+func (m *metrics) synced(took time.Duration) { m.fsyncs.Observe(took.Seconds()) }
+
+func (m *metrics) requestCounter(path string) func(status int) {
+	ok := m.requests.WithLabelValues(path, "200")
+	return func(status int) {
+		if status == http.StatusOK {
+			ok.Inc()
+		} else {
+			m.requests.WithLabelValues(path, strconv.Itoa(status)).Inc()
+		}
+	}
+}
+
+func (m *metrics) carryRestarts(old *node.Host) {
+	for _, p := range old.Router.Describe() {
+		m.earlier[p.Name] += p.Restarts
+	}
+}
+
+// Describe implements [prometheus.Collector].
+func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+	out <- m.restarts
+	out <- m.lag
+	out <- m.witnesses
+	out <- m.unstamped
+	out <- m.broken
+}
+
+// Collect implements [prometheus.Collector].
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	g := m.server.acquire()
+	defer g.release()
+	restarts := map[string]int64{}
+	for _, p := range g.host.Router.Describe() {
+		restarts[p.Name] += p.Restarts
+	}
+	for name, n := range restarts {
+		m.server.mu.RLock()
+		n += m.earlier[name]
+		m.server.mu.RUnlock()
+		out <- prometheus.MustNewConstMetric(m.restarts, prometheus.CounterValue, float64(n), name)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+	defer cancel()
+	if g.host.Mirror == nil {
+		out <- prometheus.MustNewConstMetric(m.lag, prometheus.GaugeValue, 0)
+	} else if lag, err := g.host.Mirror.Lag(ctx); err == nil {
+		out <- prometheus.MustNewConstMetric(m.lag, prometheus.GaugeValue, float64(lag))
+	}
+	if lags, err := g.host.Notary.WitnessLag(ctx); err == nil {
+		for name, lag := range lags {
+			out <- prometheus.MustNewConstMetric(m.witnesses, prometheus.GaugeValue, float64(lag), name)
+		}
+	}
+	if lag, err := g.host.Notary.StampLag(ctx); err == nil {
+		out <- prometheus.MustNewConstMetric(m.unstamped, prometheus.GaugeValue, float64(lag))
+	}
+	if broken, err := g.host.Keys.Broken(ctx, g.host.Signer.FailsPin); err == nil {
+		out <- prometheus.MustNewConstMetric(m.broken, prometheus.GaugeValue, float64(len(broken)))
+	}
+}

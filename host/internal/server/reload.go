@@ -1,0 +1,135 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/access"
+	"github.com/sealhost/sealhost/host/internal/node"
+	"github.com/sealhost/sealhost/interceptor"
+)
+
+// A generation is everything that comes from one reading of the configuration.
+// A request stays with the one that it began under.
+type generation struct {
+	cfg     *config.Config
+	host    *node.Host
+	callers *access.Callers
+	tls     *tls.Config // nil for plain HTTP
+
+	timeout     time.Duration
+	maxBody     int64
+	maxInFlight int64
+
+	users sync.WaitGroup
+}
+
+func (s *Server) newGeneration(cfg *config.Config, old *generation) (*generation, error) {
+	g := &generation{
+		cfg:         cfg,
+		timeout:     cmp.Or(cfg.Server.Timeout.Duration, defaultTimeout),
+		maxBody:     cmp.Or(cfg.Server.MaxBodyBytes, defaultMaxBodyBytes),
+		maxInFlight: int64(cmp.Or(cfg.Server.MaxInFlight, defaultMaxInFlight)),
+	}
+	err := cfg.ValidateApprovers()
+	if err != nil {
+		return nil, err
+	}
+	if g.tls, err = loadTLS(cfg.Server); err != nil {
+		return nil, interceptor.Errorf(interceptor.Invalid, "%w", err).WithHint("check tls_cert, tls_key and client_ca under [server]")
+	}
+	opts := s.opts.Host
+	opts.Config = cfg
+	open, before := node.New, (*access.Callers)(nil)
+	if old != nil {
+		open, before = old.host.Reopen, old.callers
+	}
+	if g.host, err = open(opts); err != nil {
+		return nil, err
+	}
+	var authorities *x509.CertPool
+	if g.tls != nil {
+		authorities = g.tls.ClientCAs
+	}
+	g.callers = access.New(cfg.Server, authorities, before, s.log)
+	return g, nil
+}
+
+func loadTLS(settings config.Server) (*tls.Config, error) {
+	if settings.TLSCert == "" {
+		return nil, nil
+	}
+	if err := interceptor.CheckKeyFile(settings.TLSKey); err != nil {
+		return nil, err
+	}
+	pair, err := tls.LoadX509KeyPair(settings.TLSCert, settings.TLSKey)
+	if err != nil {
+		return nil, err
+	}
+	// Only HTTP/1.1, so that the limit on connections is one on requests too.
+	c := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
+	if settings.ClientCA == "" {
+		return c, nil
+	}
+	authorities, err := os.ReadFile(settings.ClientCA)
+	if err != nil {
+		return nil, err
+	}
+	c.ClientAuth, c.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool()
+	if !c.ClientCAs.AppendCertsFromPEM(authorities) {
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s has no certificate in PEM form", settings.ClientCA)
+	}
+	return c, nil
+}
+
+func (s *Server) acquire() *generation {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	s.current.users.Add(1)
+	return s.current
+}
+
+func (g *generation) release() { g.users.Done() }
+
+func (g *generation) close() {
+	g.users.Wait()
+	g.host.Close()
+}
+
+// Reload switches to a new configuration, with new plugin processes. Requests
+// under way finish on the old ones. After an error nothing has changed.
+func (s *Server) Reload(ctx context.Context, cfg *config.Config) error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	old := s.current
+	was, is := old.cfg.Server, cfg.Server
+	if was.Listen != is.Listen || was.MaxConnections != is.MaxConnections || (was.TLSCert == "") != (is.TLSCert == "") {
+		return interceptor.Errorf(interceptor.Invalid, "listen, max_connections and whether there is TLS cannot change while the server runs").
+			WithHint("restart it")
+	}
+	old.host.Watch(ctx) // even if the folders change, a loss in the old ones is written down
+	next, err := s.newGeneration(cfg, old)
+	if err != nil {
+		return err
+	}
+	if err := s.warmUp(ctx, next); err != nil {
+		next.close()
+		return err
+	}
+	s.mu.Lock()
+	s.current = next
+	s.metrics.carryRestarts(old.host)
+	s.mu.Unlock()
+	s.retiring.Go(old.close)
+	select {
+	case s.reloaded <- struct{}{}:
+	default:
+	}
+	return nil
+}
