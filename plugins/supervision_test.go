@@ -3,6 +3,7 @@
 package plugins_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net"
@@ -15,7 +16,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/interceptor/rpc/testdata/moodytest"
@@ -131,18 +131,18 @@ func TestHungPluginHoldsUpNoOther(t *testing.T) {
 	h := w.host()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	testkit.Must(h.Sign(ctx, &host.SignRequest{Identity: "moody1-k"}))
+	testkit.Must(h.SignBlob(ctx, "moody1-k", "", bytes.NewReader(nil)))
 	moodytest.Stop(t, w.starts("moody1")[0].PID)
 	ended := make(chan error, 64)
 	for i := range cap(ended) {
 		go func() {
-			_, err := h.Sign(ctx, &host.SignRequest{Identity: fmt.Sprintf("moody%d-k", 1+i%2)})
+			_, err := h.SignBlob(ctx, fmt.Sprintf("moody%d-k", 1+i%2), "", bytes.NewReader(nil))
 			ended <- err
 		}()
 	}
 	moodytest.Await(t, "the start that hangs", func() bool { return len(w.starts("moody2")) == 1 })
 	for range 50 {
-		testkit.Must(h.Sign(ctx, &host.SignRequest{Identity: "moody3-k"}))
+		testkit.Must(h.SignBlob(ctx, "moody3-k", "", bytes.NewReader(nil)))
 	}
 	if len(ended) > 0 {
 		t.Fatalf("a call did not hang: %v", <-ended)
@@ -181,7 +181,7 @@ func TestKillsAndHangsUnderLoad(t *testing.T) {
 				wg.Go(func() {
 					for i := 0; !stop.Load(); i++ {
 						message := fmt.Append(nil, worker, i)
-						sig, err := h.Sign(t.Context(), &host.SignRequest{Identity: "moody-k", Subject: "sleep:5ms", Payload: interceptor.Payload{Message: message}})
+						sig, err := h.SignBlob(t.Context(), "moody-k", "sleep:5ms", bytes.NewReader(message))
 						if err != nil {
 							failed.Add(1)
 							if sig != nil || interceptor.KindOf(err) != interceptor.Unavailable {

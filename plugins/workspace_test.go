@@ -57,9 +57,10 @@ func (w *workspace) add(name, format string, args ...any) {
 // pins its key for NAME-k.
 func (w *workspace) addMoody(name, mode, timeout string) {
 	w.add(name, "command = [%q, %q]\ntimeout = %q\nenv = ['MOODY_STARTS=%s', 'KEEP_*', 'NAMED', 'SET=a=b']", moody, mode, timeout, w.path(name+".starts"))
-	h := w.host()
-	testkit.Must(h.ImportKey(w.t.Context(), name+"-k", moodytest.Key.SPKI, host.KeyOptions{}))
-	h.Close()
+	w.write(name+".der", string(moodytest.Key.SPKI))
+	cmd := exec.Command(testkit.Program("sealhost"), "key", "import", name+"-k", "--public-key", name+".der")
+	cmd.Dir, cmd.Env = w.dir, []string{"SEALHOST_CONFIG=" + w.path("config.toml")}
+	testkit.Must(cmd.Output())
 }
 
 func (w *workspace) starts(name string) []moodytest.Start {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -105,7 +104,7 @@ func (d *fipsDesk) refusedUnderOnly(code int, text string, args ...string) {
 func (w *workspace) findings(code int) string {
 	w.t.Helper()
 	var report struct {
-		Findings []host.Finding `json:"findings"`
+		Findings []struct{ Level, Subject, Message, Hint string }
 	}
 	cmd := w.command("doctor", "--json")
 	out, err := cmd.Output()

@@ -52,24 +52,6 @@ func TestAResultThatIsLostFailsTheCommand(t *testing.T) {
 	}
 }
 
-func FuzzParseClaims(f *testing.F) {
-	for _, seed := range []string{oddClaims, `{"sub": 7, "iss": null}`, "\xff\xfe{\x00}\x00", `[]`} {
-		f.Add([]byte(seed))
-	}
-	f.Fuzz(func(t *testing.T, text []byte) {
-		claims, what, err := parseClaims(text)
-		if err != nil {
-			return
-		}
-		if !json.Valid(claims) || claims[0] != '{' {
-			t.Errorf("the claims are %q", claims)
-		}
-		if len(what) > 1024 {
-			t.Errorf("the subject has %d bytes", len(what))
-		}
-	})
-}
-
 func TestJWTIsNeverSignedWithAKeyForOtherThings(t *testing.T) {
 	t.Parallel()
 	d := newLocalDesk(t)

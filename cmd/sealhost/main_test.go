@@ -18,6 +18,15 @@ import (
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
+// The exit codes, as the manual has them.
+const (
+	exitFailed     = 1
+	exitUsage      = 2
+	exitUnfinished = 3
+	exitCannotRun  = 126
+	exitNoCommand  = 127
+)
+
 // binDir holds the programs.
 var binDir = testkit.Bin()
 

@@ -29,7 +29,7 @@ func TestPSISealSurvivesKills(t *testing.T) {
 		cmd.Dir, cmd.Env, cmd.Stdin = dir, []string{"HOME=" + dir, "TMPDIR=" + temp}, strings.NewReader(stdin)
 		return cmd.Run()
 	}
-	testkit.OK(t, run(t.Context(), "", "key", "generate", defaultIdentity))
+	testkit.OK(t, run(t.Context(), "", "key", "generate", "system_id"))
 	seal := func(limit time.Duration, name string) error {
 		ctx, cancel := context.WithTimeout(t.Context(), limit)
 		defer cancel()

@@ -7,13 +7,13 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/client"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -25,9 +25,13 @@ func serve(t *testing.T, handler http.HandlerFunc) string {
 	return server.URL
 }
 
+// echo refuses, with what it was sent in lower case.
 func echo(w http.ResponseWriter, r *http.Request) {
-	fmt.Fprintf(w, "%s %s [%s] %s", r.Method, r.RequestURI, r.Header.Get("Authorization"), testkit.Must(io.ReadAll(r.Body)))
+	seen := fmt.Sprintf("%s %s [%s] %s", r.Method, r.RequestURI, r.Header.Get("Authorization"), testkit.Must(io.ReadAll(r.Body)))
+	http.Error(w, fmt.Sprintf(`{"kind": "denied", "error": %q}`, strings.ToLower(seen)), http.StatusForbidden)
 }
+
+func errorOf[T any](_ T, err error) error { return err }
 
 func wantError(t *testing.T, err error, kind interceptor.Kind, text string) {
 	t.Helper()
@@ -45,29 +49,26 @@ func wantError(t *testing.T, err error, kind interceptor.Kind, text string) {
 
 func TestOnlyPrivateRoutesGetTheToken(t *testing.T) {
 	c := testkit.Must(client.New(serve(t, echo)+"/base/", client.Options{Token: "SECRET"}))
-	for want, req := range map[string]*client.Request{
-		"GET /base/v1/a%2Fb?q=1+2 [] ":          {Path: "/v1/a%2Fb", Query: url.Values{"q": {"1 2"}}},
-		"GET /base/v1/audit [Bearer SECRET] ":   {Path: "/v1/audit", Private: true},
-		"POST /base/v1/sign [Bearer SECRET] {}": {Path: "/v1/sign", Body: []byte("{}"), Private: true},
+	ctx := t.Context()
+	for want, err := range map[string]error{
+		"get /base/v1/psi/proof?receipt_id=1+2 []":                     errorOf(c.ReceiptProof(ctx, "1 2")),
+		"get /base/v1/approvals/a%2fb [bearer secret]":                 errorOf(c.Approval(ctx, "a/b")),
+		`post /base/v1/approvals/a [bearer secret] {"decision":"deny"`: errorOf(c.Decide(ctx, "a", &api.Decision{Decision: "deny"})),
 	} {
-		if got := string(testkit.Must(c.Do(t.Context(), req))); got != want {
-			t.Errorf("the server saw %q, want %q", got, want)
-		}
+		wantError(t, err, interceptor.Denied, want)
 	}
 }
 
 func TestATokenSourceIsReadForEachRequest(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "token")
 	c := testkit.Must(client.New(serve(t, echo), client.Options{TokenSource: "file:" + file}))
-	testkit.Must(c.Do(t.Context(), &client.Request{})) // a public route needs no file
-	for _, token := range []string{"first", "second"} {
+	wantError(t, errorOf(c.TrustAnchor(t.Context())), interceptor.Denied, "[]") // a public route needs no file
+	for _, token := range []string{"FIRST", "SECOND"} {
 		testkit.WriteFile(t, file, token+" \n")
-		if got := testkit.Must(c.Do(t.Context(), &client.Request{Private: true})); !strings.Contains(string(got), "[Bearer "+token+"]") {
-			t.Errorf("the server saw %q", got)
-		}
+		wantError(t, errorOf(c.Caller(t.Context())), interceptor.Denied, "[bearer "+strings.ToLower(token)+"]")
 	}
 	testkit.WriteFile(t, file, "SECRET\n# for CI")
-	_, err := c.Do(t.Context(), &client.Request{Private: true})
+	_, err := c.Caller(t.Context())
 	wantError(t, err, interceptor.Invalid, "has a space")
 }
 
@@ -78,7 +79,7 @@ func TestAnErrorSaysWhetherTheServerGaveItsKind(t *testing.T) {
 		kind, given interceptor.Kind
 	}{
 		{404, `{"kind": "not_found", "error": "no key", "hint": "make one"}`, "404: no key; make one", interceptor.NotFound, interceptor.NotFound},
-		{404, `<html>`, "404: Not Found", interceptor.NotFound, ""},
+		{404, `<html>`, "404: Not Found", interceptor.Unavailable, ""},
 		{502, `{"kind": "invalid", "error": "\u0053ECRET\n\u001b"}`, `[token] \x1b`, interceptor.Invalid, interceptor.Invalid},
 		{500, `{"kind": "new", "error": "` + strings.Repeat("x", 9999) + `"}`, "x…", interceptor.Unavailable, ""},
 		{307, ``, "redirects are not followed", interceptor.Invalid, ""},
@@ -87,7 +88,7 @@ func TestAnErrorSaysWhetherTheServerGaveItsKind(t *testing.T) {
 			w.Header().Set("Location", "/elsewhere")
 			http.Error(w, a.body, a.status)
 		}), client.Options{Token: "SECRET"}))
-		_, err := c.Do(t.Context(), &client.Request{Private: true})
+		_, err := c.Caller(t.Context())
 		wantError(t, err, a.kind, a.text)
 		status, ok := errors.AsType[*client.StatusError](err)
 		if !ok {
@@ -103,17 +104,17 @@ func TestWhatIsTriedAgain(t *testing.T) {
 	for _, a := range []struct {
 		status     int
 		retryAfter string
-		body       []byte
+		post       bool
 		tries      int64
 	}{
-		{503, "0", []byte("{}"), 3},
-		{429, "Mon, 02 Jan 2006 15:04:05 GMT", []byte("{}"), 3},
-		{504, "0", nil, 3},
-		{504, "0", []byte("{}"), 1},
-		{403, "0", nil, 1},
-		{503, "", nil, 1},
-		{503, "7200", nil, 1}, // past MaxWait
-		{503, "600", nil, 1},  // past the deadline
+		{503, "0", true, 3},
+		{429, "Mon, 02 Jan 2006 15:04:05 GMT", true, 3},
+		{504, "0", false, 3},
+		{504, "0", true, 1},
+		{403, "0", false, 1},
+		{503, "", false, 1},
+		{503, "7200", false, 1}, // past MaxWait
+		{503, "600", false, 1},  // past the deadline
 	} {
 		var tries atomic.Int64
 		c := testkit.Must(client.New(serve(t, func(w http.ResponseWriter, _ *http.Request) {
@@ -122,7 +123,11 @@ func TestWhatIsTriedAgain(t *testing.T) {
 			w.WriteHeader(a.status)
 		}), client.Options{Tries: 3, MaxWait: time.Hour}))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		if _, err := c.Do(ctx, &client.Request{Body: a.body}); err == nil {
+		ask := func() error { return errorOf(c.Caller(ctx)) }
+		if a.post {
+			ask = func() error { return errorOf(c.Decide(ctx, "a", &api.Decision{})) }
+		}
+		if ask() == nil {
 			t.Errorf("%+v: no error", a)
 		}
 		cancel()
@@ -154,7 +159,7 @@ func TestDownloadFollowsRedirectsAndKeepsSecrets(t *testing.T) {
 	_, err := download("/file", 4)
 	wantError(t, err, interceptor.Invalid, "limit of 4 bytes")
 	_, err = download("/absent", 99)
-	wantError(t, err, interceptor.NotFound, "/absent answered 404")
+	wantError(t, err, interceptor.Invalid, "/absent answered 404")
 	_, err = download("/broken", 99)
 	wantError(t, err, interceptor.Unavailable, "cannot reach")
 }

@@ -24,9 +24,10 @@ func TestSignerTakesNoAnswerOnTrust(t *testing.T) {
 	}
 	ofAnother := fmt.Sprintf(`{"key_id": %q, "signature": "%x"}`, interceptor.KeyID(spki), ed25519.Sign(key, []byte("another")))
 	for _, c := range []struct{ key, signature, message, want string }{
-		{"<html>", "", "", "has no public key"},
+		{"<html>", "", "", "bad answer"},
+		{"{}", "", "", "has no public key"},
 		{shown("RSA-PSS-SHA256"), "", "", "the key is for ED25519"},
-		{shown("ML-DSA-65"), "", "", "ML-DSA-65, which"},
+		{shown("ML-DSA-65"), "", "", "the key is for ED25519"},
 		{shown("ED25519"), "{}", "", "has no signature"},
 		{shown("ED25519"), ofAnother, "hello", "does not verify"},
 		{shown("ED25519"), "", "a long message", "at most 9"},

@@ -15,8 +15,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/sealhost/sealhost/host/internal/evidence/psitest"
 	"github.com/sealhost/sealhost/host/psi"
-	"github.com/sealhost/sealhost/host/psi/internal/psitest"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )

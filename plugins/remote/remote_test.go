@@ -1,13 +1,17 @@
 package remote
 
 import (
+	"bufio"
 	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -16,7 +20,6 @@ import (
 
 	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/server"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/interceptor/conformance"
 	"github.com/sealhost/sealhost/plugins/internal/cloudtest"
@@ -35,20 +38,34 @@ func TestMain(m *testing.M) {
 
 // A central is a real server. The token may sign with "key" and "key-*".
 type central struct {
-	*server.Server
-	keys *host.Host
-	pin  *interceptor.PublicKey // of "key"
+	http.Handler // a proxy for it
+	address      string
+	keys         *host.Host
+	pin          *interceptor.PublicKey // of "key"
 }
 
 func newCentral(t *testing.T, settings string) *central {
 	text := fmt.Sprintf("[server]\nlisten = \"127.0.0.1:0\"\n%s\n[[server.caller]]\nname = \"ci\"\ntoken_sha256 = \"%x\"\n"+
 		"identities = [\"key\", \"key-*\"]\nactions = [\"sign\"]\n", settings, sha256.Sum256([]byte(token)))
 	opts := host.Options{Config: testkit.Must(config.Parse("test.toml", []byte(text))), Root: t.TempDir(), Program: program}
-	c := &central{Server: testkit.Must(server.New(server.Options{Host: opts})), keys: testkit.Must(host.New(opts))}
+	c := &central{keys: testkit.Must(host.New(opts))}
+	testkit.WriteFile(t, filepath.Join(opts.Root, "config.toml"), text)
+	cmd := exec.Command(program, "serve", "--config", "config.toml")
+	cmd.Dir, cmd.Env = opts.Root, []string{}
+	log := bufio.NewScanner(testkit.Must(cmd.StderrPipe()))
+	testkit.OK(t, cmd.Start())
 	t.Cleanup(func() {
-		c.Close()
 		c.keys.Close()
+		testkit.OK(t, cmd.Process.Signal(os.Interrupt))
+		for log.Scan() {
+		}
+		testkit.OK(t, cmd.Wait())
 	})
+	for c.address == "" && log.Scan() {
+		_, rest, _ := strings.Cut(log.Text(), `"address":"`)
+		c.address, _, _ = strings.Cut(rest, `"`)
+	}
+	c.Handler = httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: c.address})
 	c.pin = c.generate(t, "key", host.KeyOptions{})
 	return c
 }
@@ -144,7 +161,7 @@ func TestAnswersFromElsewhere(t *testing.T) {
 		kind   interceptor.Kind
 		want   string
 	}{
-		{200, "<html>", interceptor.Unavailable, "did not answer as a sealhost server"},
+		{200, "<html>", interceptor.Unavailable, "bad answer"},
 		{200, "{}", interceptor.Unavailable, "no signature"},
 		{307, "", interceptor.Invalid, "redirects are not followed"},
 		{403, "<html>", interceptor.Unavailable, "not as a sealhost server"},

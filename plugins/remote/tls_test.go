@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/x509"
@@ -39,15 +38,7 @@ func TestTLS(t *testing.T) {
 	own, builder := selfSigned(t, "server"), selfSigned(t, "builder")
 	c := newCentral(t, fmt.Sprintf("tls_cert = %q\ntls_key = %[1]q\nclient_ca = %q\n"+
 		"[[server.caller]]\nname = \"builder\"\nclient_name = \"builder\"\nidentities = [\"key\"]\nactions = [\"sign\"]", own, builder))
-	listener := testkit.Must(c.Listen())
-	ctx, stop := context.WithCancel(t.Context())
-	served := make(chan error)
-	go func() { served <- c.Serve(ctx, listener) }()
-	defer func() {
-		stop()
-		testkit.OK(t, <-served)
-	}()
-	url := "https://" + listener.Addr().String()
+	ctx, url := t.Context(), "https://"+c.address
 	as := func(client string) *Interceptor {
 		return connect(t, url, fmt.Sprintf(`, "ca_cert": %q, "client_cert": %q, "client_key": %[2]q`, own, client))
 	}

@@ -42,7 +42,7 @@ func TestParseName(t *testing.T) {
 		if err == nil {
 			t.Fatalf("%s is accepted", text)
 		}
-		wantPhrases(t, err.Error(), want)
+		testkit.ErrorHas(t, err, want)
 	}
 }
 

@@ -83,6 +83,10 @@ func (s *Site) Start() *Process {
 		p.Notary.Authority, p.Auditor.TimestampRoots = &timestamp.Authority{URL: t.URL, RootsFile: t.CACert}, t.CACert
 	}
 	p.Recovery = &recovery.Recovery{Store: p.Store, Chain: p.Chain, Keys: p.Keys, LedgerMarks: p.Issuer.Marks, Mirror: p.Mirror, Witnesses: p.Notary}
+	p.Recovery.CheckStamp = func(ctx context.Context, stamp, note []byte) error {
+		_, err := timestamp.Check(ctx, stamp, note, nil)
+		return err
+	}
 	p.Recovery.LostRules = approval.New(cfg.Approvals, p.Chain, p.Keys).LostRules
 	p.Doctor = &doctor.Doctor{
 		Config: cfg, Root: s.Dir, Policy: func() (*certificate.Policy, error) { return &certificate.Policy{}, nil },

@@ -59,8 +59,8 @@ func newCheckRig(t *testing.T, cfg *config.Config) *checkRig {
 	r := &checkRig{Interceptor: pem.New(t.TempDir()), t: t, sent: map[string]string{}}
 	r.host = testkit.Must(node.New(node.Options{Root: t.TempDir(), Config: cfg}))
 	t.Cleanup(func() { r.host.Close() })
-	testkit.OK(t, r.host.Register("guard", checkGuard{r}, "k*"))
-	testkit.OK(t, r.host.Register("signer", r, "k*"))
+	testkit.OK(t, r.host.Router.Register("guard", checkGuard{r}, []string{"k*"}))
+	testkit.OK(t, r.host.Router.Register("signer", r, []string{"k*"}))
 	return r
 }
 

@@ -44,7 +44,7 @@ func TestModelOfReplicas(t *testing.T) {
 			m.acceptLoss()
 			for i, r := range m.machines {
 				identity := fmt.Sprint("last-", i)
-				testkit.Must(r.GenerateKey(t.Context(), identity, keys.Options{}))
+				testkit.Must(r.Keys.Generate(t.Context(), identity, keys.Options{}))
 				testkit.OK(t, m.sign(r, identity))
 			}
 			if len(m.keys.revoked) == 0 || len(m.keys.purposes) <= len(m.machines) {
@@ -88,7 +88,7 @@ func newReplicas(t *testing.T, seed uint64) *replicas {
 	testkit.Must(owner.InitStore(t.Context(), pgtest.Signer))
 	m.names = []string{"a", "b", "c"}
 	for _, identity := range m.names {
-		testkit.Must(owner.GenerateKey(t.Context(), identity, keys.Options{}))
+		testkit.Must(owner.Keys.Generate(t.Context(), identity, keys.Options{}))
 	}
 	m.dumps = []func(){m.db.Dump()}
 	m.machines = []*replica{m.start(t.TempDir()), m.start(t.TempDir())}
@@ -102,7 +102,7 @@ func (m *replicas) open(root, role string) *node.Host {
 		Registry: config.Registry{AllowPEM: new(false)}, Store: config.Store{Postgres: "file:" + source},
 	}}))
 	m.t.Cleanup(func() { h.Close() })
-	testkit.OK(m.t, h.Register("hsm", m.backend, "*"))
+	testkit.OK(m.t, h.Router.Register("hsm", m.backend, []string{"*"}))
 	return h
 }
 
@@ -134,7 +134,7 @@ func (m *replicas) step() {
 		m.t.Logf("%d pins %s as %s: %v", i, identity, alias, err)
 		m.names = append(m.names, alias)
 	case n < 64:
-		_, err := r.GenerateKey(ctx, identity, keys.Options{Rotate: true})
+		_, err := r.Keys.Generate(ctx, identity, keys.Options{Rotate: true})
 		m.t.Logf("%d rotates %s: %v", i, identity, err)
 	case n < 70:
 		key, err := r.RevokeKey(ctx, identity, "")
@@ -192,7 +192,7 @@ func (m *replicas) failOver() {
 func (m *replicas) acceptLoss() {
 	owner := m.open(m.t.TempDir(), pgtest.Owner)
 	defer owner.Close()
-	_, err := owner.AcceptLoss(m.t.Context(), "the database went back")
+	_, err := owner.Recovery(m.t.Context()).AcceptLoss(m.t.Context(), "the database went back")
 	m.t.Log("accept the loss:", err)
 	for i, r := range m.machines {
 		if err := r.Watch(m.t.Context())["chain"]; store.IsLoss(err) {

@@ -148,7 +148,7 @@ func (m *model) tidyUp() {
 func (m *model) reload() {
 	m.t.Log("reload")
 	next := testkit.Must(m.host.Reopen(modelOptions(m.root)))
-	testkit.OK(m.t, next.Register("hsm", m.backend, "*"))
+	testkit.OK(m.t, next.Router.Register("hsm", m.backend, []string{"*"}))
 	m.host.Close()
 	m.host = next
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/node"
 	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/psi"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -158,7 +159,7 @@ func modelOptions(root string) node.Options {
 func (m *model) start(root string) (*node.Host, *faultyStore) {
 	disk := newFaultyStore(root)
 	h := testkit.Must(node.NewOn(disk, modelOptions(root)))
-	testkit.OK(m.t, h.Register("hsm", m.backend, "*"))
+	testkit.OK(m.t, h.Router.Register("hsm", m.backend, []string{"*"}))
 	return h, disk
 }
 
@@ -263,8 +264,8 @@ func (m *model) check() {
 // checkRevocations covers the revocations whose callers got an error, too.
 func (m *model) checkRevocations() {
 	revoked := map[string]bool{}
-	for _, path := range m.host.ChainFiles() {
-		for _, e := range hosttest.EntriesIn(m.t, path) {
+	for _, volume := range store.Read(m.t.Context(), m.host.Finder().Log) {
+		for _, e := range hosttest.EntriesIn(m.t, volume.Name()) {
 			if e.Event == audit.EventKey && e.Action == "revoke" {
 				revoked[e.KeyID] = true
 			}

@@ -32,9 +32,9 @@ func psiHost(t testing.TB, root string, cfg config.PSI, ahead ...interceptor.Int
 	h := testkit.Must(node.New(node.Options{Root: root, Config: &config.Config{PSI: cfg}}))
 	t.Cleanup(func() { h.Close() })
 	for _, impl := range ahead {
-		testkit.OK(t, h.Register("ahead", impl))
+		testkit.OK(t, h.Router.Register("ahead", impl, nil))
 	}
-	testkit.OK(t, h.Register("keys", pem.New(filepath.Join(root, "secrets")), "*"))
+	testkit.OK(t, h.Router.Register("keys", pem.New(filepath.Join(root, "secrets")), []string{"*"}))
 	for _, identity := range []string{cfg.Identity, cfg.PQIdentity} {
 		if identity != "" {
 			testkit.Must(h.Keys.Generate(t.Context(), identity, keys.Options{}))

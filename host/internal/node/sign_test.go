@@ -73,7 +73,7 @@ func newHost(t *testing.T, opts node.Options, signer *fake, interceptors ...*fak
 	h := testkit.Must(node.New(opts))
 	t.Cleanup(func() { h.Close() })
 	for i, impl := range interceptors {
-		testkit.OK(t, h.Register(fmt.Sprint("fake", i), impl, "k"))
+		testkit.OK(t, h.Router.Register(fmt.Sprint("fake", i), impl, []string{"k"}))
 	}
 	testkit.Must(h.Keys.Import(t.Context(), "k", signer.spki(), keys.Options{}))
 	return h
@@ -241,13 +241,13 @@ func TestARetiredKeyDoesNotVouchForLaterDates(t *testing.T) {
 
 func TestOnlyAWholeMessageHasALimit(t *testing.T) {
 	h := newHost(t, node.Options{}, newFake())
-	testkit.OK(t, h.Register("files", pem.New(t.TempDir()), "ec", "ed"))
+	testkit.OK(t, h.Router.Register("files", pem.New(t.TempDir()), []string{"ec", "ed"}))
 	testkit.Must(h.Keys.Generate(t.Context(), "ec", keys.Options{Algorithm: interceptor.ECDSAP256}))
 	testkit.Must(h.Keys.Generate(t.Context(), "ed", keys.Options{}))
 	data := make([]byte, interceptor.MaxMessage+1)
 	huge := func() io.Reader { return bytes.NewReader(data) }
-	testkit.Must(h.Verifier.VerifyBlob(t.Context(), "ec", "huge", huge(), testkit.Must(h.SignBlob(t.Context(), "ec", "huge", huge())).Bytes))
-	if _, err := h.SignBlob(t.Context(), "ed", "huge", huge()); !strings.Contains(fmt.Sprint(err), "limit of 64 MiB") || lastEntry(h).Outcome != audit.Failed {
+	testkit.Must(h.Verifier.VerifyBlob(t.Context(), "ec", "huge", huge(), testkit.Must(h.SignStream(t.Context(), &api.SignRequest{Identity: "ec", Subject: "huge"}, huge())).Bytes))
+	if _, err := h.SignStream(t.Context(), &api.SignRequest{Identity: "ed", Subject: "huge"}, huge()); !strings.Contains(fmt.Sprint(err), "limit of 64 MiB") || lastEntry(h).Outcome != audit.Failed {
 		t.Errorf("got %v", err)
 	}
 }

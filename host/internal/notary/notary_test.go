@@ -25,8 +25,8 @@ func certify(t *testing.T, p *hosttest.Process) certificate.Signature {
 	return certificate.Signature{Identity: "k", KeyID: sig.KeyID, Bytes: sig.Bytes}
 }
 
-func gate(t *testing.T, trust notary.Trust, prove notary.Prover, sig certificate.Signature) error {
-	return trust.Audited(prove)(t.Context(), &certificate.Certificate{RunID: "run"}, sig)
+func gate(t *testing.T, trust notary.Trust, prove notary.Finder, sig certificate.Signature) error {
+	return trust.AuditedBy(prove)(t.Context(), &certificate.Certificate{RunID: "run"}, sig)
 }
 
 func wantNotAudited(t *testing.T, err error, phrase string) {
@@ -38,8 +38,8 @@ func wantNotAudited(t *testing.T, err error, phrase string) {
 	hosttest.WantPhrase(t, []string{failure.Detail}, phrase)
 }
 
-func always(proof *audit.Proof) notary.Prover {
-	return func(context.Context, string, []byte) (*audit.Proof, error) { return proof, nil }
+func always(proof *audit.Proof) notary.Finder {
+	return func(context.Context, api.ProofQuery) (*audit.Proof, error) { return proof, nil }
 }
 
 func TestOnlyTheNotarysCheckpointsCountAtTheGate(t *testing.T) {
@@ -48,13 +48,13 @@ func TestOnlyTheNotarysCheckpointsCountAtTheGate(t *testing.T) {
 	both := []interceptor.Purpose{interceptor.Certificate, interceptor.Checkpoint}
 	testkit.Must(p.Keys.Pin(t.Context(), "k", keys.Options{Usage: both}))
 	own := testkit.Must(n.Checkpoint(t.Context(), "k"))
-	wantNotAudited(t, gate(t, n.Trust, n.ProveSignature, sig), "under no checkpoint of notary")
+	wantNotAudited(t, gate(t, n.Trust, n.FindProof, sig), "under no checkpoint of notary")
 	selfVouched := always(testkit.Must(n.ProveEntry(t.Context(), 4, own)))
 	wantNotAudited(t, gate(t, n.Trust, selfVouched, sig), `the notary is "notary"`)
 
 	p.Checkpoint()
 	testkit.Must(n.Checkpoint(t.Context(), "k")) // a later one by another hides nothing
-	testkit.OK(t, gate(t, n.Trust, n.ProveSignature, sig))
+	testkit.OK(t, gate(t, n.Trust, n.FindProof, sig))
 }
 
 func TestANotaryCanBeHeldToOneKey(t *testing.T) {
@@ -63,27 +63,27 @@ func TestANotaryCanBeHeldToOneKey(t *testing.T) {
 	trust := notary.Trust{Keys: p.Keys, Notaries: []certificate.TrustedSigner{{Identity: "notary", KeyID: first.ID}}}
 	sig := certify(t, p)
 	p.Checkpoint()
-	testkit.OK(t, gate(t, trust, p.Notary.ProveSignature, sig))
+	testkit.OK(t, gate(t, trust, p.Notary.FindProof, sig))
 	testkit.Must(p.Keys.Generate(t.Context(), "notary", keys.Options{Rotate: true}))
 	p.Checkpoint()
-	wantNotAudited(t, gate(t, trust, p.Notary.ProveSignature, sig), "which is not the notary's")
-	testkit.OK(t, gate(t, p.Notary.Trust, p.Notary.ProveSignature, sig))
+	wantNotAudited(t, gate(t, trust, p.Notary.FindProof, sig), "which is not the notary's")
+	testkit.OK(t, gate(t, p.Notary.Trust, p.Notary.FindProof, sig))
 	testkit.Must(p.Keys.Revoke(t.Context(), "notary", ""))
-	wantNotAudited(t, gate(t, p.Notary.Trust, p.Notary.ProveSignature, sig), "is revoked")
+	wantNotAudited(t, gate(t, p.Notary.Trust, p.Notary.FindProof, sig), "is revoked")
 }
 
 func TestTheProverIsNotTrusted(t *testing.T) {
 	p := hosttest.NewSite(t, nil).StartWithKeys()
 	n, sig, other := p.Notary, certify(t, p), certify(t, p)
 	p.Checkpoint()
-	proof := testkit.Must(n.ProveSignature(t.Context(), "run", other.Bytes))
+	proof := testkit.Must(n.FindProof(t.Context(), api.ProofQuery{RunID: "run", Signature: other.Bytes}))
 	wantNotAudited(t, gate(t, n.Trust, always(proof), sig), "the proof is of another entry")
-	proof.Entry = testkit.Must(n.ProveSignature(t.Context(), "run", sig.Bytes)).Entry
+	proof.Entry = testkit.Must(n.FindProof(t.Context(), api.ProofQuery{RunID: "run", Signature: sig.Bytes})).Entry
 	wantNotAudited(t, gate(t, n.Trust, always(proof), sig), "not on record")
 	testkit.Must(p.Keys.Generate(t.Context(), "blobs", keys.Options{}))
 	blob := &api.SignRequest{Identity: "blobs", Subject: "run", Payload: interceptor.Payload{Message: []byte("a blob")}}
 	sig.Bytes = testkit.Must(p.Signer.Sign(t.Context(), blob)).Bytes
-	wantNotAudited(t, gate(t, n.Trust, n.ProveSignature, sig), "no entry in which it was made")
+	wantNotAudited(t, gate(t, n.Trust, n.FindProof, sig), "no entry in which it was made")
 }
 
 func TestProofsOfEntriesAndOfGrowth(t *testing.T) {
@@ -148,9 +148,9 @@ func TestArchivedSignaturesStayProvable(t *testing.T) {
 	site.Remove(hosttest.ChainFile)
 	p.WantStopped("deleted")
 	testkit.Must(p.Recovery.AcceptLoss(t.Context(), "a mistake"))
-	wantNotAudited(t, gate(t, p.Notary.Trust, p.Notary.ProveSignature, sig), "under no checkpoint")
+	wantNotAudited(t, gate(t, p.Notary.Trust, p.Notary.FindProof, sig), "under no checkpoint")
 	p.Checkpoint()
-	testkit.OK(t, gate(t, p.Notary.Trust, p.Notary.ProveSignature, sig))
+	testkit.OK(t, gate(t, p.Notary.Trust, p.Notary.FindProof, sig))
 	site.Remove("audit/archive")
-	wantNotAudited(t, gate(t, p.Notary.Trust, p.Notary.ProveSignature, sig), "is not here")
+	wantNotAudited(t, gate(t, p.Notary.Trust, p.Notary.FindProof, sig), "is not here")
 }

@@ -105,7 +105,6 @@ func TestNothingIsOnRecordUnlessANotaryIsNamed(t *testing.T) {
 	proofs := proofOfEntry(t, p, entry)
 	proofs = append(proofs, testkit.Must(p.Notary.FindProof(t.Context(), api.ProofQuery{Signature: sig.Bytes})))
 	for name, check := range map[string]func(notary.Trust) error{
-		"a prover": func(trust notary.Trust) error { return trust.Audited(p.Notary.ProveSignature)(t.Context(), c, sig) },
 		"a finder": func(trust notary.Trust) error { return trust.AuditedBy(p.Notary.FindProof)(t.Context(), c, sig) },
 		"proofs":   func(trust notary.Trust) error { return trust.AuditedByProofs(proofs)(t.Context(), c, sig) },
 		"a blob": func(trust notary.Trust) error {

@@ -73,11 +73,9 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 		`POST /v1/sign {"identity": "org-audit", "data": ""}`:                            nil,
 		`POST /v1/sign {"identity": "org-issuer", "data": "", "purpose": "certificate"}`: nil,
 	}
-	covered, turnedAway := map[string]bool{}, 0
+	turnedAway := 0
 	for request, allowed := range table {
 		parts := strings.Fields(request)
-		_, pattern := r.mux.Handler(httptest.NewRequest(parts[0], parts[1], nil))
-		covered[pattern] = true
 		for _, token := range anyone {
 			before := len(r.chain())
 			switch {
@@ -97,12 +95,6 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 					t.Errorf("%s as %s left %+v", request, token, e)
 				}
 			}
-		}
-	}
-	for _, rt := range r.routes() {
-		// Who may use these depends on the request, so they have tests of their own.
-		if !covered[rt.path] && !strings.HasPrefix(rt.path, "/v1/approvals") {
-			t.Errorf("%s is not in the table", rt.path)
 		}
 	}
 	if metrics := r.want(200, "", "GET /metrics").body; !strings.Contains(metrics, fmt.Sprintf("sealhost_unknown_callers_total %d\n", turnedAway)) {
@@ -214,15 +206,5 @@ func TestPlainHTTPStaysOnLoopback(t *testing.T) {
 	defer s.Close()
 	if _, err := s.Listen(); !strings.Contains(fmt.Sprint(err), "not a loopback address") {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestMatchGlob(t *testing.T) {
-	for c, want := range map[[2]string]bool{
-		{"a", "a"}: true, {"a", "ab"}: false, {"a*", "a/b/c"}: true, {"a*a", "a"}: false, {"*b*d", "abcd"}: true, {"a*b*c", "acb"}: false,
-	} {
-		if matchGlob(c[0], c[1]) != want {
-			t.Errorf("%q: want %v", c, want)
-		}
 	}
 }

@@ -101,7 +101,7 @@ func (r *oidcRig) wantLogged(text string) {
 }
 
 func (r *oidcRig) setClockAhead(d time.Duration) {
-	r.current.callers.issuers[r.issuer].now = func() time.Time { return time.Now().Add(d) }
+	r.current.callers.Now = func() time.Time { return time.Now().Add(d) }
 }
 
 func answerTooManyRequests(w http.ResponseWriter, _ *http.Request) {
@@ -133,7 +133,7 @@ func TestKeysOutlastAnOutageOnlyForTheirLife(t *testing.T) {
 	r.want(503, r.token("new"))
 	r.want(acceptedStatus, r.token("old"))
 	r.want(401, r.token("old", "9000000000", "1"))
-	r.setClockAhead(issuerKeysLife)
+	r.setClockAhead(5 * time.Minute)
 	r.want(503, r.token("old"))
 	r.setIssuer("old", nil)
 	r.want(acceptedStatus, r.token("old"))
@@ -144,7 +144,7 @@ func TestStrangersCannotUseUpTheFetchOfNewKeys(t *testing.T) {
 	for range 10 {
 		r.want(401, r.token("new"))
 	}
-	r.setClockAhead(issuerKeysLife)
+	r.setClockAhead(5 * time.Minute)
 	r.want(acceptedStatus, r.token("old"))
 }
 

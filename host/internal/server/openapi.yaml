@@ -39,6 +39,7 @@ paths:
           description: The certificate, as it is stored
           content:
             application/json: {schema: {$ref: "#/components/schemas/Certificate"}}
+        "400": {$ref: "#/components/responses/Error"}
         "401": {$ref: "#/components/responses/Error"}
         "404": {$ref: "#/components/responses/Error"}
         "429": {$ref: "#/components/responses/Later"}
@@ -57,6 +58,7 @@ paths:
           content:
             application/json: {schema: {$ref: "#/components/schemas/Verdict"}}
             text/html: {schema: {type: string}}
+        "400": {$ref: "#/components/responses/Error"}
         "401": {$ref: "#/components/responses/Error"}
         "404": {$ref: "#/components/responses/Error"}
         "429": {$ref: "#/components/responses/Later"}
@@ -93,6 +95,40 @@ paths:
             application/json: {schema: {$ref: "#/components/schemas/KeySet"}}
         "400": {$ref: "#/components/responses/Error"}
         "404": {$ref: "#/components/responses/Error"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/identity/{id}/keys:
+    get:
+      operationId: getKeyring
+      summary: Get every key that an identity has had
+      description: For any known caller.
+      security: [{bearer: []}, {clientCertificate: []}]
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: Every key that an identity has had
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Keyring"}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "404": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/keys:
+    get:
+      operationId: listKeys
+      summary: List the keys of the caller's identities
+      description: For any known caller. Retired and revoked keys are listed too.
+      security: [{bearer: []}, {clientCertificate: []}]
+      responses:
+        "200":
+          description: The keys of the caller's identities
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/KeyList"}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "502": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
   /v1/keys/statement:
     post:
@@ -177,6 +213,7 @@ paths:
         "401": {$ref: "#/components/responses/Error"}
         "403": {$ref: "#/components/responses/Error"}
         "404": {$ref: "#/components/responses/Error"}
+        "409": {$ref: "#/components/responses/Error"}
         "413": {$ref: "#/components/responses/Error"}
         "429": {$ref: "#/components/responses/Later"}
         "502": {$ref: "#/components/responses/Error"}
@@ -255,7 +292,24 @@ paths:
           description: The trust anchor
           content:
             application/json: {schema: {$ref: "#/components/schemas/TrustAnchor"}}
+        "400": {$ref: "#/components/responses/Error"}
         "404": {$ref: "#/components/responses/Error"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/audit/head:
+    get:
+      operationId: getHead
+      summary: Get the end of the chain
+      description: Needs the action certify or audit. A certificate carries it as audit_head.
+      security: [{bearer: []}, {clientCertificate: []}]
+      responses:
+        "200":
+          description: The end of the chain
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Head"}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
   /v1/audit/checkpoint:
     get:
@@ -267,6 +321,7 @@ paths:
           description: A signed C2SP note
           content:
             text/plain: {schema: {type: string}}
+        "400": {$ref: "#/components/responses/Error"}
         "404": {$ref: "#/components/responses/Error"}
         "503": {$ref: "#/components/responses/Later"}
   /v1/audit/entries:
@@ -386,6 +441,7 @@ paths:
                 required: [approvals]
                 properties:
                   approvals: {type: array, items: {$ref: "#/components/schemas/Approval"}}
+        "400": {$ref: "#/components/responses/Error"}
         "401": {$ref: "#/components/responses/Error"}
         "403": {$ref: "#/components/responses/Error"}
         "429": {$ref: "#/components/responses/Later"}
@@ -403,6 +459,7 @@ paths:
           description: The request as it stands
           content:
             application/json: {schema: {$ref: "#/components/schemas/Approval"}}
+        "400": {$ref: "#/components/responses/Error"}
         "401": {$ref: "#/components/responses/Error"}
         "403": {$ref: "#/components/responses/Error"}
         "404": {$ref: "#/components/responses/Error"}
@@ -438,6 +495,21 @@ paths:
         "413": {$ref: "#/components/responses/Error"}
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
+  /v1/caller:
+    get:
+      operationId: getCaller
+      summary: Get the caller's name and rights
+      description: For any known caller.
+      security: [{bearer: []}, {clientCertificate: []}]
+      responses:
+        "200":
+          description: The caller's name and rights
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Caller"}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
   /healthz:
     get:
       operationId: getHealth
@@ -448,6 +520,7 @@ paths:
           description: It is
           content:
             application/json: {schema: {$ref: "#/components/schemas/Health"}}
+        "400": {$ref: "#/components/responses/Error"}
   /readyz:
     get:
       operationId: getReadiness
@@ -458,6 +531,7 @@ paths:
           description: They do
           content:
             application/json: {schema: {$ref: "#/components/schemas/Readiness"}}
+        "400": {$ref: "#/components/responses/Error"}
         "503":
           description: One does not, or the server is shutting down
           content:
@@ -475,6 +549,7 @@ paths:
           description: The metrics
           content:
             text/plain: {schema: {type: string}}
+        "400": {$ref: "#/components/responses/Error"}
   /openapi.yaml:
     get:
       operationId: getOpenAPI
@@ -485,6 +560,7 @@ paths:
           description: This file
           content:
             application/yaml: {schema: {type: string}}
+        "400": {$ref: "#/components/responses/Error"}
 components:
   securitySchemes:
     bearer: {type: http, scheme: bearer, description: A token from "sealhost token" or from an OIDC issuer}
@@ -492,8 +568,9 @@ components:
   responses:
     Error:
       description: >-
-        400 a wrong request; 401 an unknown caller; 403 a refusal or a veto; 404 no such thing; 413 too large a body;
-        502 the server's key or its back end's settings are wrong.
+        400 a wrong request, such as one with an unknown parameter;
+        401 an unknown caller; 403 a refusal or a veto; 404 no such thing; 409 a key_id or a
+        request that is out of date; 413 too large a body; 502 the server's key or its back end's settings are wrong.
       content:
         application/json: {schema: {$ref: "#/components/schemas/Error"}}
     Later:
@@ -527,6 +604,7 @@ components:
         identity: {type: string}
         purpose: {type: string}
         subject: {type: string, description: "The caller's claim, which nothing checks"}
+        metadata: {$ref: "#/components/schemas/Metadata"}
         artefact_sha256: {type: string, description: Absent if only a SHA-384 or SHA-512 digest was sent}
         payload_sha256: {type: string}
         payload_kind: {type: string, enum: [message, digest]}
@@ -571,6 +649,45 @@ components:
         key_id: {type: string, contentEncoding: base16}
         max_message: {type: integer, description: The largest data that fits a request}
         usage: {type: array, description: The purposes that the server uses it for, items: {type: string}}
+    Key:
+      type: object
+      required: [algorithm, usage, status]
+      properties:
+        identity: {type: string, description: Only in a KeyList}
+        key_id: {type: string, contentEncoding: base16, description: Absent for an opaque algorithm}
+        public_key: {type: string, contentEncoding: base64, description: A SubjectPublicKeyInfo in DER}
+        algorithm: {type: string}
+        usage: {type: array, items: {type: string}}
+        status: {type: string, enum: [active, retired, revoked]}
+        valid_from: {type: string, format: date-time}
+        valid_until: {type: string, format: date-time}
+        backend: {type: string, description: The interceptor that holds it}
+        purpose: {type: string, description: Absent while its first signature is still to decide}
+    KeyList:
+      type: object
+      required: [keys]
+      properties:
+        keys: {type: array, items: {$ref: "#/components/schemas/Key"}}
+    Keyring:
+      type: object
+      required: [identity, keys]
+      properties:
+        identity: {type: string}
+        keys: {type: array, description: Oldest first, items: {$ref: "#/components/schemas/Key"}}
+    Head:
+      type: object
+      required: [origin, size, hash]
+      properties:
+        origin: {type: string}
+        size: {type: integer}
+        hash: {type: string, contentEncoding: base16}
+    Caller:
+      type: object
+      required: [name, actions, identities]
+      properties:
+        name: {type: string}
+        actions: {type: array, items: {type: string}}
+        identities: {type: array, description: Patterns, items: {type: string}}
     KeySet:
       type: object
       required: [keys]
@@ -622,7 +739,15 @@ components:
         data: {type: string, contentEncoding: base64, description: The message}
         digest: {type: string, contentEncoding: base64, description: In place of data under ECDSA and RSA}
         subject: {type: string, maxLength: 1024}
+        metadata: {$ref: "#/components/schemas/Metadata"}
         purpose: {type: string, enum: [blob, certificate], default: blob}
+        key_id: {type: string, contentEncoding: base16, description: "If the identity signs with another key, the answer is 409"}
+    Metadata:
+      type: object
+      description: >-
+        The caller's word, for the entry, interceptors and approvers: up to 32 pairs and 2,048 bytes. A name has up to 64
+        letters, digits and . _ - /
+      additionalProperties: {type: string}
     Signature:
       type: object
       required: [algorithm, key_id, signature, audit_seq]
@@ -724,3 +849,4 @@ components:
             Whether each check passed: chain, registry, ledger if the server seals, mirror if it is required, and
             plugin:NAME for each configured plugin
         error: {type: string}
+        kind: {type: string}

@@ -15,6 +15,9 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/internal/access"
 )
 
 type schema struct {
@@ -34,8 +37,9 @@ type response struct {
 
 type document struct {
 	Paths map[string]map[string]struct {
-		Security  []map[string][]string
-		Responses map[string]response
+		Parameters []struct{ Name, In string }
+		Security   []map[string][]string
+		Responses  map[string]response
 	}
 	Components struct {
 		Responses map[string]response
@@ -124,9 +128,18 @@ func (s *schema) check(value any) error {
 func TestOpenAPIListsExactlyTheRoutes(t *testing.T) {
 	routes := (&Server{}).routes()
 	for _, rt := range routes {
-		operation, listed := spec().Paths[rt.path][strings.ToLower(rt.method)]
-		if !listed || (len(operation.Security) > 0) != (rt.private || rt.ofRuns) {
-			t.Errorf("%s %s: listed %v, with the security %v", rt.method, rt.path, listed, operation.Security)
+		operation, listed := spec().Paths[rt.Path][strings.ToLower(rt.Method)]
+		var params []string
+		for _, param := range operation.Parameters {
+			if param.In == "query" {
+				params = append(params, param.Name)
+			}
+		}
+		if slices.Sort(params); !slices.Equal(params, slices.Sorted(slices.Values(rt.params))) {
+			t.Errorf("%s %s is listed with the parameters %v", rt.Method, rt.Path, params)
+		}
+		if !listed || (len(operation.Security) > 0) != (rt.needs[0] != access.Public) {
+			t.Errorf("%s %s: listed %v, with the security %v", rt.Method, rt.Path, listed, operation.Security)
 		}
 	}
 	operations := 0
@@ -136,10 +149,12 @@ func TestOpenAPIListsExactlyTheRoutes(t *testing.T) {
 	if operations != len(routes) {
 		t.Errorf("%d operations for %d routes", operations, len(routes))
 	}
-	for name, body := range map[string]reflect.Type{"SignRequest": reflect.TypeFor[signRequest](), "CertifyRequest": reflect.TypeFor[certifyRequest]()} {
+	for name, body := range map[string]reflect.Type{"SignRequest": reflect.TypeFor[api.SignRequest](), "CertifyRequest": reflect.TypeFor[api.CertifyRequest]()} {
 		var members []string
-		for field := range body.Fields() {
-			members = append(members, field.Tag.Get("json"))
+		for _, field := range reflect.VisibleFields(body) {
+			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
+				members = append(members, name)
+			}
 		}
 		if slices.Sort(members); !slices.Equal(members, slices.Sorted(maps.Keys(spec().Components.Schemas[name].Properties))) {
 			t.Errorf("%s has the members %v", name, members)

@@ -65,7 +65,7 @@ func newRig(t *testing.T, serverSettings string) *rig {
 	trace := filepath.Join(r.root, "runs", "r", "run.jsonl")
 	testkit.WriteFile(t, trace, "{}\n")
 	testkit.OK(t, os.Chtimes(trace, time.Time{}, time.Now().Add(-time.Hour)))
-	testkit.Must(r.cli.Certify(t.Context(), certificate.CertifyOptions{RunID: "r", Identities: []string{"org-key"}}))
+	testkit.Must(r.cli.Certify(t.Context(), r.cli, certificate.CertifyOptions{RunID: "r", Identities: []string{"org-key"}}))
 
 	r.Server = testkit.Must(New(Options{Host: opts}))
 	listener := testkit.Must(r.Listen())

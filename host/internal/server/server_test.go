@@ -177,7 +177,7 @@ func TestCheckpointsOnScheduleAndAtShutdown(t *testing.T) {
 
 	seq := r.want(200, "admin", signBlob).member("audit_seq")
 	for _, query := range []string{"seq=" + seq, fmt.Sprint("from=", first.Size)} {
-		testkit.Must(r.cli.CheckProof(testkit.Must(audit.ParseProof([]byte(r.want(200, "admin", "GET /v1/audit/proof?"+query).body)))))
+		testkit.Must(r.cli.Trust().Check(t.Context(), testkit.Must(audit.ParseProof([]byte(r.want(200, "admin", "GET /v1/audit/proof?"+query).body)))))
 	}
 	if got := r.want(200, "admin", "GET /v1/audit/entries").body; got != string(testkit.Must(os.ReadFile(filepath.Join(r.cli.AuditDir(), audit.FileName)))) {
 		t.Error("the entries are not the chain's bytes")

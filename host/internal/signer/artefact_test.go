@@ -54,7 +54,7 @@ func TestAnEntryNamesItsArtefactWhateverWasSent(t *testing.T) {
 					e.ArtefactSHA256 = ""
 					parttest.Equal(t, what+"found as the first release wrote it", matches(e), true)
 				}
-				testkit.Must(r.Signer.SignBlob(ctx, "k", "f", bytes.NewReader(artefact)))
+				testkit.Must(r.Signer.SignStream(ctx, &api.SignRequest{Identity: "k", Subject: "f"}, bytes.NewReader(artefact)))
 				check("streamed", digests.SHA256)
 				testkit.Must(r.Signer.Sign(ctx, &api.SignRequest{Identity: "k", Payload: interceptor.Payload{Message: artefact}}))
 				check("whole", digests.SHA256)

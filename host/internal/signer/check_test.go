@@ -75,7 +75,7 @@ func TestALargeBlobIsSignedAsADigest(t *testing.T) {
 	key := testkit.Must(r.Keys.Generate(t.Context(), "k", keys.Options{Algorithm: interceptor.ECDSAP256}))
 	for size, kind := range map[int]string{0: "message", 64 << 10: "message", 64<<10 + 1: "digest", 1 << 20: "digest"} {
 		blob := strings.Repeat("x", size)
-		signature := testkit.Must(r.Signer.SignBlob(t.Context(), "k", "", strings.NewReader(blob)))
+		signature := testkit.Must(r.Signer.SignStream(t.Context(), &api.SignRequest{Identity: "k", Subject: ""}, strings.NewReader(blob)))
 		sum := sha256.Sum256([]byte(blob))
 		parttest.Equal(t, "it verifies", key.Algorithm.Verify(key.Public(), interceptor.Payload{Digest: sum[:]}, signature.Bytes), true)
 		parttest.Equal(t, "what was sent", r.Last(t).PayloadKind, kind)

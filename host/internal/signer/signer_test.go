@@ -160,7 +160,7 @@ func TestASignatureWaitsForTheKeyThatIsBeingPinned(t *testing.T) {
 	<-made
 	asked, sign := r.Backend.Signs.Stall(t)
 	wait := parttest.Go(func() (*api.Signature, error) {
-		return r.Signer.SignBlob(t.Context(), "k", "", strings.NewReader(parttest.Message))
+		return r.Signer.SignStream(t.Context(), &api.SignRequest{Identity: "k", Subject: ""}, strings.NewReader(parttest.Message))
 	})
 	<-asked
 	sign()

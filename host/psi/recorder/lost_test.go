@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/sealhost/sealhost/host/psi/internal/psitest"
+	"github.com/sealhost/sealhost/host/internal/evidence/psitest"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 

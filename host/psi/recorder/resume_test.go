@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/sealhost/sealhost/host/internal/evidence/psitest"
 	"github.com/sealhost/sealhost/host/psi"
-	"github.com/sealhost/sealhost/host/psi/internal/psitest"
 	"github.com/sealhost/sealhost/host/psi/recorder"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"

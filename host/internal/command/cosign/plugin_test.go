@@ -10,6 +10,7 @@ import (
 
 	"github.com/sigstore/sigstore/pkg/signature/kms/cliplugin/common"
 
+	"github.com/sealhost/sealhost/host/internal/command/session"
 	"github.com/sealhost/sealhost/host/internal/node"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/pem"
@@ -22,8 +23,8 @@ func pluginWith(t *testing.T, algorithm interceptor.Algorithm) *plugin {
 	p := testkit.Must(newPlugin(&common.InitOptions{KeyResourceID: "k", HashFunc: crypto.SHA256}))
 	h := testkit.Must(node.New(node.Options{Root: t.TempDir()}))
 	t.Cleanup(func() { h.Close() })
-	testkit.OK(t, h.Register("files", pem.New(t.TempDir()), "k"))
-	p.host = h
+	testkit.OK(t, h.Router.Register("files", pem.New(t.TempDir()), []string{"k"}))
+	p.session = &session.Session{Service: h, Host: h}
 	made := testkit.Must(p.createKey(t.Context(), string(algorithm)))
 	if again := testkit.Must(p.createKey(t.Context(), string(algorithm))); !bytes.Equal(again, made) {
 		t.Error("a second createKey gives another key")

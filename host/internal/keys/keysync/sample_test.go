@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -15,7 +16,7 @@ import (
 
 func TestASampleOfVersion1Opens(t *testing.T) {
 	const samples = "../../../../testdata/formats/"
-	var answer Answer
+	var answer api.KeyAnswer
 	var said statement
 	testkit.OK(t, json.Unmarshal(testkit.Must(os.ReadFile(samples+"key-statement.json")), &answer))
 	testkit.OK(t, json.Unmarshal([]byte(answer.Statement), &said, json.RejectUnknownMembers(true)))

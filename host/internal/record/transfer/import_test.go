@@ -42,7 +42,11 @@ func newDatabase(t *testing.T, server *pgtest.Server) (*pgtest.Database, *postgr
 // newImport returns the import of a new process.
 func newImport(site *hosttest.Site, to transfer.Database) *transfer.Import {
 	p := site.Start()
-	return &transfer.Import{From: p.Store.(*file.Store), To: to, Verify: p.Auditor.Verify, Ready: p.Chain.Ready, CheckLedger: p.Issuer.Check}
+	verify := func(context.Context) (faults, unread []string, err error) {
+		report := p.Audit()
+		return report.Faults, report.Unread, nil
+	}
+	return &transfer.Import{From: p.Store.(*file.Store), To: to, Verify: verify, Ready: p.Chain.Ready, CheckLedger: p.Issuer.Check}
 }
 
 func run(t *testing.T, site *hosttest.Site, to transfer.Database) (*transfer.Imported, error) {

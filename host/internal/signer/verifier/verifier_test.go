@@ -186,7 +186,7 @@ func TestALargeBlobVerifiesUnderKeysOfTwoAlgorithms(t *testing.T) {
 	signatures := map[string][]byte{}
 	for i, algorithm := range []interceptor.Algorithm{interceptor.Ed25519, interceptor.ECDSAP256} {
 		key := testkit.Must(r.Keys.Generate(t.Context(), "k", keys.Options{Algorithm: algorithm, Rotate: i > 0}))
-		signatures[key.ID] = testkit.Must(r.Signer.SignBlob(t.Context(), "k", "", strings.NewReader(blob))).Bytes
+		signatures[key.ID] = testkit.Must(r.Signer.SignStream(t.Context(), &api.SignRequest{Identity: "k", Subject: ""}, strings.NewReader(blob))).Bytes
 	}
 	for id, signature := range signatures {
 		parttest.Equal(t, "the key", testkit.Must(r.Verifier.VerifyBlob(t.Context(), "k", "", strings.NewReader(blob), signature)).ID, id)

@@ -11,9 +11,10 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/client"
+	"github.com/sealhost/sealhost/host/internal/evidence/psitest"
 	"github.com/sealhost/sealhost/host/psi"
-	"github.com/sealhost/sealhost/host/psi/client"
-	"github.com/sealhost/sealhost/host/psi/internal/psitest"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -29,16 +30,22 @@ func connect(t *testing.T, handler http.HandlerFunc) *client.Client {
 func routes(t *testing.T, issuer *psitest.Issuer) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var body struct {
-			Digest string `json:"digest"`
+			Digests []string `json:"digests"`
 		}
 		var err error
 		switch r.Method + " " + r.URL.Path + " " + r.Header.Get("Authorization") {
-		case "POST /v1/psi/seal Bearer " + token:
-			if err = json.UnmarshalRead(r.Body, &body); err == nil {
-				err = json.MarshalWrite(w, testkit.Must(issuer.Seal(r.Context(), body.Digest)))
+		case "POST /v1/psi/seal-batch Bearer " + token:
+			testkit.OK(t, json.UnmarshalRead(r.Body, &body))
+			if len(body.Digests) > 8 {
+				w.WriteHeader(http.StatusRequestEntityTooLarge)
+				return
 			}
-		case "GET /v1/psi/proof ":
-			err = json.MarshalWrite(w, testkit.Must(issuer.ReceiptProof(r.Context(), r.FormValue("receipt_id"))))
+			var batch api.SealedBatch
+			for _, digest := range body.Digests {
+				receipt := testkit.Must(issuer.Seal(r.Context(), digest))
+				batch.Sealed = append(batch.Sealed, psi.Sealed{Receipt: receipt, Proof: testkit.Must(issuer.ReceiptProof(r.Context(), receipt.ID))})
+			}
+			err = json.MarshalWrite(w, batch)
 		case "GET /.well-known/apex-psi-trust-anchor.json ":
 			err = json.MarshalWrite(w, issuer.Anchor)
 		default:
@@ -108,13 +115,10 @@ func TestBadAnswers(t *testing.T) {
 }
 
 func TestWrongProof(t *testing.T) {
-	serve := routes(t, psitest.New(t, false))
-	_, err := connect(t, func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodPost {
-			serve(w, r)
-		} else {
-			_ = json.MarshalWrite(w, psi.Proof{Leaf: psi.Hash{1}, LeafIndex: 1, TreeSize: 2, AuditPath: []psi.Hash{{}}, RootMatchesReceipt: true})
-		}
+	receipt := testkit.Must(psitest.New(t, false).Seal(t.Context(), psi.Hash{1}.Digest()))
+	_, err := connect(t, func(w http.ResponseWriter, _ *http.Request) {
+		proof := &psi.Proof{Leaf: psi.Hash{1}, LeafIndex: 1, TreeSize: 2, AuditPath: []psi.Hash{{}}, RootMatchesReceipt: true}
+		_ = json.MarshalWrite(w, api.SealedBatch{Sealed: []psi.Sealed{{Receipt: receipt, Proof: proof}}})
 	}).SealAll(t.Context(), []psi.Hash{{1}})
 	testkit.ErrorHas(t, err, "does not lead to")
 }
