@@ -27,9 +27,10 @@ func TestWhatEachPartLinks(t *testing.T) {
 		"./interceptor":               `grpc|go-plugin|sealhost/(host|plugins|pkcs11|softhsm)`,
 		"./softhsm":                   `sealhost/(host|plugins|pkcs11|interceptor)`,
 		"./pkcs11":                    `sealhost/(host|plugins)`,
-		"./plugins/...":               `sealhost/host`,
-		"./host/client":               `grpc|go-plugin|sealhost/(host|interceptor/|plugins|pkcs11|softhsm)`,
-		"./host/...":                  `sealhost/(plugins|pkcs11|softhsm)`,
+		"./plugins/...":               `sealhost/host/(cli$|internal/(command|node|record/store))`,
+		"./host/client":               `grpc|go-plugin|sealhost/(host/internal/(node|record/store)|interceptor/rpc|plugins)`,
+		"./host/psi/recorder":         `grpc|go-plugin|sealhost/host/internal/(node|record/store)`,
+		"./host":                      `sealhost/(plugins|pkcs11|softhsm)`,
 		"./host/certificate":          `grpc|go-plugin`,
 	} {
 		linked := linkedBy(packages)
@@ -38,8 +39,7 @@ func TestWhatEachPartLinks(t *testing.T) {
 		}
 		pattern := regexp.MustCompile(barred)
 		for _, path := range linked {
-			// Plugins may link the server's client, which links nothing else of the host.
-			if path != module+"host/client" && pattern.MatchString(path) {
+			if pattern.MatchString(path) {
 				t.Errorf("%s links %s", packages, path)
 				break
 			}
@@ -86,47 +86,53 @@ func matchesWhole(pattern, text string) bool {
 	return regexp.MustCompile("^(" + pattern + ")$").MatchString(text)
 }
 
-// parts are the packages under host/internal that do the host's work, from top
-// to bottom. None imports one that comes before it.
-var parts = []string{
-	"doctor", "recovery", "auditor", "verifier", "keysync", "notary", "witness", "timestamp", "issuer", "cryptosigner", "signer", "approval", "keys", "router", "supervisor",
-	"mirror", "lookup", "ledger", "chain", "tree", "store",
+// rows are the folders of host/internal, from top to bottom. A part imports its own
+// folder and the rows below it.
+var rows = []string{
+	"command", "server", "node", "doctor", "evidence", "notary", "signer", "access", "keys", "plugin", "record", "format",
 }
 
 // mayImport returns a pattern for the packages of ours that a package may import.
 func mayImport(name string) string {
 	const (
-		leaves   = `interceptor|host/internal/(caller|cosig|disk|edtable|fips|journal|pattern|peer|pyjson|sha3x4|usertext)`
-		formats  = `host/(audit|certificate|psi|registry|config)`
-		inFolder = `host/internal/record/store|host/internal/record/store/file`
+		// The last two are formats that the public ones are written in.
+		leaves  = `interceptor|host/internal/(text|record/journal|notary/cosig)`
+		formats = leaves + `|host/(audit|certificate|psi|registry)`
+		shared  = formats + `|host/(api|config|internal/disk)|interceptor/.*`
 	)
-	if at := slices.Index(parts, strings.TrimPrefix(name, "host/internal/")); at >= 0 {
-		return leaves + "|" + formats + `|interceptor/.*|host/internal/(` + strings.Join(parts[at+1:], "|") + ")"
-	}
-	for _, rule := range []struct{ packages, allowed string }{
-		{`cmd/.*`, `.*`},
+	type rule struct{ packages, allowed string }
+	rules := []rule{
+		{`cmd/.*`, `host/cli.*|interceptor/rpc|plugins/\w+`},
 		{`interceptor.*`, `interceptor.*`},
 		{`softhsm`, ``},
 		{`pkcs11`, `interceptor`},
-		{`plugins.*`, `interceptor.*|pkcs11|softhsm|plugins/internal/.*|host/client`},
-		{`host`, formats + `|host/internal/.*|interceptor.*`},
-		{`host/client`, `interceptor`},
-		{`host/internal/server`, formats + `|host|interceptor|host/internal/(caller|pattern|usertext)`},
+		{`plugins.*`, `interceptor.*|pkcs11|softhsm|plugins/internal/.*|host/(api|client)`},
 		// Test helpers may use any part.
 		{`host/.*test`, `host.*|interceptor.*|testdata/.*`},
-		// These two have exported functions that take a folder.
-		{`host/audit|host/registry`, leaves + "|" + inFolder + `|host/internal/record/tree`},
-		{`host/internal/record/transfer`, leaves + "|" + formats + "|" + inFolder + `|host/internal/(auditor|chain|tree)`},
-		{`host/internal/record/caller`, leaves + `|host/audit`},
-		{`host/config`, leaves + `|host/registry`},
-		{`host/psi/.*`, leaves + `|host/psi|host/client`},
-		{`host/internal/record/store/.*`, leaves + `|host/internal/record/store`},
-	} {
-		if matchesWhole(rule.packages, name) {
-			return rule.allowed
+		{leaves + `|host/internal/disk`, leaves},
+		{`host`, shared + `|host/internal/.*`},
+		{`host/cli(/.*)?`, `host/internal/command.*`},
+		{`host/(audit|certificate|psi|registry)(/internal/.*)?`, formats + `|host/certificate/internal/.*`},
+		{`host/api`, formats},
+		{`host/(client|config)`, formats + `|host/api`},
+		{`host/psi/.*`, formats + `|host/(api|client|internal/disk)`},
+	}
+	for i, row := range rows {
+		allowed := shared + `|host/internal/(` + strings.Join(rows[i:], "|") + `)(/.*)?`
+		switch row {
+		case "command":
+			allowed += `|host/(client|psi/recorder)|plugins/pem|softhsm`
+		case "doctor":
+			allowed += `|host/client`
+		}
+		rules = append(rules, rule{`host/internal/` + row + `(/.*)?`, allowed})
+	}
+	for _, r := range rules {
+		if matchesWhole(r.packages, name) {
+			return r.allowed
 		}
 	}
-	return leaves
+	return "" // a new folder needs a row
 }
 
 func TestWhoImportsWhom(t *testing.T) {
@@ -171,10 +177,12 @@ func TestOnlyTheStoreKnowsTheRecordsFiles(t *testing.T) {
 	})
 }
 
-func TestTheServerAndThePartsOpenNoFileOfTheRecord(t *testing.T) {
+func TestFormatsTheServerAndThePartsOpenNoFile(t *testing.T) {
 	t.Parallel()
-	const packages = `host/internal/server|host/internal/(recovery|auditor|verifier|notary|witness|issuer|cryptosigner|signer|approval|keys|mirror|lookup|ledger|chain|tree|store)`
-	opens := regexp.MustCompile(`^((os|disk|file)\.[A-Z].*|audit\.(Open|FileName).*)$`)
+	const packages = `host/(audit|certificate|psi|registry)|` +
+		`host/internal/((server|signer|keys|format)(/.*)?|notary(/auditor|/witness)?|access/approval|evidence/(issuer|ledger)|` +
+		`record/(recovery|mirror|lookup|chain|tree|store))`
+	opens := regexp.MustCompile(`^(os|disk|file)\.[A-Z].*$`)
 	inspectCode(t, packages, func(_ string, where token.Position, node ast.Node) {
 		selector, ok := node.(*ast.SelectorExpr)
 		if !ok {

@@ -174,7 +174,7 @@ func TestACallerWhoNamesAKeyGetsNoOther(t *testing.T) {
 	old := r.Generate(t, "k")
 	r.Rotate(t, "k")
 	_, err := r.Signer.Sign(t.Context(), &api.SignRequest{Identity: "k", KeyID: old.ID})
-	parttest.WantError(t, err, interceptor.Unavailable, "rotated just now")
+	parttest.WantError(t, err, interceptor.Unavailable, "was rotated")
 }
 
 func TestAnAppendThatTimesOutAndCommitsLaterIsRetracted(t *testing.T) {
