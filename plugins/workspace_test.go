@@ -114,7 +114,7 @@ func expect(t *testing.T, cmd *exec.Cmd, code int, phrases ...string) string {
 func (w *workspace) entries() (entries []*audit.Entry) {
 	w.t.Helper()
 	w.run("audit verify", 0)
-	for line := range strings.Lines(w.read(".aes/audit/" + audit.FileName)) {
+	for line := range strings.Lines(w.read(".aes/audit/audit_chain.jsonl")) {
 		entries = append(entries, testkit.Must(audit.ParseEntry([]byte(line))))
 	}
 	return entries

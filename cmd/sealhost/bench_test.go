@@ -3,8 +3,12 @@
 package main
 
 import (
+	"bufio"
 	"crypto/fips140"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -14,8 +18,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"text/tabwriter"
 	"time"
@@ -205,25 +207,25 @@ func chainOf(b *testing.B, entries int64) *workspace {
 	w.run("sign-blob", "blob")
 	sample := testkit.Must(audit.ParseEntry([]byte(w.run("audit", "log", "--json", "--subject", "blob"))))
 	sample.Proof = interceptor.Proof{"source": "file"}
-	chain := audit.New(w.path(".aes/audit"), audit.Options{})
-	defer chain.Close()
-	var written atomic.Int64
-	var wg sync.WaitGroup
-	for range 1024 {
-		wg.Go(func() {
-			for written.Add(1) <= entries {
-				testkit.Must(chain.Append(b.Context(), sample))
-			}
-		})
+	const path = ".aes/audit/audit_chain.jsonl"
+	lines := strings.Split(strings.TrimSpace(w.read(path)), "\n")
+	last := []byte(lines[len(lines)-1])
+	file := testkit.Must(os.OpenFile(w.path(path), os.O_WRONLY|os.O_APPEND, 0))
+	out := bufio.NewWriter(file)
+	for i := range entries {
+		sum := sha256.Sum256(last)
+		sample.Seq, sample.Prev, sample.Time = int64(len(lines))+i, hex.EncodeToString(sum[:]), time.Now().UTC().Truncate(time.Microsecond)
+		last = testkit.Must(sample.Line())
+		fmt.Fprintf(out, "%s\n", last)
 	}
-	wg.Wait()
+	testkit.OK(b, errors.Join(out.Flush(), file.Close()))
 	w.run("audit", "checkpoint", "-i", "notary")
 	return w
 }
 
 func benchChain(b *testing.B, table *results) {
 	large, tenth, empty := chainOf(b, 1_000_000), chainOf(b, 100_000), chainOf(b, 0)
-	ms := medians(5, large.timed("sealhost", "audit", "verify"), large.timed("openssl", "dgst", "-sha256", ".aes/audit/"+audit.FileName),
+	ms := medians(5, large.timed("sealhost", "audit", "verify"), large.timed("openssl", "dgst", "-sha256", ".aes/audit/audit_chain.jsonl"),
 		tenth.timed("sealhost", "audit", "verify"))
 	table.add("audit verify, a million entries", "openssl dgst -sha256", "ms", ms[0], ms[1], "<=", 8)
 	table.add("  its memory", "the limit", "MiB", large.memory("audit", "verify"), 64, "<=", 1)

@@ -203,7 +203,7 @@ func (f *fleet) audited(flags ...string) {
 	f.run("audit", "export", auditor.path("export"), "--ledger")
 	auditor.says(0, "OK: no fault found", append([]string{"audit", "verify", "export"}, flags...)...)
 
-	chain, recorded, seq := auditor.read("export/"+audit.FileName), signatureHashes{}, int64(0)
+	chain, recorded, seq := auditor.read("export/audit_chain.jsonl"), signatureHashes{}, int64(0)
 	f.hidesURL("the chain", chain)
 	for line := range strings.Lines(chain) {
 		entry := testkit.Must(audit.ParseEntry([]byte(line)))

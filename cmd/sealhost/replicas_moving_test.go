@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/testdata/pgtest"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -103,7 +102,7 @@ func (w *workspace) protect(dir string) {
 
 func testAnAuditorChecksAnExport(t *testing.T, server *pgtest.Server) {
 	f, auditor := newFleet(t, nil), newWorkspace(t)
-	const exported = "export/" + audit.FileName
+	const exported = "export/audit_chain.jsonl"
 	key := firstGroup(`(notary\+[0-9a-f]{8}\+\S+)`, f.run("key", "show", "notary"))
 	f.run("audit", "export", auditor.path("export"))
 	f.says(exitUsage, "the registry", "audit", "export", ".aes")

@@ -113,7 +113,7 @@ func wantPhrases(t testing.TB, text string, phrases ...string) {
 
 // blobEntries returns the entries of an identity's signatures of blobs.
 func (w *workspace) blobEntries(identity string) (entries []*audit.Entry) {
-	for line := range strings.Lines(w.read(".aes/audit/" + audit.FileName)) {
+	for line := range strings.Lines(w.read(".aes/audit/audit_chain.jsonl")) {
 		e, err := audit.ParseEntry([]byte(line))
 		if err == nil && e.Event == audit.EventSign && e.Outcome == audit.OK && e.Identity == identity && e.Purpose == interceptor.Blob {
 			entries = append(entries, e)

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -56,7 +55,7 @@ func TestNobodyWaitsForAToolThatHasLeft(t *testing.T) {
 		testkit.OK(t, cmd.Start())
 		d.awaitIn(tool.log, approversRun)
 		_, _ = cmd.Process.Kill(), cmd.Wait()
-		d.awaitIn(".aes/audit/"+audit.FileName, `("subject":"`+subject+`)`) // the entry of its failure
+		d.awaitIn(".aes/audit/audit_chain.jsonl", `("subject":"`+subject+`)`) // the entry of its failure
 	}
 	d.wantSigned("prod")
 }

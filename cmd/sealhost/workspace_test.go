@@ -105,7 +105,7 @@ func hashOf(signature string) string {
 // recorded returns the signatures in the workspace's chain.
 func (w *workspace) recorded() signatureHashes {
 	signatures := signatureHashes{}
-	for line := range bytes.Lines(testkit.Must(os.ReadFile(w.path(".aes/audit/" + audit.FileName)))) {
+	for line := range bytes.Lines(testkit.Must(os.ReadFile(w.path(".aes/audit/audit_chain.jsonl")))) {
 		if e, err := audit.ParseEntry(line); err == nil && e.Outcome == audit.OK && e.SignatureHash() != "" {
 			signatures[e.SignatureHash()] = true
 		}

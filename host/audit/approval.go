@@ -6,23 +6,6 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-// The actions of approval entries. The last two are decisions.
-const (
-	ActionRequest = "request"
-	ActionApprove = "approve"
-	ActionDeny    = "deny"
-)
-
-// An ApprovalRule is an [[approval]] as a config entry has it, with its defaults
-// filled in.
-type ApprovalRule struct {
-	Identities []string `json:"identities"`
-	Approvers  []string `json:"approvers"`
-	Quorum     int      `json:"quorum"`
-	// ExpiresMS is how many milliseconds a request lasts.
-	ExpiresMS int64 `json:"expires_ms"`
-}
-
 // An ApprovalState says where a request stands.
 type ApprovalState string
 

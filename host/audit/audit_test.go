@@ -5,8 +5,6 @@ import (
 	"crypto/ed25519"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -15,6 +13,8 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/tree"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -28,13 +28,13 @@ func verifierKey() string {
 
 // sample returns a chain of the entries, and its checkpoint.
 func sample(t testing.TB, entries ...audit.Entry) ([]byte, *audit.Checkpoint) {
-	dir := t.TempDir()
-	chain := audit.New(dir, audit.Options{})
-	defer chain.Close()
+	data, head, err := journal.NewGenesis(nil, nil)
+	testkit.OK(t, err)
 	for _, e := range entries {
-		testkit.Must(chain.Append(t.Context(), &e))
+		line := testkit.Must(chain.Place(&e, head))
+		data, head = append(append(data, '\n'), line...), head.After(line)
 	}
-	head, data := testkit.Must(chain.Head(t.Context())), testkit.Must(os.ReadFile(filepath.Join(dir, audit.FileName)))
+	data = append(data, '\n')
 	var leaves tree.Stack
 	for line := range bytes.Lines(data) {
 		leaves.Push(tlog.RecordHash(line[:len(line)-1]))
@@ -44,7 +44,7 @@ func sample(t testing.TB, entries ...audit.Entry) ([]byte, *audit.Checkpoint) {
 }
 
 func signed(subject string) audit.Entry {
-	return audit.Entry{Event: audit.EventSign, Outcome: audit.OK, Subject: subject, Signature: "00"}
+	return audit.Entry{Event: audit.EventSign, Outcome: audit.OK, Subject: subject}
 }
 
 func TestLinesAreCanonical(t *testing.T) {
@@ -59,11 +59,13 @@ func TestLinesAreCanonical(t *testing.T) {
 	}
 	var entries []audit.Entry
 	for i := range 200 {
-		entries = append(entries, audit.Entry{
+		e := audit.Entry{
 			Event: []string{audit.EventSign, audit.EventKey}[i%2], Outcome: audit.OK, Identity: text(), Interceptor: text(),
-			Subject: text(), Caller: text(), RequestID: text(), Error: text(), KeyID: text(), Signature: text(), Opaque: i%3 == 0,
-			Algorithm: interceptor.Algorithm(text()), Proof: interceptor.Proof{"\uffff": text(), "😀": text(), strings.ToValidUTF8(text(), "?"): text()},
-		})
+			Subject: text(), Caller: text(), RequestID: text(), Error: text(), KeyID: text(), Algorithm: interceptor.Algorithm(text()),
+		}
+		e.SignatureSHA256, e.Opaque = text(), i%3 == 0
+		e.Proof = interceptor.Proof{"\uffff": text(), "😀": text(), strings.ToValidUTF8(text(), "?"): text()}
+		entries = append(entries, e)
 	}
 	data, _ := sample(t, entries...)
 	for line := range bytes.Lines(data) {
@@ -72,21 +74,21 @@ func TestLinesAreCanonical(t *testing.T) {
 			t.Fatalf("not RFC 8785 (%v):\n%s%s", err, line, canonical)
 		}
 	}
-	if r := testkit.Must(audit.Verify(bytes.NewReader(data), nil, nil)); r.Fault != "" || r.Size != 201 {
+	if r := testkit.Must(chain.Verify(bytes.NewReader(data), nil, nil)); r.Fault != "" || r.Size != 201 {
 		t.Errorf("%+v", r)
 	}
 }
 
 func TestAnyChangedByteIsCaught(t *testing.T) {
 	data, checkpoint := sample(t, signed("a"), signed("b"))
-	witnesses := []audit.Witness{checkpoint.Witness("the checkpoint")}
-	if r := testkit.Must(audit.Verify(bytes.NewReader(data), witnesses, nil)); r.Fault != "" || r.Witnessed != 3 {
+	witnesses := []chain.Sighting{chain.Sighted(checkpoint, "the checkpoint")}
+	if r := testkit.Must(chain.Verify(bytes.NewReader(data), witnesses, nil)); r.Fault != "" || r.Vouched != 3 {
 		t.Fatalf("%+v", r)
 	}
 	for i := range data {
 		changed := bytes.Clone(data)
 		changed[i] ^= 1 << (i % 7)
-		if r := testkit.Must(audit.Verify(bytes.NewReader(changed), witnesses, nil)); r.Fault == "" {
+		if r := testkit.Must(chain.Verify(bytes.NewReader(changed), witnesses, nil)); r.Fault == "" {
 			t.Fatalf("byte %d changed unnoticed", i)
 		}
 	}
@@ -104,7 +106,7 @@ func TestVerifyNamesHowAFileWasSaved(t *testing.T) {
 		"is longer than the limit of 1 MiB": string(data) + strings.Repeat("x", 2<<20),
 		"needs a newer sealhost":            strings.Replace(string(data), `"version":1`, `"version":2`, 1),
 	} {
-		if r := testkit.Must(audit.Verify(strings.NewReader(damaged), nil, nil)); !strings.Contains(r.Fault, want) {
+		if r := testkit.Must(chain.Verify(strings.NewReader(damaged), nil, nil)); !strings.Contains(r.Fault, want) {
 			t.Errorf("got %q, want %q", r.Fault, want)
 		}
 	}

@@ -1,7 +1,10 @@
 package audit
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
+	"net"
 	"slices"
 )
 
@@ -53,4 +56,19 @@ func (a *Auth) appendTo(o object) object {
 	o = o.optional("proxy_forwarded_for", a.ProxyForwardedFor)
 	o = o.optional("subject", a.Subject)
 	return append(o, '}')
+}
+
+// String is brief; the JSON has the rest.
+func (a *Auth) String() string {
+	text := a.Method
+	if name := cmp.Or(a.Subject, a.ClientName); name != "" {
+		text += fmt.Sprintf(" %q", name)
+	}
+	if address, _, err := net.SplitHostPort(a.Peer); err == nil {
+		text += " from " + address
+	}
+	if a.ProxyForwardedFor != "" {
+		text += fmt.Sprintf(", which says for %q", a.ProxyForwardedFor)
+	}
+	return text
 }

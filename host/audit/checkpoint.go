@@ -12,7 +12,7 @@ import (
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -41,7 +41,7 @@ func ParseCheckpoint(data []byte) (*Checkpoint, error) {
 }
 
 func parseCheckpoint(data []byte) (*Checkpoint, error) {
-	if len(data) > store.MaxNote {
+	if len(data) > journal.MaxNote {
 		return nil, errors.New("it is larger than the limit of 128 KiB")
 	}
 	data, err := text.Decode(data)

@@ -2,6 +2,7 @@ package audit_test
 
 import (
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -51,6 +52,8 @@ func fill(t *testing.T, v reflect.Value, name string) {
 	}
 }
 
+var members = slices.DeleteFunc(reflect.VisibleFields(reflect.TypeFor[audit.Entry]()), func(f reflect.StructField) bool { return f.Anonymous })
+
 func survivesItsLine(t *testing.T, e *audit.Entry, what string) {
 	t.Helper()
 	line, err := e.Line()
@@ -73,7 +76,7 @@ func survivesItsLine(t *testing.T, e *audit.Entry, what string) {
 func TestLineLosesNoField(t *testing.T) {
 	t.Parallel()
 	for _, event := range []string{audit.EventSign, audit.EventKey, audit.EventAccess, audit.EventResume} {
-		for field := range reflect.TypeFor[audit.Entry]().Fields() {
+		for _, field := range members {
 			e := &audit.Entry{Event: event, Prev: "00"}
 			fill(t, reflect.ValueOf(e).Elem().FieldByIndex(field.Index), field.Name)
 			survivesItsLine(t, e, field.Name)
@@ -88,9 +91,8 @@ func TestLineLosesNoField(t *testing.T) {
 // Two fields together show whether the encoder has them in the right order.
 func TestLineKeepsAnyTwoFieldsOfASignEntry(t *testing.T) {
 	t.Parallel()
-	fields := reflect.VisibleFields(reflect.TypeFor[audit.Entry]())
-	for i, a := range fields {
-		for _, b := range fields[:i] {
+	for i, a := range members {
+		for _, b := range members[:i] {
 			e := &audit.Entry{Event: audit.EventSign, Prev: "00"}
 			fill(t, reflect.ValueOf(e).Elem().FieldByIndex(a.Index), a.Name)
 			fill(t, reflect.ValueOf(e).Elem().FieldByIndex(b.Index), b.Name)

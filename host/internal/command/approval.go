@@ -58,7 +58,9 @@ func (a *app) checkFile(r *audit.Approval, path string) error {
 			return usagef("%s: %w", path, err)
 		}
 	}
-	requested := &audit.Entry{ArtefactSHA256: r.ArtefactSHA256, PayloadSHA256: r.PayloadSHA256, PayloadKind: r.PayloadKind}
+	requested := new(audit.Entry)
+	requested.ArtefactSHA256 = r.ArtefactSHA256
+	requested.PayloadSHA256, requested.PayloadKind = r.PayloadSHA256, r.PayloadKind
 	var whole string
 	for _, form := range forms {
 		digests, err := audit.DigestFile(form)

@@ -38,7 +38,7 @@ func (a *app) printApproval(r *audit.Approval, matched string) {
 	digest := cmp.Or(r.ArtefactSHA256, "not known, as only a longer digest was sent; --file can check that")
 	asker := r.Caller
 	if r.Auth != nil {
-		asker += " (" + describeAuth(r.Auth) + ")"
+		asker += " (" + r.Auth.String() + ")"
 	}
 	rows := [][]string{
 		{"request", r.ID}, {"state", state}, {"asked by", asker}, {"asked at", r.Requested.Format(time.RFC3339)},

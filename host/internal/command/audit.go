@@ -11,6 +11,7 @@ import (
 	"github.com/sealhost/sealhost/host/internal/command/session"
 	"github.com/sealhost/sealhost/host/internal/node"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -89,7 +90,7 @@ func (a *app) printAudit(r *auditor.Report, mirrored bool) {
 	}
 }
 
-func (a *app) printChain(kind string, c *audit.Result) {
+func (a *app) printChain(kind string, c *chain.Verdict) {
 	if c.Fault != "" {
 		return
 	}
@@ -104,14 +105,14 @@ func (a *app) printChain(kind string, c *audit.Result) {
 		a.printf("  it ends in %d bytes of an unfinished write, which the next writer recovers", c.Unfinished)
 	}
 	switch {
-	case c.Witnessed == 0:
+	case c.Vouched == 0:
 		a.printf("  no witness: a cut tail or a full rewrite would not show; see: sealhost audit checkpoint")
-	case c.Witnessed < c.Size:
-		a.printf("  %s vouches for %d lines; a cut or a rewrite of the last %d would not show", c.Witness, c.Witnessed, c.Size-c.Witnessed)
+	case c.Vouched < c.Size:
+		a.printf("  %s vouches for %d lines; a cut or a rewrite of the last %d would not show", c.VouchedBy, c.Vouched, c.Size-c.Vouched)
 	default:
-		a.printf("  %s vouches for all of them", c.Witness)
+		a.printf("  %s vouches for all of them", c.VouchedBy)
 	}
-	if strings.HasPrefix(c.Witness, "the stored checkpoint") {
+	if strings.HasPrefix(c.VouchedBy, "the stored checkpoint") {
 		a.printf("  whoever can change the chain can delete that checkpoint: keep a copy elsewhere, for --checkpoint")
 	}
 }

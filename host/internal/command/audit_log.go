@@ -2,16 +2,11 @@ package command
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
-	"maps"
-	"net"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -117,73 +112,5 @@ func (a *app) printLine(out io.Writer, line api.Line, onTerminal bool) {
 }
 
 func describeEntry(e *audit.Entry) string {
-	var what string
-	switch e.Event {
-	case audit.EventGenesis:
-		what = e.Origin
-	case audit.EventRecovered:
-		what = fmt.Sprintf("after %d torn line(s)", e.BadLines)
-	case audit.EventKey:
-		what = fmt.Sprintf("%s %s %s %.16s by %s", e.Action, e.Identity, e.Algorithm, e.KeyID, e.Caller)
-		if e.Reason != "" {
-			what += " (" + e.Reason + ")"
-		}
-	case audit.EventSign:
-		what = fmt.Sprintf("%s %s %s %q via %s by %s", e.Outcome, e.Identity, e.Purpose, e.Subject, cmp.Or(e.Interceptor, "-"), e.Caller)
-	case audit.EventApproval:
-		what = fmt.Sprintf("%s %s by %s: %s %s %q, SHA-256 %s", e.Action, e.ApprovalID, e.Caller, e.Identity, e.Purpose, e.Subject, cmp.Or(e.ArtefactSHA256, "unknown"))
-		if e.Comment != "" {
-			what += fmt.Sprintf(", with the comment %q", e.Comment)
-		}
-	case audit.EventConfig:
-		what = "SHA-256 " + e.ConfigSHA256
-		for _, rule := range e.Rules {
-			what += fmt.Sprintf("; %s needs %d of %s", strings.Join(rule.Identities, " "), rule.Quorum, strings.Join(rule.Approvers, ", "))
-		}
-	case audit.EventRollover:
-		what = "by " + e.Caller
-	case audit.EventRestate:
-		what = string(e.State)
-	case audit.EventResume:
-		what = fmt.Sprintf("%s of the %s by %s", e.Action, e.Log, e.Caller)
-		if e.Reason != "" {
-			what += fmt.Sprintf(": %q", e.Reason)
-		}
-	default:
-		what = fmt.Sprintf("%s %s by %s", e.Outcome, e.Action, e.Caller)
-	}
-	if e.Auth != nil {
-		what += " (" + describeAuth(e.Auth) + ")"
-	}
-	if len(e.Approvers) > 0 {
-		what += fmt.Sprintf(", approved by %s in %s", strings.Join(e.Approvers, " and "), e.ApprovalID)
-	}
-	for _, name := range slices.Sorted(maps.Keys(e.Metadata)) {
-		what += fmt.Sprintf(", %s=%q", name, e.Metadata[name])
-	}
-	if e.SubjectClaimed {
-		what += " (the subject is the caller's word)"
-	}
-	if e.Opaque {
-		what += " (opaque)"
-	}
-	if e.Error != "" {
-		what += ": " + e.Error
-	}
-	return fmt.Sprintf("%-4d %s %-7s %s", e.Seq, e.Time.Format(time.RFC3339), e.Event, what)
-}
-
-// describeAuth is brief; --json has the rest.
-func describeAuth(auth *audit.Auth) string {
-	text := auth.Method
-	if name := cmp.Or(auth.Subject, auth.ClientName); name != "" {
-		text += fmt.Sprintf(" %q", name)
-	}
-	if address, _, err := net.SplitHostPort(auth.Peer); err == nil {
-		text += " from " + address
-	}
-	if auth.ProxyForwardedFor != "" {
-		text += fmt.Sprintf(", which says for %q", auth.ProxyForwardedFor)
-	}
-	return text
+	return fmt.Sprintf("%-4d %s %-7s %s", e.Seq, e.Time.Format(time.RFC3339), e.Event, e.Summary())
 }

@@ -31,11 +31,11 @@ func (d *Doctor) checkChain(ctx context.Context, f *findings) {
 		return
 	}
 	live := report.Chains[len(report.Chains)-1]
-	f.add(OK, subject, "", "%d lines link up, %d of them under a checkpoint", live.Size, live.Witnessed)
+	f.add(OK, subject, "", "%d lines link up, %d of them under a checkpoint", live.Size, live.Vouched)
 	if live.Unfinished > 0 {
 		f.add(Warn, subject, "check the space on its disk; the next signature recovers it", "it ends in an unfinished write")
 	}
-	if live.Witnessed == 0 {
+	if live.Vouched == 0 {
 		f.add(Warn, subject, "run sealhost audit checkpoint regularly, and keep its output elsewhere",
 			"it has no checkpoint, so a restored backup of everything, or a full rewrite, would not show")
 	}

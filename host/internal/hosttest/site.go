@@ -116,7 +116,7 @@ func (s *Site) WantOnRecord(signatures ...*api.Signature) {
 func Recorded(t testing.TB, dir string) map[string]bool {
 	recorded := map[string]bool{}
 	archived := testkit.Must(filepath.Glob(filepath.Join(dir, "archive", "*", "*.jsonl")))
-	for _, path := range append(archived, filepath.Join(dir, audit.FileName)) {
+	for _, path := range append(archived, filepath.Join(dir, "audit_chain.jsonl")) {
 		for _, e := range EntriesIn(t, path) {
 			if hash := e.SignatureHash(); hash != "" {
 				recorded[hash] = true

@@ -26,8 +26,9 @@ const (
 func keyEntry(ctx context.Context, identity, action string, key *registry.Key) *audit.Entry {
 	e := &audit.Entry{
 		Event: audit.EventKey, Outcome: audit.OK, Action: action, Identity: identity, Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx),
-		KeyID: key.ID, Algorithm: key.Algorithm, Usage: key.Usage, Opaque: key.Opaque(),
+		KeyID: key.ID, Algorithm: key.Algorithm,
 	}
+	e.Usage, e.Opaque = key.Usage, key.Opaque()
 	if action != chain.ActionRevoke {
 		e.PublicKey = key.SPKI
 	}

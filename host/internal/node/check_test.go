@@ -92,7 +92,7 @@ func (r *checkRig) refuses(name, identity string, kind interceptor.Kind, phrase 
 func (r *checkRig) outcomes() string {
 	r.t.Helper()
 	count, recorded := map[audit.Outcome]int{}, 0
-	for line := range strings.Lines(string(testkit.Must(os.ReadFile(filepath.Join(r.host.AuditDir(), audit.FileName))))) {
+	for line := range strings.Lines(string(testkit.Must(os.ReadFile(filepath.Join(r.host.AuditDir(), "audit_chain.jsonl"))))) {
 		e := testkit.Must(audit.ParseEntry([]byte(line)))
 		if e.Event != audit.EventSign {
 			continue
@@ -177,8 +177,8 @@ func TestCheckObeysAVeto(t *testing.T) {
 func TestCheckStopsWhenItCannotRecord(t *testing.T) {
 	r := newCheckRig(t, nil)
 	r.pin("k")
-	r.after = func(*interceptor.Signature) { _ = os.Remove(filepath.Join(r.host.AuditDir(), audit.FileName)) }
-	r.refuses("signer", "k", interceptor.Unavailable, audit.FileName)
+	r.after = func(*interceptor.Signature) { _ = os.Remove(filepath.Join(r.host.AuditDir(), "audit_chain.jsonl")) }
+	r.refuses("signer", "k", interceptor.Unavailable, "audit_chain.jsonl")
 	if len(r.sent) != 1 {
 		t.Errorf("sent %d calls", len(r.sent))
 	}

@@ -66,7 +66,7 @@ func TestPSIRecorderOnAHybridHost(t *testing.T) {
 		t.Errorf("%+v", report)
 	}
 	receipt := testkit.Must(h.Seal(t.Context(), psi.Hash{1}.Digest()))
-	chain := string(testkit.Must(os.ReadFile(filepath.Join(h.AuditDir(), audit.FileName))))
+	chain := string(testkit.Must(os.ReadFile(filepath.Join(h.AuditDir(), "audit_chain.jsonl"))))
 	for _, signature := range []string{receipt.Signature, receipt.PQSignature} {
 		hash := audit.HashSignature(testkit.Must(hex.DecodeString(signature)))
 		if !strings.Contains(chain, fmt.Sprintf(`"signature_sha256":%q,"subject":%q`, hash, receipt.ID)) {

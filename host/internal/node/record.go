@@ -28,7 +28,9 @@ func (h *Host) Finder() *lookup.Finder {
 // after the first success it does nothing, unless lines have been lost.
 func (h *Host) RecordConfig(ctx context.Context) error {
 	return h.Desk.RecordSettings(ctx, func() *audit.Entry {
-		return &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK, Caller: caller.Of(ctx), ConfigSHA256: h.Config.SHA256()}
+		e := &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK, Caller: caller.Of(ctx)}
+		e.ConfigSHA256 = h.Config.SHA256()
+		return e
 	})
 }
 

@@ -174,7 +174,7 @@ func TestAPatternCoversThePQCHalfAndBarsTheFallback(t *testing.T) {
 func TestNoRecordNoSignature(t *testing.T) {
 	f := newFake()
 	h := newHost(t, node.Options{}, f, f)
-	path := filepath.Join(h.AuditDir(), audit.FileName)
+	path := filepath.Join(h.AuditDir(), "audit_chain.jsonl")
 	f.tamper = func(s *interceptor.Signature) (*interceptor.Signature, error) {
 		return s, os.Rename(path, path+".away")
 	}

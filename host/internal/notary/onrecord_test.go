@@ -41,10 +41,11 @@ func blobWithEntry(t *testing.T, p *hosttest.Process) (notary.Blob, audit.Entry)
 	key, content := testkit.Must(p.Keys.Keyring(t.Context(), "k")).Active(), []byte("a release")
 	blob := notary.Blob{Identity: "k", Key: key, Signature: []byte(rand.Text()), Digests: notary.NewDigests(nil)}
 	testkit.Must(blob.Digests.Write(content))
-	return blob, audit.Entry{
+	e := audit.Entry{
 		Event: audit.EventSign, Outcome: audit.OK, Identity: "k", Purpose: interceptor.Blob, KeyID: key.ID,
-		PayloadKind: "message", PayloadSHA256: hexSum(content), SignatureSHA256: hexSum(blob.Signature),
 	}
+	e.PayloadKind, e.PayloadSHA256, e.SignatureSHA256 = "message", hexSum(content), hexSum(blob.Signature)
+	return blob, e
 }
 
 func TestAnEntryMustSayAllThatABlobClaims(t *testing.T) {
@@ -80,8 +81,9 @@ func TestAnEntryMustSayAllThatACertificateClaims(t *testing.T) {
 	s := c.Signatures[0]
 	right := audit.Entry{
 		Event: audit.EventSign, Outcome: audit.OK, Identity: s.Identity, Purpose: interceptor.Certificate, Subject: c.RunID,
-		KeyID: s.KeyID, PayloadKind: "message", PayloadSHA256: hexSum(c.Message(s)), Signature: hex.EncodeToString(s.Bytes),
+		KeyID: s.KeyID,
 	}
+	right.PayloadKind, right.PayloadSHA256, right.Signature = "message", hexSum(c.Message(s)), hex.EncodeToString(s.Bytes)
 	check := func(e audit.Entry) error {
 		return p.Notary.Trust.AuditedByProofs(proofOfEntry(t, p, e))(t.Context(), c, s)
 	}

@@ -285,7 +285,7 @@ func takeStep(t *testing.T, step string, site, finished *hosttest.Site, archive 
 	switch {
 	case step == "link":
 		testkit.OK(t, os.MkdirAll(archive, 0o750))
-		testkit.OK(t, os.Link(site.Path(hosttest.ChainFile), filepath.Join(archive, audit.FileName)))
+		testkit.OK(t, os.Link(site.Path(hosttest.ChainFile), filepath.Join(archive, "audit_chain.jsonl")))
 	case step == "chain":
 		take(hosttest.ChainFile)
 	case step == "marks":

@@ -142,7 +142,7 @@ func (r *Rig) Entries(t testing.TB) (entries []*audit.Entry) {
 	t.Helper()
 	data, err := os.ReadFile(r.Log.Live().Name())
 	testkit.OK(t, err)
-	report, err := audit.Verify(bytes.NewReader(data), nil, nil)
+	report, err := chain.Verify(bytes.NewReader(data), nil, nil)
 	testkit.OK(t, err)
 	if report.Fault != "" {
 		t.Fatalf("the chain does not verify: %s", report.Fault)

@@ -173,18 +173,18 @@ func TestCheckpointsOnScheduleAndAtShutdown(t *testing.T) {
 	if testkit.OK(t, r.checkpoint(t.Context())); len(r.chain()) != idle {
 		t.Error("an idle chain grows by its own checkpoints")
 	}
-	first := testkit.Must(audit.LatestCheckpoint(r.cli.AuditDir()))
+	first := testkit.Must(r.cli.Notary.Latest(t.Context()))
 
 	seq := r.want(200, "admin", signBlob).member("audit_seq")
 	for _, query := range []string{"seq=" + seq, fmt.Sprint("from=", first.Size)} {
 		testkit.Must(r.cli.Trust().Check(t.Context(), testkit.Must(audit.ParseProof([]byte(r.want(200, "admin", "GET /v1/audit/proof?"+query).body)))))
 	}
-	if got := r.want(200, "admin", "GET /v1/audit/entries").body; got != string(testkit.Must(os.ReadFile(filepath.Join(r.cli.AuditDir(), audit.FileName)))) {
+	if got := r.want(200, "admin", "GET /v1/audit/entries").body; got != string(testkit.Must(os.ReadFile(filepath.Join(r.cli.AuditDir(), "audit_chain.jsonl")))) {
 		t.Error("the entries are not the chain's bytes")
 	}
 	r.want(200, "admin", signBlob)
 	testkit.OK(t, r.stop())
-	if last := testkit.Must(audit.LatestCheckpoint(r.cli.AuditDir())); last.Size != int64(len(r.chain())-1) {
+	if last := testkit.Must(r.cli.Notary.Latest(t.Context())); last.Size != int64(len(r.chain())-1) {
 		t.Errorf("the last checkpoint covers %d of %d lines", last.Size, len(r.chain()))
 	}
 }
@@ -193,7 +193,7 @@ func TestReadinessAndMetricsFollowTheChain(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "")
 	r.want(200, "admin", signBlob)
-	path := filepath.Join(r.cli.AuditDir(), audit.FileName)
+	path := filepath.Join(r.cli.AuditDir(), "audit_chain.jsonl")
 	testkit.OK(t, os.Rename(path, path+".away"))
 	r.want(503, "admin", signBlob)
 	r.want(503, "", "GET /readyz")

@@ -14,13 +14,13 @@ func (s *Signer) Guards(identity string) bool {
 }
 
 // approve goes on only with an approval for these bytes, if they need one.
-func (q *sequence) approve(ctx context.Context) (err error) {
+func (q *sequence) approve(ctx context.Context) (leave func(), err error) {
 	if !q.signer.Guards(q.req.Identity) {
-		return nil
+		return func() {}, nil
 	}
 	q.entry.KeyID = q.key.ID
-	q.entry.ApprovalID, err = q.signer.Approvals.Admit(ctx, &q.entry, q.content())
-	return err
+	q.entry.ApprovalID, leave, err = q.signer.Approvals.Admit(ctx, &q.entry, q.content())
+	return leave, err
 }
 
 // content names the bytes by a digest. A message and its digest give the same

@@ -48,7 +48,7 @@ type Keys interface {
 // Approvals hold a signature back until other people have agreed to it.
 type Approvals interface {
 	Guards(identity string) bool
-	Admit(ctx context.Context, attempt *audit.Entry, content string) (id string, err error)
+	Admit(ctx context.Context, attempt *audit.Entry, content string) (id string, leave func(), err error)
 	Confirm(turn chain.Turn, ok *audit.Entry) error
 }
 
@@ -117,9 +117,11 @@ func (s *Signer) attempt(ctx context.Context, req *api.SignRequest, facts known)
 	if err := q.findCandidate(ctx); err != nil {
 		return nil, q.fail(ctx, q.diagnose(ctx, err))
 	}
-	if err := q.approve(ctx); err != nil {
+	leave, err := q.approve(ctx)
+	if err != nil {
 		return nil, q.fail(ctx, err)
 	}
+	defer leave()
 	signed, err := q.sign(ctx)
 	if err != nil {
 		return nil, q.fail(ctx, q.diagnose(ctx, err))

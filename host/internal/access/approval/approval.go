@@ -47,11 +47,12 @@ type Desk struct {
 	keys  Keys
 	// recorded is true once the chain has had an entry for this configuration.
 	recorded atomic.Bool
+	queues   queues
 }
 
 // New returns the desk of a process that has these rules in its configuration.
 func New(configured []config.Approval, c Chain, keys Keys) *Desk {
-	return &Desk{own: asRecorded(configured), chain: c, keys: keys}
+	return &Desk{own: asRecorded(configured), chain: c, keys: keys, queues: queues{byWhat: map[string]*queue{}}}
 }
 
 // rules returns this process's rules for an entry's key, and those that a server has
@@ -72,20 +73,35 @@ func (d *Desk) Guards(identity string) bool {
 
 // Admit returns the ID of the approval that lets an attempt go on, or "" if it
 // needs none. Otherwise it opens a request, unless one is open, and refuses.
-// Content names the bytes, in whatever form they came.
-func (d *Desk) Admit(ctx context.Context, attempt *audit.Entry, content string) (id string, err error) {
+// Content names the bytes, in whatever form they came. Other attempts for the same
+// wait until one that may go on has called leave, once its entry is written.
+func (d *Desk) Admit(ctx context.Context, attempt *audit.Entry, content string) (id string, leave func(), err error) {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", attempt.Caller, attempt.Identity, attempt.Purpose, content))
+	what := hex.EncodeToString(sum[:])
+	queue, leave, err := d.queues.join(ctx, what)
+	if err != nil {
+		return "", nil, err
+	}
 	var refusal error
 	_, err = d.chain.Append(ctx, func(turn chain.Turn) (request *audit.Entry, _ error) {
-		if rs := d.rules(turn.State, attempt); len(rs) > 0 {
-			id, request, refusal = d.admit(turn.State, rs, attempt, hex.EncodeToString(sum[:]))
+		rs := d.rules(turn.State, attempt)
+		if r, _ := turn.State.Request(queue.approval); r.Used != 0 {
+			id, refusal = queue.approval, refusalOf(rs.judge(r, time.Now()))
+		} else if len(rs) > 0 {
+			id, request, refusal = d.admit(turn.State, rs, attempt, what)
 		}
 		return request, nil
 	})
 	if err != nil {
-		return "", err
+		leave()
+		return "", nil, err
 	}
-	return id, refusal
+	if refusal != nil {
+		leave()
+		return id, nil, refusal
+	}
+	queue.approval = id
+	return id, leave, nil
 }
 
 func (d *Desk) admit(state *chain.State, rs rules, attempt *audit.Entry, what string) (id string, request *audit.Entry, refusal error) {
@@ -182,7 +198,9 @@ func (d *Desk) LostRules(ctx context.Context, state *chain.State) *audit.Entry {
 	if len(all) == had {
 		return nil
 	}
-	return &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK, Caller: caller.Of(ctx), Rules: all}
+	e := &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK, Caller: caller.Of(ctx)}
+	e.Rules = all
+	return e
 }
 
 // RecordSettings writes the entry for a server's configuration, unless the last

@@ -5,8 +5,14 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
@@ -68,12 +74,14 @@ func (r *rig) state(id string) audit.ApprovalState {
 
 func (r *rig) recordSettings(digest string) {
 	testkit.OK(r.t, r.desk.RecordSettings(r.t.Context(), func() *audit.Entry {
-		return &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK, ConfigSHA256: digest}
+		e := &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK}
+		e.ConfigSHA256 = digest
+		return e
 	}))
 }
 
 func (r *rig) resume() {
-	testkit.Must(r.Chain.Record(r.t.Context(), &audit.Entry{Event: audit.EventResume, Outcome: audit.OK, Action: "restore", Log: "chain"}))
+	testkit.Must(r.Chain.Record(r.t.Context(), &audit.Entry{Event: audit.EventResume, Outcome: audit.OK, Action: "restore"}))
 }
 
 func TestTwoCallersThatAreOnePerson(t *testing.T) {
@@ -214,4 +222,54 @@ func TestReplicasThatDifferRecordTheirSettingsOnce(t *testing.T) {
 	a.recordSettings("one")
 	b.recordSettings("one")
 	parttest.Equal(t, "entries besides the request and its refusal", len(a.Entries(t))-before-2, 0)
+}
+
+func TestRetriesOfOneApprovedRequestCallTheBackEndOnce(t *testing.T) {
+	r := newRig(t)
+	id := r.pending(r.sign())
+	r.approve(id, "a", "b")
+
+	const retries = 32
+	var routed sync.WaitGroup
+	var calls, released atomic.Int64
+	routed.Add(retries)
+	r.Backend.Asks.Set(func() error { routed.Done(); return nil })
+	r.Backend.Signs.Set(func() error {
+		calls.Add(1)
+		routed.Wait()
+		time.Sleep(200 * time.Millisecond) // from being routed to waiting in line
+		return nil
+	})
+	var all sync.WaitGroup
+	for range retries {
+		all.Go(func() {
+			if _, err := r.sign(); err == nil {
+				released.Add(1)
+			} else if !strings.Contains(err.Error(), "was used") {
+				t.Error(err)
+			}
+		})
+	}
+	all.Wait()
+	parttest.Equal(t, "signatures", released.Load(), 1)
+	parttest.Equal(t, "calls to the back end", calls.Load(), 1)
+	parttest.Equal(t, "open requests", len(testkit.Must(r.desk.Waiting(t.Context()))), 0)
+}
+
+func TestUsedApprovalsDoNotGrowTheState(t *testing.T) {
+	r := newRig(t)
+	var ids []string
+	use := func(n int) (size int) {
+		for range n {
+			id := r.pending(r.sign())
+			r.approve(id, "a", "b")
+			testkit.Must(r.sign())
+			ids = append(ids, id)
+		}
+		return len(testkit.Must(json.Marshal(r.Chain.Recent())))
+	}
+	if before, after := use(80), use(80); after > before*21/20 {
+		t.Errorf("the state grew from %d to %d bytes", before, after)
+	}
+	parttest.Equal(t, "the last one", r.state(ids[len(ids)-1]), audit.Used)
 }

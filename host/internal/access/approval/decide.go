@@ -71,8 +71,9 @@ func (rs rules) shownTo(ctx context.Context) bool {
 func (d *Desk) Decide(ctx context.Context, id, decision, comment string) (a *audit.Approval, err error) {
 	e := &audit.Entry{
 		Event: audit.EventApproval, Outcome: audit.OK, Action: strings.ToLower(decision),
-		Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx), Comment: text.Clip(comment, maxComment),
+		Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx),
 	}
+	e.Comment = text.Clip(comment, maxComment)
 	if e.Action != audit.ActionApprove && e.Action != audit.ActionDeny {
 		return nil, interceptor.Errorf(interceptor.Invalid, "the decision must be approve or deny")
 	}

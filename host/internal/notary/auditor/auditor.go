@@ -50,13 +50,13 @@ type Report struct {
 	// OK says that there are no Faults, and that nothing is Unread.
 	OK bool `json:"ok"`
 	// Chains are the archived ones, oldest first, then the live one.
-	Chains []*audit.Result `json:"chains"`
+	Chains []*chain.Verdict `json:"chains"`
 	// Mirrored are the chains in the mirror, and Lag is how many lines of the
 	// live chain are not there.
-	Mirrored     []*audit.Result `json:"mirrored"`
-	Lag          int64           `json:"mirror_lag"`
-	Checkpoints  int             `json:"checkpoints"`
-	Certificates int             `json:"certificates"`
+	Mirrored     []*chain.Verdict `json:"mirrored"`
+	Lag          int64            `json:"mirror_lag"`
+	Checkpoints  int              `json:"checkpoints"`
+	Certificates int              `json:"certificates"`
 	// Keys are those that signed the checkpoints.
 	Keys []*Key `json:"keys"`
 	// Cosigned is the furthest checkpoint with the cosignatures demanded, if any are.
@@ -122,12 +122,12 @@ type run struct {
 	// excused has the origins of the archives that resume entries say are missing or short.
 	excused []string
 
-	witnesses map[string][]audit.Witness // by origin
-	seen      map[string]bool            // the text of each checkpoint
-	wanted    map[string]wantedSignature // by hash
-	cosigned  map[string]*Cosigned       // by origin
-	trusted   map[string]bool            // the text of each checkpoint that counts
-	certified map[string][]audit.Witness // by origin, which may be another host's
+	witnesses map[string][]chain.Sighting // by origin
+	seen      map[string]bool             // the text of each checkpoint
+	wanted    map[string]wantedSignature  // by hash
+	cosigned  map[string]*Cosigned        // by origin
+	trusted   map[string]bool             // the text of each checkpoint that counts
+	certified map[string][]chain.Sighting // by origin, which may be another host's
 	history   history
 
 	roots        *x509.CertPool  // nil if there are none
@@ -146,8 +146,8 @@ func (r *run) warn(format string, args ...any) {
 // is a report that is not OK, and no error.
 func (a *Auditor) Verify(ctx context.Context, opts Options) (*Report, error) {
 	r := &run{
-		auditor: a, history: history{state: chain.NewState()}, certified: map[string][]audit.Witness{},
-		witnesses: map[string][]audit.Witness{}, seen: map[string]bool{}, wanted: map[string]wantedSignature{},
+		auditor: a, history: history{state: chain.NewState()}, certified: map[string][]chain.Sighting{},
+		witnesses: map[string][]chain.Sighting{}, seen: map[string]bool{}, wanted: map[string]wantedSignature{},
 		cosigned: map[string]*Cosigned{}, trusted: map[string]bool{}, stampedNotes: map[string]bool{},
 	}
 	r.trust, r.given, r.chosen = a.Trust, opts.Keys, a.Chosen || len(opts.Keys) > 0
@@ -256,8 +256,8 @@ func (r *run) before(origin string) bool {
 }
 
 // GenesisWitness returns what a genesis says of the chain that it continues.
-func GenesisWitness(previous journal.Head) audit.Witness {
-	return audit.Witness{Source: "the genesis of the next chain", Head: chain.HeadOf(previous)}
+func GenesisWitness(previous journal.Head) chain.Sighting {
+	return chain.Sighting{Source: "the genesis of the next chain", Head: chain.HeadOf(previous)}
 }
 
 func (r *run) checkVolumes(ctx context.Context) error {
@@ -306,7 +306,7 @@ func (r *run) checkVolumes(ctx context.Context) error {
 }
 
 func (r *run) checkVolume(ctx context.Context, part store.Part, lines store.Snapshot) error {
-	result, err := audit.Verify(store.Stream(ctx, lines), r.witnesses[part.Origin], func(line []byte) {
+	result, err := chain.Verify(store.Stream(ctx, lines), r.witnesses[part.Origin], func(line []byte) {
 		r.crossOff(line)
 		r.history.visit(line)
 	})

@@ -26,7 +26,7 @@ func TestAGoodChainPasses(t *testing.T) {
 	if report.Checkpoints != 2 {
 		t.Errorf("it counts %d checkpoints", report.Checkpoints)
 	}
-	if got := report.Chains[0].Witnessed; got != last.Size {
+	if got := report.Chains[0].Vouched; got != last.Size {
 		t.Errorf("%d lines are witnessed, want %d", got, last.Size)
 	}
 	if len(report.Warnings) > 0 {
@@ -131,7 +131,7 @@ func TestArchivesAreHeldToTheNextGenesis(t *testing.T) {
 	if chains := p.WantAuditOK().Chains; len(chains) != 2 || chains[0].Head != archived {
 		t.Fatalf("got %+v, want the archive first", chains)
 	}
-	archive := path.Join("audit/archive", path.Base(archived.Origin), audit.FileName)
+	archive := path.Join("audit/archive", path.Base(archived.Origin), "audit_chain.jsonl")
 	site.Edit(archive, `"blob"`, `"bolb"`)
 	hosttest.WantPhrase(t, p.Audit().Faults, archive)
 	testkit.WriteFile(t, site.Path(archive), string(short))

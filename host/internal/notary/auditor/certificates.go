@@ -9,6 +9,7 @@ import (
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/notary"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 )
 
 // A wantedSignature is one that a certificate was issued with, and that the
@@ -78,7 +79,7 @@ func (r *run) authentic(ctx context.Context, id string) (*certificate.Certificat
 func (r *run) addCertificate(c *certificate.Certificate, signers []certificate.SignerResult) {
 	r.report.Certificates++
 	head := audit.Head(*c.AuditHead)
-	witness := audit.Witness{Source: fmt.Sprintf("the certificate of %q", c.RunID), Head: head}
+	witness := chain.Sighting{Source: fmt.Sprintf("the certificate of %q", c.RunID), Head: head}
 	r.certified[head.Origin] = append(r.certified[head.Origin], witness)
 	for i, s := range signers {
 		if s.Issuer && s.Status == certificate.Passed {

@@ -56,7 +56,7 @@ func (r *run) addStoredCheckpoints(ctx context.Context, notes store.Checkpoints)
 
 // addCheckpoint adds c to the witnesses if a trusted key signed it. One that has
 // to stay where it is cannot be a fault for ever once its key is revoked.
-func (r *run) addCheckpoint(ctx context.Context, witnesses map[string][]audit.Witness, c *audit.Checkpoint, source string, kept bool) error {
+func (r *run) addCheckpoint(ctx context.Context, witnesses map[string][]chain.Sighting, c *audit.Checkpoint, source string, kept bool) error {
 	identity, notAfter, err := r.trust.Signer(ctx, c)
 	failure, rejected := errors.AsType[*certificate.Failure](err)
 	switch {
@@ -71,7 +71,7 @@ func (r *run) addCheckpoint(ctx context.Context, witnesses map[string][]audit.Wi
 	case err != nil:
 		return err
 	default:
-		w := c.Witness(source)
+		w := chain.Sighted(c, source)
 		w.NotAfter = notAfter
 		witnesses[c.Origin] = append(witnesses[c.Origin], w)
 		if !r.seen[string(c.Note)] {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/mirror"
 	"github.com/sealhost/sealhost/host/internal/record/store"
@@ -62,7 +63,7 @@ func (r *run) addMirror(ctx context.Context, bucket *listing) error {
 	}
 	for _, next := range r.report.Mirrored {
 		p := next.Previous
-		if p != nil && !slices.ContainsFunc(r.report.Mirrored, func(m *audit.Result) bool {
+		if p != nil && !slices.ContainsFunc(r.report.Mirrored, func(m *chain.Verdict) bool {
 			return m.Origin == p.Origin && (m.Size >= p.Size || m.Fault != "")
 		}) {
 			r.warn("%s continues the %d lines of %s, which the mirror lacks: a restore would not bring those back", next.Origin, p.Size, p.Origin)
@@ -73,12 +74,12 @@ func (r *run) addMirror(ctx context.Context, bucket *listing) error {
 
 // addCopy checks one chain of the mirror, and the given checkpoints of it if it
 // is not also here.
-func (r *run) addCopy(ctx context.Context, c *mirror.Copy, all []*mirror.Copy) (*audit.Result, error) {
+func (r *run) addCopy(ctx context.Context, c *mirror.Copy, all []*mirror.Copy) (*chain.Verdict, error) {
 	checkpoints, err := c.Checkpoints(ctx)
 	if err != nil {
 		return nil, err
 	}
-	own := map[string][]audit.Witness{}
+	own := map[string][]chain.Sighting{}
 	for _, checkpoint := range checkpoints {
 		source := fmt.Sprintf("the mirrored checkpoint of %s at %d lines", c.Origin, checkpoint.Size)
 		if err := r.addCheckpoint(ctx, own, checkpoint, source, true); err != nil {
@@ -117,7 +118,7 @@ func (r *run) addCopy(ctx context.Context, c *mirror.Copy, all []*mirror.Copy) (
 		r.witnesses[c.Origin] = append(r.witnesses[c.Origin], own[c.Origin]...)
 	}
 	if ours && result.Size > 0 {
-		r.witnesses[c.Origin] = append(r.witnesses[c.Origin], audit.Witness{Source: "the mirror", Head: result.Head})
+		r.witnesses[c.Origin] = append(r.witnesses[c.Origin], chain.Sighting{Source: "the mirror", Head: result.Head})
 	}
 	return result, nil
 }
@@ -136,13 +137,13 @@ func keptBranches(ctx context.Context, c *mirror.Copy) bool {
 }
 
 // verifyCopy takes segments that do not fit together for a fault.
-func verifyCopy(ctx context.Context, c *mirror.Copy, witnesses []audit.Witness) (*audit.Result, error) {
+func verifyCopy(ctx context.Context, c *mirror.Copy, witnesses []chain.Sighting) (*chain.Verdict, error) {
 	lines := c.Open(ctx)
 	defer lines.Close()
-	result, err := audit.Verify(lines, witnesses, nil)
+	result, err := chain.Verify(lines, witnesses, nil)
 	switch {
 	case interceptor.KindOf(err) == interceptor.Denied:
-		return &audit.Result{Head: audit.Head{Origin: c.Origin}, Fault: err.Error()}, nil
+		return &chain.Verdict{Head: audit.Head{Origin: c.Origin}, Fault: err.Error()}, nil
 	case err != nil:
 		return nil, err
 	case result.Origin != c.Origin && result.Fault == "":

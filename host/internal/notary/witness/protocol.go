@@ -14,7 +14,7 @@ import (
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/notary/cosig"
 	"github.com/sealhost/sealhost/host/internal/notary/peer"
-	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 )
 
 // maxRounds bounds an exchange in which others keep moving the witness on.
@@ -92,7 +92,7 @@ func (w *Witness) addCheckpoint(ctx context.Context, c *audit.Checkpoint, old in
 	// A witness has no use for other cosignatures, and may take only 10 KiB.
 	bare := cosig.Strip(c.Note)
 	body = append(append(body, '\n'), bare...)
-	answer, err := peer.Post(ctx, strings.TrimRight(w.URL, "/")+"/add-checkpoint", "text/plain; charset=utf-8", body, store.MaxNote)
+	answer, err := peer.Post(ctx, strings.TrimRight(w.URL, "/")+"/add-checkpoint", "text/plain; charset=utf-8", body, journal.MaxNote)
 	if err != nil {
 		return nil, err
 	}

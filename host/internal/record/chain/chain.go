@@ -20,10 +20,12 @@ import (
 )
 
 // The state is cached once so many bytes of lines have been folded, which bounds
-// what the next process must read. A busy host does so once in cacheInterval.
+// what the next process must read. A busy host does so once in cacheInterval, and
+// with a large state so seldom that it takes one part in cacheShare of the lock's time.
 const (
 	cacheAfter    = 32 << 10
 	cacheInterval = time.Second
+	cacheShare    = 500
 )
 
 // indexAfter is how many lines a running host leaves for a look-up to index.
@@ -50,7 +52,7 @@ type Chain struct {
 	index *tree.Index
 	// writing is ahead of the durable lines during a commit, and reading never is.
 	writing, reading *fold
-	cachedAt         time.Time // guarded by writing.mu
+	nextCache        time.Time // guarded by writing.mu
 	// ahead is true after a failed commit, whose entries writing may still have.
 	ahead atomic.Bool
 
@@ -204,11 +206,13 @@ func (c *Chain) dueCache() []byte {
 	grown := f.at.Offset-f.cached.Offset >= cacheAfter
 	// Matching a checkpoint again is cheap while the chain is this small.
 	matched := f.at.Checkpoint != f.cached.Checkpoint && f.at.Offset >= cacheAfter
-	if (!grown && !matched) || time.Since(c.cachedAt) < cacheInterval {
+	if (!grown && !matched) || time.Now().Before(c.nextCache) {
 		return nil
 	}
-	c.cachedAt = time.Now()
-	return f.encodeCache()
+	start := time.Now()
+	cache := f.encodeCache()
+	c.nextCache = start.Add(max(cacheInterval, cacheShare*time.Since(start)))
+	return cache
 }
 
 func (c *Chain) saveCache(cache []byte) {
@@ -254,7 +258,7 @@ func (c *Chain) cacheRead() {
 // little, or a commit has failed and left the state ahead of the chain.
 func (c *Chain) cacheDurable() {
 	c.writing.mu.Lock()
-	c.cachedAt = time.Time{}
+	c.nextCache = time.Time{}
 	at, cache := c.writing.at, c.dueCache()
 	c.writing.mu.Unlock()
 	c.saveIfDurable(at, cache)

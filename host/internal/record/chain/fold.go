@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	cacheMagic = "sealhost state 3\n"
+	cacheMagic = "sealhost state 4\n"
 	// farBehind is the gap, in bytes, above which another process's cache is worth
 	// a look. An idle replica would otherwise fold hours of lines under the lock.
 	farBehind = 1 << 20
@@ -51,7 +51,7 @@ func (p position) heldBy(lines io.ReaderAt, size int64) bool {
 
 type cache struct {
 	At    position `json:"at"`
-	Facts facts    `json:"facts"`
+	Facts *State   `json:"facts"`
 }
 
 func newFold(log store.Log) *fold {
@@ -112,10 +112,7 @@ func (f *fold) adoptCache(ctx context.Context, lines io.ReaderAt, size, offset i
 		return false
 	}
 	f.at, f.cached = c.At, c.At
-	state := NewState()
-	state.facts.Origin = c.Facts.Origin
-	state.facts.merge(&c.Facts)
-	f.state.Store(state)
+	f.state.Store(c.Facts)
 	return true
 }
 
@@ -159,10 +156,7 @@ func eachEntry(ctx context.Context, lines *journal.Forward, apply func(*audit.En
 
 // encodeCache returns the state as the cache holds it. The caller holds mu.
 func (f *fold) encodeCache() []byte {
-	state := f.state.Load()
-	state.mu.RLock()
-	defer state.mu.RUnlock()
-	body, err := json.Marshal(cache{f.at, state.facts})
+	body, err := json.Marshal(cache{f.at, f.state.Load()})
 	if err != nil {
 		return nil // it is rebuilt
 	}
@@ -178,7 +172,7 @@ func decodeCache(data []byte) *cache {
 	}
 	body, sum := rest[:len(rest)-sha256.Size], rest[len(rest)-sha256.Size:]
 	c := new(cache)
-	if sha256.Sum256(body) != [sha256.Size]byte(sum) || json.Unmarshal(body, c) != nil {
+	if sha256.Sum256(body) != [sha256.Size]byte(sum) || json.Unmarshal(body, c) != nil || c.Facts == nil {
 		return nil
 	}
 	return c

@@ -17,7 +17,9 @@ import (
 )
 
 func keyEntry(action, keyID, previous string) *audit.Entry {
-	return &audit.Entry{Event: audit.EventKey, Outcome: audit.OK, Action: action, Identity: "k", KeyID: keyID, PreviousKeyID: previous}
+	e := &audit.Entry{Event: audit.EventKey, Outcome: audit.OK, Action: action, Identity: "k", KeyID: keyID}
+	e.PreviousKeyID = previous
+	return e
 }
 
 func revocation(keyID string) *audit.Entry { return keyEntry(chain.ActionRevoke, keyID, "") }

@@ -52,17 +52,17 @@ func stateBefore(ctx context.Context, log store.Log, lines io.ReaderAt, size int
 	if err != nil {
 		return nil, err
 	}
-	return state, state.Fold(ctx, archive)
+	return state, Fold(ctx, state, archive)
 }
 
-// Fold applies the entries of an archive, and what is kept beside it.
-func (s *State) Fold(ctx context.Context, archive store.Volume) error {
-	return foldArchive(ctx, archive, s.Apply, s.applyAside)
+// Fold applies to s the entries of an archive, and what is kept beside it.
+func Fold(ctx context.Context, s *State, archive store.Volume) error {
+	return foldArchive(ctx, archive, s.Apply, s.ApplyAside)
 }
 
 // FoldAside is Fold for an archive whose place in the order is not known.
-func (s *State) FoldAside(ctx context.Context, archive store.Volume) error {
-	return foldArchive(ctx, archive, s.applyAside, s.applyAside)
+func FoldAside(ctx context.Context, s *State, archive store.Volume) error {
+	return foldArchive(ctx, archive, s.ApplyAside, s.ApplyAside)
 }
 
 func foldArchive(ctx context.Context, archive store.Volume, apply, aside func(*audit.Entry)) error {

@@ -3,10 +3,7 @@ package chain
 import (
 	"fmt"
 	"io"
-	"maps"
 	"slices"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
@@ -23,7 +20,7 @@ func Begin(previous *journal.Head, closes []string, why []*audit.Entry, state *S
 	for _, e := range why {
 		state.Apply(e)
 	}
-	restated, err := state.restate()
+	restated, err := state.Restate()
 	if err != nil {
 		return nil, head, err
 	}
@@ -36,97 +33,6 @@ func Begin(previous *journal.Head, closes []string, why []*audit.Entry, state *S
 		lines, head = append(append(lines, '\n'), line...), head.After(line)
 	}
 	return append(lines, '\n'), head, nil
-}
-
-// restate returns the state as entries, each of a part that is small enough for one.
-// There is always one, for the settings.
-func (s *State) restate() (entries []*audit.Entry, err error) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for _, part := range s.facts.parts() {
-		state, err := json.Marshal(part)
-		if err != nil {
-			return nil, err
-		}
-		entries = append(entries, &audit.Entry{Event: audit.EventRestate, Outcome: audit.OK, State: state})
-	}
-	return entries, nil
-}
-
-func (f *facts) parts() []facts {
-	parts := []facts{{Settings: f.Settings}}
-	for _, revoked := range each(f.Revoked) {
-		parts = append(parts, facts{Revoked: revoked})
-	}
-	for _, identity := range slices.Sorted(maps.Keys(f.Keys)) {
-		for _, key := range each(f.Keys[identity]) {
-			parts = append(parts, facts{Keys: map[string]map[string]KeyFacts{identity: key}})
-		}
-		if id, known := f.Current[identity]; known {
-			parts[len(parts)-1].Current = map[string]string{identity: id}
-		}
-	}
-	for _, use := range each(f.Uses) {
-		parts = append(parts, facts{Uses: use})
-	}
-	for _, receipts := range each(f.Receipts) {
-		parts = append(parts, facts{Receipts: receipts})
-	}
-	for _, id := range slices.Sorted(maps.Keys(f.Requests)) {
-		r := f.Requests[id]
-		parts = append(parts, facts{Requests: map[string]Request{id: {Asked: r.Asked, Used: r.Used}}})
-		for decision := range slices.Chunk(r.Decisions, 1) {
-			parts = append(parts, facts{Requests: map[string]Request{id: {Decisions: decision}}})
-		}
-	}
-	return parts
-}
-
-// each returns a map for each of m's members, in the order of their names.
-func each[V any](m map[string]V) (members []map[string]V) {
-	for _, name := range slices.Sorted(maps.Keys(m)) {
-		members = append(members, map[string]V{name: m[name]})
-	}
-	return members
-}
-
-// restatedBy returns nil for an entry that cannot be read.
-func restatedBy(e *audit.Entry) (part *facts) {
-	if e.Event != audit.EventRestate || json.Unmarshal(e.State, &part) != nil {
-		return nil
-	}
-	return part
-}
-
-// merge takes a part of a state, or a whole one, in.
-func (f *facts) merge(part *facts) {
-	for id, at := range part.Revoked {
-		if f.Revoked[id].IsZero() {
-			f.Revoked[id] = at
-		}
-	}
-	for identity, keys := range part.Keys {
-		for id, key := range keys {
-			f.set(identity, id, key)
-		}
-	}
-	maps.Copy(f.Uses, part.Uses)
-	maps.Copy(f.Current, part.Current)
-	for ledgerID, number := range part.Receipts {
-		f.Receipts[ledgerID] = max(f.Receipts[ledgerID], number)
-	}
-	for id, r := range part.Requests {
-		if r.Asked != nil {
-			f.Requests[id] = r
-			continue
-		}
-		for _, decision := range r.Decisions {
-			f.foldApproval(decision)
-		}
-	}
-	if part.Settings != nil {
-		f.Settings = part.Settings
-	}
 }
 
 // An opening is what the first lines of a chain say of those before it.
@@ -156,7 +62,7 @@ func readOpening(r io.ReaderAt, size int64) (o opening) {
 			if e.Lost != nil {
 				o.lost = append(o.lost, *e.Lost)
 			}
-		case restatedBy(e) != nil:
+		case e.Restates():
 			owed--
 			o.restated = owed == 0
 		default:

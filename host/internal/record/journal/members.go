@@ -20,3 +20,7 @@ func DigestPayloads(digests ...string) (sums []string) {
 	}
 	return sums
 }
+
+// MaxNote is the size of the largest checkpoint. C2SP's signed-note asks for room
+// for 16 signatures of 5 kB each, which are a third longer in base64.
+const MaxNote = 128 << 10

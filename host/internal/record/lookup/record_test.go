@@ -87,8 +87,10 @@ func (w *writer) entry() *audit.Entry {
 	digests := digestsOf(w.files)
 	e := &audit.Entry{
 		Time: w.clock, Event: audit.EventSign, Outcome: audit.OK, Identity: fmt.Sprint("id-", w.IntN(12)), Subject: fmt.Sprint("file-", w.files),
-		KeyID: digestsOf(w.IntN(3)).SHA256, Signature: digests.SHA512, PayloadKind: audit.PayloadDigest, PayloadSHA256: journal.DigestPayloads(digests.SHA256, digests.SHA384, digests.SHA512)[w.IntN(3)],
+		KeyID: digestsOf(w.IntN(3)).SHA256,
 	}
+	e.Signature, e.PayloadKind = digests.SHA512, audit.PayloadDigest
+	e.PayloadSHA256 = journal.DigestPayloads(digests.SHA256, digests.SHA384, digests.SHA512)[w.IntN(3)]
 	if w.IntN(3) == 0 {
 		e.Subject = "common"
 	}

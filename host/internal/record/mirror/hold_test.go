@@ -11,7 +11,9 @@ import (
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/store"
+	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -99,10 +101,12 @@ func TestTheMirrorsHeadIsFoundAtAnySize(t *testing.T) {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			site := hosttest.NewSite(t, &config.Mirror{})
 			grow := func(size int64) {
-				c := audit.New(site.Path("audit"), audit.Options{})
+				log := file.NewLog(file.Options{Dir: site.Path("audit"), Kind: store.Chain})
+				defer log.Close()
+				c := chain.New(log, chain.Options{})
 				defer c.Close()
 				for head := testkit.Must(c.Head(t.Context())); head.Size < size; {
-					head = testkit.Must(c.Append(t.Context(), &audit.Entry{Event: audit.EventAccess}))
+					head = testkit.Must(c.Record(t.Context(), &audit.Entry{Event: audit.EventAccess}))
 				}
 			}
 			send := func() {

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
@@ -85,7 +84,7 @@ func TestAnAcceptedLossIsAnEntryAndKeepsWhatIsLeft(t *testing.T) {
 	if !bytes.Equal(testkit.Must(os.ReadFile(p.Store.Chain().Archive(checkpoint.Origin).Name())), left) {
 		t.Error("the archive is not what was left")
 	}
-	if !bytes.Equal(testkit.Must(os.ReadFile(filepath.Join(result.SetAside, audit.FileName))), left) {
+	if !bytes.Equal(testkit.Must(os.ReadFile(filepath.Join(result.SetAside, "audit_chain.jsonl"))), left) {
 		t.Error("what was left is not set aside")
 	}
 	genesis, resume := site.Entries()[0], site.Entries()[1]

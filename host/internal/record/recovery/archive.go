@@ -132,12 +132,12 @@ func (a *archive) addUnlinked(ctx context.Context) error {
 func (a *archive) state(ctx context.Context) (*chain.State, error) {
 	state := chain.NewState()
 	for _, volume := range slices.Backward(a.lineage) {
-		if err := state.Fold(ctx, volume); err != nil {
+		if err := chain.Fold(ctx, state, volume); err != nil {
 			return nil, err
 		}
 	}
 	for _, volume := range a.unlinked {
-		if err := state.FoldAside(ctx, volume); err != nil {
+		if err := chain.FoldAside(ctx, state, volume); err != nil {
 			return nil, err
 		}
 	}

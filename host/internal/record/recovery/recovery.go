@@ -284,10 +284,9 @@ func (r *Recovery) acceptLedger(ctx context.Context, reason string) (*Restoratio
 // entries returns the resume entry, and one more for each gap in the archive.
 func (a *archive) entries(ctx context.Context, log, action, reason string) []*audit.Entry {
 	resume := func(lost *audit.Head, branches int) *audit.Entry {
-		return &audit.Entry{
-			Event: audit.EventResume, Outcome: audit.OK, Caller: caller.Of(ctx), Action: action, Log: log,
-			Lost: lost, Branches: branches, Reason: reason, Auth: caller.AuthOf(ctx),
-		}
+		e := &audit.Entry{Event: audit.EventResume, Outcome: audit.OK, Action: action, Reason: reason}
+		e.Caller, e.Auth, e.Log, e.Lost, e.Branches = caller.Of(ctx), caller.AuthOf(ctx), log, lost, branches
+		return e
 	}
 	entries := []*audit.Entry{resume(a.lost, a.branches)}
 	for _, gap := range a.gaps {

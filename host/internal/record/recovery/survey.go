@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/mirror"
@@ -121,9 +120,9 @@ func (s *survey) checkLive(ctx context.Context) (whole bool, err error) {
 	} else if ends == nil {
 		return err == nil, err
 	}
-	var witnesses []audit.Witness
+	var witnesses []chain.Sighting
 	if latest != nil && latest.Origin == ends.Head.Origin {
-		witnesses = append(witnesses, latest.Witness("the last checkpoint"))
+		witnesses = append(witnesses, chain.Sighted(latest, "the last checkpoint"))
 	}
 	return verifies(ctx, s.log.Live(), witnesses...)
 }
@@ -142,14 +141,14 @@ func (s *survey) archivesWhole(ctx context.Context) (bool, error) {
 		if slices.Contains(admitted, end) {
 			continue
 		}
-		if whole, err := verifies(ctx, archive, audit.Witness{Head: end}); !whole {
+		if whole, err := verifies(ctx, archive, chain.Sighting{Head: end}); !whole {
 			return false, err
 		}
 	}
 	return true, nil
 }
 
-func verifies(ctx context.Context, source store.Source, witnesses ...audit.Witness) (bool, error) {
+func verifies(ctx context.Context, source store.Source, witnesses ...chain.Sighting) (bool, error) {
 	lines, err := source.Open(ctx)
 	if errors.Is(err, store.ErrMissing) {
 		return false, nil
@@ -157,7 +156,7 @@ func verifies(ctx context.Context, source store.Source, witnesses ...audit.Witne
 		return false, err
 	}
 	defer lines.Close()
-	result, err := audit.Verify(store.Stream(ctx, lines), witnesses, nil)
+	result, err := chain.Verify(store.Stream(ctx, lines), witnesses, nil)
 	return err == nil && result.Fault == "", err
 }
 

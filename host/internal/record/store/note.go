@@ -14,10 +14,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/text"
 )
 
-// MaxNote is the size of the largest checkpoint. C2SP's signed-note asks for room
-// for 16 signatures of 5 kB each, which are a third longer in base64.
-const MaxNote = 128 << 10
-
 // MaxStamp is the size of the largest time stamp.
 const MaxStamp = 64 << 10
 

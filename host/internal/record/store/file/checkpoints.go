@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/internal/disk"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 )
 
@@ -114,7 +115,7 @@ func (v Volume) Note(_ context.Context, name string) (*store.Note, error) {
 
 // ReadNote reads a checkpoint's file.
 func ReadNote(path string) (*store.Note, error) {
-	text, err := disk.ReadRegular(os.OpenFile, path, store.MaxNote)
+	text, err := disk.ReadRegular(os.OpenFile, path, journal.MaxNote)
 	if err != nil {
 		return nil, err
 	}
