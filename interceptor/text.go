@@ -33,3 +33,13 @@ func Printable(s string) string {
 }
 
 func isHidden(r rune) bool { return !unicode.IsGraphic(r) }
+
+// Excerpt is [Printable], cut short after limit bytes.
+func Excerpt(s string, limit int) string {
+	// Escaping never shortens text, so what lies past the limit is not needed.
+	s = Printable(s[:min(len(s), limit+utf8.UTFMax)])
+	if len(s) > limit {
+		return strings.ToValidUTF8(s[:limit], "") + "…"
+	}
+	return s
+}

@@ -97,7 +97,7 @@ func mayImport(name string) string {
 	const (
 		// The last two are formats that the public ones are written in.
 		leaves  = `interceptor|host/internal/(text|record/journal|notary/cosig)`
-		formats = leaves + `|host/(audit|certificate|psi|registry)`
+		formats = leaves + `|host/(audit|certificate|psi|registry|internal/evidence/vc(/pyjson)?)`
 		shared  = formats + `|host/(api|config|internal/disk)|interceptor/.*`
 	)
 	type rule struct{ packages, allowed string }
@@ -112,7 +112,7 @@ func mayImport(name string) string {
 		{leaves + `|host/internal/disk`, leaves},
 		{`host`, shared + `|host/internal/.*`},
 		{`host/cli(/.*)?`, `host/internal/command.*`},
-		{`host/(audit|certificate|psi|registry)(/internal/.*)?`, formats + `|host/certificate/internal/.*`},
+		{formats, formats},
 		{`host/api`, formats},
 		{`host/(client|config)`, formats + `|host/api`},
 		{`host/psi/.*`, formats + `|host/(api|client|internal/disk)`},
@@ -180,7 +180,7 @@ func TestOnlyTheStoreKnowsTheRecordsFiles(t *testing.T) {
 func TestFormatsTheServerAndThePartsOpenNoFile(t *testing.T) {
 	t.Parallel()
 	const packages = `host/(audit|certificate|psi|registry)|` +
-		`host/internal/((server|signer|keys|format)(/.*)?|notary(/auditor|/witness)?|access/approval|evidence/(issuer|ledger)|` +
+		`host/internal/((server|signer|keys|format)(/.*)?|notary(/auditor|/witness)?|access/approval|evidence/(issuer|ledger|vc)|` +
 		`record/(recovery|mirror|lookup|chain|tree|store))`
 	opens := regexp.MustCompile(`^(os|disk|file)\.[A-Z].*$`)
 	inspectCode(t, packages, func(_ string, where token.Position, node ast.Node) {

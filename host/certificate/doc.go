@@ -1,6 +1,6 @@
-// Package certificate issues and verifies Verification Certificates, version 3:
+// Package certificate reads and judges Verification Certificates, version 3:
 // signed statements of what an evaluation run's folder held. The format and the
-// folder layout are AgentV's. Keys stay behind a [Signer] and a [Verifier].
+// folder layout are AgentV's. Keys stay behind a [Verifier], and files behind a [Run].
 //
 // # Files
 //

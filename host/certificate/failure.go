@@ -1,10 +1,8 @@
 package certificate
 
 import (
-	"errors"
 	"fmt"
 
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -48,30 +46,5 @@ func failf(reason Reason, format string, args ...any) *Failure {
 	return &Failure{Reason: reason, Detail: fmt.Sprintf(format, args...)}
 }
 
-// reasonOf returns the reason of the Failure in err's chain, or "".
-func reasonOf(err error) Reason {
-	if f, ok := errors.AsType[*Failure](err); ok {
-		return f.Reason
-	}
-	return ""
-}
-
-// printableName makes a name or value from a document short and safe to print.
-func printableName(s string) string { return clipPrintable(s, 300) }
-
 // printableLine makes a whole message short and safe to print.
-func printableLine(s string) string { return clipPrintable(s, 1000) }
-
-func clipPrintable(s string, limit int) string {
-	if len(s) > limit {
-		s = text.Clip(s, limit)
-	}
-	return interceptor.Printable(s)
-}
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
+func printableLine(s string) string { return interceptor.Excerpt(s, 1000) }

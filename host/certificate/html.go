@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // maxRows is how many files the page lists.
@@ -64,7 +66,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 func (p *page) addFacts(c *Certificate) {
 	add := func(name, value string) {
 		if value != "" {
-			p.Facts = append(p.Facts, fact{name, printableName(value)})
+			p.Facts = append(p.Facts, fact{name, text.Name(value)})
 		}
 	}
 	if result := c.Compliance; result != nil {
@@ -79,7 +81,7 @@ func (p *page) addFacts(c *Certificate) {
 	add("Commit", c.GitHash)
 	add("Trace hash", c.TraceHash)
 	if head := c.AuditHead; head != nil {
-		add("Audit chain", fmt.Sprintf("%s, at %s", head.Origin, plural(int(head.Size), "line")))
+		add("Audit chain", fmt.Sprintf("%s, at %s", head.Origin, text.Plural(int(head.Size), "line")))
 	}
 }
 
@@ -112,7 +114,7 @@ func (p *page) addFiles(files []fileResult) {
 				if !ok {
 					word = plain
 				}
-				p.Files = append(p.Files, fileRow{printableName(f.name), strings.ToLower(printableName(f.hash)), word, status})
+				p.Files = append(p.Files, fileRow{text.Name(f.name), strings.ToLower(text.Name(f.hash)), word, status})
 			}
 		}
 	}

@@ -9,13 +9,13 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc/pyjson"
 	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
 const (
-	// passMark is the lowest passing score, and the floor of a vital dimension.
-	passMark = 0.5
 	// cappedScore is the most that a run below the floor can score.
 	cappedScore = 0.49
 
@@ -47,7 +47,7 @@ func (m *Metrics) dimensions() []dimension {
 	}
 }
 
-func (d dimension) belowFloor() bool { return d.vital && *d.score < passMark }
+func (d dimension) belowFloor() bool { return d.vital && *d.score < vc.PassMark }
 
 // ParseMetrics reads a JSON object that has each of the seven dimensions, in
 // any letter case, and nothing else.
@@ -72,9 +72,9 @@ func ParseMetrics(data []byte) (*Metrics, error) {
 		case i < 0 && slices.ContainsFunc(m.dimensions(), named):
 			return nil, badMetrics("%s appears twice", strings.ToLower(name))
 		case i < 0:
-			return nil, badMetrics("%q is not a dimension", printableName(name))
+			return nil, badMetrics("%q is not a dimension", text.Name(name))
 		case value.Kind() != '0' || json.Unmarshal(value, missing[i].score) != nil:
-			return nil, badMetrics("%s is %s, not a number from 0 to 1", missing[i].name, printableName(string(value)))
+			return nil, badMetrics("%s is %s, not a number from 0 to 1", missing[i].name, text.Name(string(value)))
 		}
 		missing = slices.Delete(missing, i, i+1)
 	}
@@ -87,9 +87,21 @@ func ParseMetrics(data []byte) (*Metrics, error) {
 	return m, nil
 }
 
+// MarshalJSON returns what [ParseMetrics] reads, or an error for a score out of range.
+func (m *Metrics) MarshalJSON() ([]byte, error) {
+	if err := m.check(); err != nil {
+		return nil, err
+	}
+	scores := map[string]pyjson.Float{}
+	for _, d := range m.dimensions() {
+		scores[d.name] = pyjson.Float(*d.score)
+	}
+	return json.Marshal(scores, json.Deterministic(true))
+}
+
 func (m *Metrics) check() error {
 	for _, d := range m.dimensions() {
-		if !isScore(*d.score) {
+		if !vc.IsScore(*d.score) {
 			return badMetrics("%s is %v, not a number from 0 to 1", d.name, *d.score)
 		}
 	}
@@ -111,17 +123,10 @@ func (m *Metrics) Score() float64 {
 	return rounded
 }
 
-// isScore is false for NaN too.
-func isScore(x float64) bool { return x >= 0 && x <= 1 }
-
 func badMetrics(format string, args ...any) error {
 	return invalid("bad metrics: "+format, args...).WithHint(metricsHint)
 }
 
 func invalid(format string, args ...any) *interceptor.Error {
 	return interceptor.Errorf(interceptor.Invalid, format, args...)
-}
-
-func denied(format string, args ...any) *interceptor.Error {
-	return interceptor.Errorf(interceptor.Denied, format, args...)
 }

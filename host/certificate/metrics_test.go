@@ -44,7 +44,7 @@ func TestBadMetrics(t *testing.T) {
 		"not a JSON object":          {sampleMetrics, "[]"},
 	} {
 		_, err := certificate.ParseMetrics([]byte(strings.Replace(sampleMetrics, change[0], change[1], 1)))
-		wantError(t, err, interceptor.Invalid, want)
+		wantInvalid(t, err, want)
 	}
 }
 
@@ -53,9 +53,16 @@ func FuzzParseMetrics(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		m, err := certificate.ParseMetrics(data)
 		if err != nil {
-			wantError(t, err, interceptor.Invalid, "bad metrics")
+			wantInvalid(t, err, "bad metrics")
 		} else if score := m.Score(); score < 0 || score > 1 || score >= 0.5 && min(m.Safety, m.Security) < 0.5 {
 			t.Fatalf("%+v scores %v", m, score)
 		}
 	})
+}
+
+func wantInvalid(t *testing.T, err error, text string) {
+	t.Helper()
+	if interceptor.KindOf(err) != interceptor.Invalid || !strings.Contains(err.Error(), text) {
+		t.Fatalf("got %v (%s), want %q", err, interceptor.KindOf(err), text)
+	}
 }

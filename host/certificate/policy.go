@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -40,8 +42,8 @@ type TrustedSigner struct {
 }
 
 // ParseSigner reads "ID" or "ID=KEY_ID".
-func ParseSigner(text string) (TrustedSigner, error) {
-	identity, keyID, fixed := strings.Cut(text, "=")
+func ParseSigner(value string) (TrustedSigner, error) {
+	identity, keyID, fixed := strings.Cut(value, "=")
 	s := TrustedSigner{Identity: strings.TrimSpace(identity), KeyID: strings.ToLower(strings.TrimSpace(keyID))}
 	if fixed && s.KeyID == "" { // likely an unset variable, which must not widen the policy
 		return TrustedSigner{}, s.badKeyID()
@@ -50,8 +52,8 @@ func ParseSigner(text string) (TrustedSigner, error) {
 }
 
 func (s TrustedSigner) check() error {
-	if !isPlainName(s.Identity) {
-		return invalid("the signer %q is not a valid identity", printableName(s.Identity)).WithHint("write ID or ID=KEY_ID")
+	if !vc.IsPlainName(s.Identity) {
+		return invalid("the signer %q is not a valid identity", text.Name(s.Identity)).WithHint("write ID or ID=KEY_ID")
 	}
 	if s.KeyID != "" && !isHash(s.KeyID) {
 		return s.badKeyID()
@@ -60,17 +62,17 @@ func (s TrustedSigner) check() error {
 }
 
 func (s TrustedSigner) badKeyID() error {
-	return invalid("the key ID of signer %s is not 64 hex digits", printableName(s.Identity)).
+	return invalid("the key ID of signer %s is not 64 hex digits", text.Name(s.Identity)).
 		WithHint("sealhost key show prints the whole key ID")
 }
 
 // Validate returns an error of kind Invalid if p is ill-formed, or if no
-// certificate could meet it. [Store.Verify] calls it.
+// certificate could meet it. [Verify] calls it.
 func (p *Policy) Validate() error {
-	if err := checkGitHash(p.GitHash); err != nil {
+	if err := vc.CheckGitHash(p.GitHash); err != nil {
 		return err
 	}
-	if p.MinScore != nil && !isScore(*p.MinScore) {
+	if p.MinScore != nil && !vc.IsScore(*p.MinScore) {
 		return invalid("the minimum score is %v, not a number from 0 to 1", *p.MinScore)
 	}
 	if p.RequireAlgorithm != "" {
@@ -78,8 +80,8 @@ func (p *Policy) Validate() error {
 			return invalid("%w", err)
 		}
 	}
-	if p.Quorum < 0 || p.Quorum > maxSignatures {
-		return invalid("the quorum is %d, not from 1 to %d", p.Quorum, maxSignatures)
+	if p.Quorum < 0 || p.Quorum > vc.MaxSignatures {
+		return invalid("the quorum is %d, not from 1 to %d", p.Quorum, vc.MaxSignatures)
 	}
 	named := parties{}
 	for _, s := range p.Signers {
@@ -112,21 +114,21 @@ func (p *Policy) apply(ctx context.Context, r *Report) {
 	result := c.Compliance
 	switch {
 	case result == nil:
-		r.skip("compliance", "the certificate states no result")
+		r.Skip("compliance", "the certificate states no result")
 	case isCompliant(result.Status):
-		r.check("compliance", result.String())
+		r.Add("compliance", result.String())
 	default:
-		r.check("compliance", "", failf(NotCompliant, "%s", result))
+		r.Add("compliance", "", failf(NotCompliant, "%s", result))
 	}
 	if p.MinScore != nil {
 		detail, err := p.checkScore(c.Compliance)
-		r.check("score", detail, err)
+		r.Add("score", detail, err)
 	}
 	if p.RequireMetrics {
-		r.check("metrics", "the certificate has the seven WSM scores", checkHasMetrics(c))
+		r.Add("metrics", "the certificate has the seven WSM scores", checkHasMetrics(c))
 	}
 	if p.GitHash != "" {
-		r.check("commit", c.GitHash, p.checkCommit(c.GitHash))
+		r.Add("commit", c.GitHash, p.checkCommit(c.GitHash))
 	}
 	if len(p.Signers) > 0 || p.Quorum > 0 || p.RequireAlgorithm != "" {
 		p.checkQuorum(r)
@@ -138,14 +140,14 @@ func (p *Policy) apply(ctx context.Context, r *Report) {
 
 // String returns the result as one line that is safe to print.
 func (c *Compliance) String() string {
-	text := fmt.Sprintf("status %q", c.Status)
+	line := fmt.Sprintf("status %q", c.Status)
 	if c.Score != nil {
-		text += fmt.Sprintf(", score %v", *c.Score)
+		line += fmt.Sprintf(", score %v", *c.Score)
 	}
 	if c.PolicyRef != "" {
-		text += ", policy " + c.PolicyRef
+		line += ", policy " + c.PolicyRef
 	}
-	return printableName(text)
+	return text.Name(line)
 }
 
 func (p *Policy) checkScore(result *Compliance) (string, error) {
@@ -170,12 +172,12 @@ func (p *Policy) checkCommit(certified string) error {
 	switch {
 	case have == "":
 		return failf(CommitMismatch, "the certificate names no commit, and %s is required", want)
-	case have == want, strings.HasPrefix(have, want) && checkGitHash(have) == nil: // not "<hash>-dirty"
+	case have == want, strings.HasPrefix(have, want) && vc.CheckGitHash(have) == nil: // not "<hash>-dirty"
 		return nil
 	case strings.HasPrefix(want, have):
 		return failf(CommitMismatch, "the certificate names only %s, which other commits than %s can start with", have, want)
 	}
-	return failf(CommitMismatch, "the certificate is for commit %s, not %s", printableName(certified), want)
+	return failf(CommitMismatch, "the certificate is for commit %s, not %s", text.Name(certified), want)
 }
 
 func (p *Policy) checkAudited(ctx context.Context, r *Report) {
@@ -188,12 +190,16 @@ func (p *Policy) checkAudited(ctx context.Context, r *Report) {
 		asked++
 		s.KeyID = r.Signers[i].KeyID
 		if err := p.Audited(ctx, r.Certificate, s); err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", printableName(s.Identity), err))
+			errs = append(errs, fmt.Errorf("%s: %w", text.Name(s.Identity), err))
 		}
 	}
 	if asked == 0 {
-		r.skip("audit", "there is no valid signature to look for")
+		r.Skip("audit", "there is no valid signature to look for")
 		return
 	}
-	r.check("audit", plural(asked, "signature")+" on record", errs...)
+	r.Add("audit", text.Plural(asked, "signature")+" on record", errs...)
+}
+
+func isCompliant(status string) bool {
+	return strings.EqualFold(status, "pass") || strings.EqualFold(status, "warning")
 }

@@ -2,9 +2,9 @@ package certificate
 
 import (
 	"slices"
-	"strings"
 
-	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // checkPostQuantum demands an ML-DSA signature from each party that issued the
@@ -18,7 +18,7 @@ func (r *Report) checkPostQuantum() {
 	for i, s := range c.Signatures {
 		result := r.Signers[i]
 		if result.Status != Passed {
-			r.skip("pqc", "not every signature is valid")
+			r.Skip("pqc", "not every signature is valid")
 			return
 		}
 		if len(c.issuers) > 0 && !result.Issuer {
@@ -27,23 +27,19 @@ func (r *Report) checkPostQuantum() {
 		if !slices.Contains(identities, s.Identity) {
 			identities = append(identities, s.Identity)
 		}
-		if isPostQuantum(s.Algorithm) && !result.Opaque {
+		if vc.PostQuantum(s.Algorithm) && !result.Opaque {
 			covered[partyName(s.Identity)] = true
 		}
 	}
 	if len(identities) == 0 {
-		r.skip("pqc", "there is no issuing signature")
+		r.Skip("pqc", "there is no issuing signature")
 		return
 	}
 	var errs []error
 	for _, identity := range identities {
 		if !covered[partyName(identity)] {
-			errs = append(errs, failf(MissingSigner, "%s issued the certificate with no ML-DSA signature; certify the run with --pqc", printableName(identity)))
+			errs = append(errs, failf(MissingSigner, "%s issued the certificate with no ML-DSA signature; certify the run with --pqc", text.Name(identity)))
 		}
 	}
-	r.check("pqc", "each issuer signed with ML-DSA", errs...)
-}
-
-func isPostQuantum(a interceptor.Algorithm) bool {
-	return strings.EqualFold(string(a), string(interceptor.MLDSA65)) || strings.EqualFold(string(a), string(interceptor.MLDSA87))
+	r.Add("pqc", "each issuer signed with ML-DSA", errs...)
 }

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // parties groups identities that must be counted once. It is a union-find
@@ -14,8 +17,8 @@ type parties map[string]string
 // that some file systems do not tell apart.
 func partyName(identity string) string {
 	name := strings.ToLower(identity)
-	for strings.HasSuffix(name, pqcSuffix) {
-		name = strings.TrimSuffix(name, pqcSuffix)
+	for strings.HasSuffix(name, text.PQSuffix) {
+		name = strings.TrimSuffix(name, text.PQSuffix)
 	}
 	return name
 }
@@ -119,11 +122,11 @@ func (p *Policy) checkQuorum(r *Report) {
 	}
 	switch {
 	case have >= need:
-		r.check("quorum", detail)
+		r.Add("quorum", detail)
 	case unfinished:
-		r.skip("quorum", "not every signature could be checked")
+		r.Skip("quorum", "not every signature could be checked")
 	default:
-		r.check("quorum", "", append([]error{failf(Quorum, "%s", detail)}, objections...)...)
+		r.Add("quorum", "", append([]error{failf(Quorum, "%s", detail)}, objections...)...)
 	}
 }
 
@@ -132,15 +135,15 @@ func (p *Policy) checkVoter(identity string, votes []vote) error {
 	own := func(v vote) bool { return v.Identity == identity }
 	switch {
 	case !slices.ContainsFunc(votes, own):
-		return failf(MissingSigner, "%s has no valid signature", printableName(identity))
+		return failf(MissingSigner, "%s has no valid signature", text.Name(identity))
 	case !slices.ContainsFunc(votes, func(v vote) bool { return own(v) && p.allows(v) }):
-		return failf(MissingSigner, "%s signed with another key than the one that the policy names", printableName(identity))
+		return failf(MissingSigner, "%s signed with another key than the one that the policy names", text.Name(identity))
 	case p.RequireAlgorithm == "":
 		return nil
 	}
-	base := strings.TrimSuffix(identity, pqcSuffix)
+	base := strings.TrimSuffix(identity, text.PQSuffix)
 	for _, v := range votes {
-		if strings.TrimSuffix(v.Identity, pqcSuffix) != base || !p.allows(v) ||
+		if strings.TrimSuffix(v.Identity, text.PQSuffix) != base || !p.allows(v) ||
 			!strings.EqualFold(string(v.Algorithm), string(p.RequireAlgorithm)) {
 			continue
 		}
@@ -150,7 +153,7 @@ func (p *Policy) checkVoter(identity string, votes []vote) error {
 			return nil
 		}
 	}
-	return failf(Quorum, "%s has no %s signature that counts", printableName(identity), keyAlgorithm(string(p.RequireAlgorithm)))
+	return failf(Quorum, "%s has no %s signature that counts", text.Name(identity), vc.KeyAlgorithm(string(p.RequireAlgorithm)))
 }
 
 // allows reports whether v's key is one that the policy accepts for its identity.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -71,7 +72,6 @@ type SignerResult struct {
 	Opaque bool `json:"opaque"`
 }
 
-// A fileResult is the verdict on one file, which has no reason if it matches.
 type fileResult struct {
 	name, hash string
 	status     Status
@@ -83,13 +83,13 @@ func newReport(runID string, at time.Time) *Report {
 		at = time.Now()
 	}
 	return &Report{
-		RunID: printableName(runID), At: at.UTC(),
+		RunID: text.Name(runID), At: at.UTC(),
 		Reasons: []Reason{}, Checks: []Check{}, Warnings: []string{}, Signers: []SignerResult{},
 	}
 }
 
-// check records a check, which passes with the given detail if errs are all nil.
-func (r *Report) check(name, detail string, errs ...error) Status {
+// Add records a check, which passes with the given detail if errs are all nil.
+func (r *Report) Add(name, detail string, errs ...error) Status {
 	c := Check{Name: name, Status: Passed, Detail: printableLine(detail), Failures: []Failure{}}
 	for _, err := range errs {
 		f, failed := errors.AsType[*Failure](err)
@@ -121,11 +121,18 @@ func (r *Report) fail(c *Check, reason Reason, err error) {
 	c.Status, c.Detail = Failed, c.Failures[0].Detail
 }
 
-func (r *Report) skip(name, why string) {
+// Skip records a check that was not made.
+func (r *Report) Skip(name, why string) {
 	r.Checks = append(r.Checks, Check{Name: name, Status: Skipped, Detail: why, Failures: []Failure{}})
 }
 
-func (r *Report) warnf(format string, args ...any) {
+// AddFile records the verdict on a file, for the page. One that matches has no reason.
+func (r *Report) AddFile(name, hash string, status Status, reason Reason) {
+	r.files = append(r.files, fileResult{name, hash, status, reason})
+}
+
+// Warnf records a warning.
+func (r *Report) Warnf(format string, args ...any) {
 	r.Warnings = append(r.Warnings, printableLine(fmt.Sprintf(format, args...)))
 }
 

@@ -2,21 +2,13 @@ package certificate
 
 import (
 	"context"
-	"crypto/sha3"
 	"encoding/base64"
 	"encoding/hex"
 	"strings"
 	"time"
 
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
 	"github.com/sealhost/sealhost/interceptor"
-)
-
-const (
-	// prehashed labels an Ed25519 signature over a hash of the signed bytes.
-	prehashed     = "ED25519-SHAKE256"
-	prehashDomain = "sealhost-vc-v1\x00"
-	// pqcSuffix makes the name of an identity's post-quantum half.
-	pqcSuffix = "@pqc"
 )
 
 // A Key describes what an identity signs with. For an opaque identity, KeyID is
@@ -24,15 +16,6 @@ const (
 type Key struct {
 	Identity, KeyID string
 	Algorithm       interceptor.Algorithm
-}
-
-// A Signer makes the signatures of a certificate.
-type Signer interface {
-	// Key returns the key that the identity will sign with.
-	Key(ctx context.Context, identity string) (Key, error)
-	// Sign signs exactly message. It returns only what it has checked and
-	// recorded.
-	Sign(ctx context.Context, key Key, runID string, message []byte) ([]byte, error)
 }
 
 // A Claim is that an identity signed a message. It comes from the document
@@ -67,10 +50,14 @@ type Signature struct {
 	Bytes []byte
 }
 
+func (s Signature) isBy(i vc.Issuer) bool {
+	return i.Identity == s.Identity && strings.EqualFold(i.Label, s.Label)
+}
+
 func newSignature(identity, label, keyID, text string) Signature {
-	s := Signature{Identity: identity, Label: label, Algorithm: keyAlgorithm(label), KeyID: keyID}
+	s := Signature{Identity: identity, Label: label, Algorithm: vc.KeyAlgorithm(label), KeyID: keyID}
 	decoded, err := hex.DecodeString(text)
-	if err != nil && postQuantum(s.Algorithm) {
+	if err != nil && vc.PostQuantum(s.Algorithm) {
 		decoded, err = base64.StdEncoding.DecodeString(text)
 	}
 	if err == nil {
@@ -79,36 +66,12 @@ func newSignature(identity, label, keyID, text string) Signature {
 	return s
 }
 
-func keyAlgorithm(label string) interceptor.Algorithm {
-	if strings.EqualFold(label, prehashed) {
-		return interceptor.Ed25519
-	}
-	if known, err := interceptor.ParseAlgorithm(label); err == nil {
-		return known
-	}
-	return interceptor.Algorithm(label)
-}
-
-func postQuantum(a interceptor.Algorithm) bool {
-	return a == interceptor.MLDSA65 || a == interceptor.MLDSA87
-}
-
-// message returns what a key signs under a label.
-func message(label string, signed []byte) []byte {
-	switch {
-	case strings.EqualFold(label, prehashed):
-		return append([]byte(prehashDomain), sha3.SumSHAKE256(signed, 64)...)
-	case postQuantum(keyAlgorithm(label)):
-		return sha3.SumSHAKE256(signed, 32)
-	}
-	return signed
-}
-
 // Message returns the bytes that the key behind s has signed, if s is valid. It
-// returns nil unless the certificate came from [Parse].
+// returns nil unless the certificate came from [Parse]. For the zero Signature,
+// these are the signed bytes.
 func (c *Certificate) Message(s Signature) []byte {
 	if c.signed == nil {
 		return nil
 	}
-	return message(s.Label, c.signed)
+	return vc.Message(s.Label, c.signed)
 }

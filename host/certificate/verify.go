@@ -1,13 +1,15 @@
 package certificate
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // maxSkew is how far ahead of the clock a certificate may be dated.
@@ -36,14 +38,23 @@ type VerifyOptions struct {
 	Progress func(done, total int64)
 }
 
-// Verify runs every check that it can on a run, and writes nothing.
+// A Run is the folder that [Verify] asks about. It answers with [Report.Add],
+// [Report.Skip], [Report.Warnf] and [Report.AddFile].
+type Run interface {
+	// Load returns the run's certificate, or nil once it has reported why there is none.
+	Load(r *Report) *Certificate
+	// Compare holds the run's files to the report's certificate.
+	Compare(ctx context.Context, r *Report)
+}
+
+// Verify runs every check that it can on a run.
 //
 // A run that fails is a report that is not OK, and no error. If a check could
 // not finish, there is both a report, which is not OK, and an error. Bad
 // options are an error of kind Invalid, with no report.
-func (s Store) Verify(ctx context.Context, verifier Verifier, opts VerifyOptions) (*Report, error) {
+func Verify(ctx context.Context, run Run, verifier Verifier, opts VerifyOptions) (*Report, error) {
 	if opts.RunID == "" {
-		return nil, checkRunID(opts.RunID)
+		return nil, vc.CheckRunID(opts.RunID)
 	}
 	policy := opts.Policy
 	if policy == nil {
@@ -54,25 +65,25 @@ func (s Store) Verify(ctx context.Context, verifier Verifier, opts VerifyOptions
 	}
 	r := newReport(opts.RunID, opts.At)
 	r.Gate, r.Registry = opts.Policy != nil, printableLine(opts.Registry)
-	if !s.load(r, opts) {
+	c := run.Load(r)
+	if r.Certificate = c; c == nil {
 		return r.finish()
 	}
-	c := r.Certificate
 	if opts.RegistryInWorkspace && !FixesKeys(policy.Signers) {
-		r.warnf("the registry is inside the workspace, so whoever can change the run can change the keys; " +
+		r.Warnf("the registry is inside the workspace, so whoever can change the run can change the keys; " +
 			"use --trust-root, or gate with --signer ID=KEY_ID")
 	}
 	var wrongRun error
 	if c.RunID != opts.RunID {
-		wrongRun = failf(RunIDMismatch, "the certificate is for run %s, not %s", printableName(c.RunID), opts.RunID)
+		wrongRun = failf(RunIDMismatch, "the certificate is for run %s, not %s", text.Name(c.RunID), opts.RunID)
 	}
-	r.check("run", c.RunID, wrongRun)
+	r.Add("run", c.RunID, wrongRun)
 	r.checkSignatures(ctx, verifier)
 	if opts.RequirePQC {
 		r.checkPostQuantum()
 	}
 	r.checkAge()
-	s.checkFiles(ctx, r, opts)
+	run.Compare(ctx, r)
 	if r.Gate {
 		policy.apply(ctx, r)
 	}
@@ -81,7 +92,7 @@ func (s Store) Verify(ctx context.Context, verifier Verifier, opts VerifyOptions
 
 // Authenticate checks c's signatures as of the given time, or now if it is
 // zero, and nothing else: not c's age, and none of the run's files. The results
-// are as for [Store.Verify].
+// are as for [Verify].
 func (c *Certificate) Authenticate(ctx context.Context, verifier Verifier, at time.Time) (*Report, error) {
 	r := newReport(c.RunID, at)
 	r.Certificate = c
@@ -89,41 +100,17 @@ func (c *Certificate) Authenticate(ctx context.Context, verifier Verifier, at ti
 	return r.finish()
 }
 
-// load finds and parses the certificate, and reports whether there is one.
-func (s Store) load(r *Report, opts VerifyOptions) bool {
-	data, source := opts.Certificate, "as given"
-	var err error
-	if !isPlainName(opts.RunID) {
-		err = failf(PathEscape, "the run ID %s is not the name of a folder inside %s", printableName(opts.RunID), s.Runs)
-	} else if data == nil {
-		data, source, err = s.read(opts.RunID)
-	}
-	if err == nil {
-		r.Certificate, err = Parse(data)
-	}
-	if r.check("certificate", source, err) != Passed {
-		return false
-	}
-	if source == s.manifestPath(opts.RunID) {
-		duplicate, err := s.readCopy(opts.RunID)
-		if reasonOf(err) != NotFound && !bytes.Equal(duplicate, data) {
-			r.warnf("the copy %s differs from %s, which is the one that was checked", s.copyPath(opts.RunID), manifestName)
-		}
-	}
-	return true
-}
-
 func (r *Report) checkSignatures(ctx context.Context, verifier Verifier) {
 	c := r.Certificate
 	if len(c.Signatures) == 0 {
-		r.check("signature", "", failf(Unsigned, "the certificate has no signature"))
+		r.Add("signature", "", failf(Unsigned, "the certificate has no signature"))
 	}
 	messages := map[string][]byte{}
 	for _, s := range c.Signatures {
 		if messages[s.Label] == nil {
-			messages[s.Label] = message(s.Label, c.signed)
+			messages[s.Label] = vc.Message(s.Label, c.signed)
 		}
-		result := SignerResult{Identity: printableName(s.Identity), Algorithm: printableName(s.Label)}
+		result := SignerResult{Identity: text.Name(s.Identity), Algorithm: text.Name(s.Label)}
 		key, err := verifySignature(ctx, verifier, &Claim{
 			Identity: s.Identity, RunID: c.RunID, Algorithm: s.Algorithm,
 			Message: messages[s.Label], Signature: s.Bytes, SignedAt: c.Time, At: r.At,
@@ -133,16 +120,16 @@ func (r *Report) checkSignatures(ctx context.Context, verifier Verifier) {
 			err = fmt.Errorf("%s: %w", result.Identity, err)
 		} else {
 			result.KeyID, result.Opaque = strings.ToLower(key.KeyID), key.KeyID == ""
-			result.Issuer = slices.ContainsFunc(c.issuers, func(i issuer) bool {
-				return i.made(s) && strings.EqualFold(i.KeyID, key.KeyID)
+			result.Issuer = slices.ContainsFunc(c.issuers, func(i vc.Issuer) bool {
+				return s.isBy(i) && strings.EqualFold(i.KeyID, key.KeyID)
 			})
-			how = "key " + abbreviate(result.KeyID)
+			how = "key " + vc.Abbreviate(result.KeyID)
 		}
 		if result.Opaque {
 			how = "opaque"
-			r.warnf("the signature of %s is opaque: its interceptor vouched for it, and no public key was checked", result.Identity)
+			r.Warnf("the signature of %s is opaque: its interceptor vouched for it, and no public key was checked", result.Identity)
 		}
-		result.Status = r.check("signature", fmt.Sprintf("%s (%s, %s)", result.Identity, result.Algorithm, how), err)
+		result.Status = r.Add("signature", fmt.Sprintf("%s (%s, %s)", result.Identity, result.Algorithm, how), err)
 		r.Signers = append(r.Signers, result)
 	}
 	if len(c.issuers) > 0 {
@@ -156,7 +143,7 @@ func verifySignature(ctx context.Context, verifier Verifier, claim *Claim) (Key,
 	}
 	key, err := verifier.Verify(ctx, claim)
 	if err == nil && !strings.EqualFold(string(key.Algorithm), string(claim.Algorithm)) {
-		err = failf(BadSignature, "the signature is labelled %q, but the key is for %s", printableName(string(claim.Algorithm)), key.Algorithm)
+		err = failf(BadSignature, "the signature is labelled %q, but the key is for %s", text.Name(string(claim.Algorithm)), key.Algorithm)
 	}
 	return key, err
 }
@@ -170,14 +157,14 @@ func (r *Report) checkIssuers() {
 		for i, s := range c.Signatures {
 			// One that did not verify has already kept the report from being OK.
 			result := r.Signers[i]
-			present = present || want.made(s) && (result.Status != Passed || strings.EqualFold(result.KeyID, want.KeyID))
+			present = present || s.isBy(want) && (result.Status != Passed || strings.EqualFold(result.KeyID, want.KeyID))
 		}
 		if !present {
 			errs = append(errs, failf(MissingSigner, "the %s signature that %s issued the certificate with is gone",
-				printableName(want.Label), printableName(want.Identity)))
+				text.Name(want.Label), text.Name(want.Identity)))
 		}
 	}
-	r.check("issuers", "no issuing signature is missing", errs...)
+	r.Add("issuers", "no issuing signature is missing", errs...)
 }
 
 func (r *Report) checkAge() {
@@ -189,7 +176,7 @@ func (r *Report) checkAge() {
 		seconds--
 	}
 	age := max(0, math.Floor(float64(seconds)/day))
-	detail := fmt.Sprintf("issued %s, %s old, TTL %v", issued, plural(int(age), "day"), c.ttl)
+	detail := fmt.Sprintf("issued %s, %s old, TTL %v", issued, text.Plural(int(age), "day"), c.ttl)
 	var err error
 	switch {
 	case c.Time.After(r.At.Add(maxSkew)):
@@ -197,8 +184,5 @@ func (r *Report) checkAge() {
 	case age > c.ttl:
 		err = failf(Expired, "%s", detail)
 	}
-	r.check("validity", detail, err)
+	r.Add("validity", detail, err)
 }
-
-// abbreviate shortens a hash for people to read.
-func abbreviate(hash string) string { return printableName(hash[:min(len(hash), 16)]) }

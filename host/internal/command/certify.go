@@ -14,6 +14,7 @@ import (
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/command/session"
+	"github.com/sealhost/sealhost/host/internal/evidence/runs"
 	"github.com/sealhost/sealhost/host/internal/node"
 )
 
@@ -23,7 +24,7 @@ func runIDFlag(cmd *cobra.Command, runID *string) {
 }
 
 // certifyDefaults reads AgentV's environment variables.
-func certifyDefaults() (opts certificate.CertifyOptions, err error) {
+func certifyDefaults() (opts runs.CertifyOptions, err error) {
 	opts.TTL, opts.PolicyRef = certificate.DefaultTTL, os.Getenv("TRUSTED_POLICY_REF")
 	if days := strings.TrimSpace(os.Getenv("GOVERNANCE_TTL_DAYS")); days != "" {
 		if opts.TTL, err = strconv.Atoi(days); err != nil {
@@ -96,7 +97,7 @@ func (a *app) certifyCommand() *cobra.Command {
 
 func (a *app) countersignCommand() *cobra.Command {
 	var runID, identity string
-	var opts certificate.CountersignOptions
+	var opts runs.CountersignOptions
 	cmd := a.serviceCommand("countersign", "Verify a run, and add a signature to its certificate", func(ctx context.Context, s *session.Session, _ []string) error {
 		var finish func()
 		opts.Progress, finish = a.progress()

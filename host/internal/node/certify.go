@@ -7,12 +7,13 @@ import (
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/disk"
+	"github.com/sealhost/sealhost/host/internal/evidence/runs"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
 // Certificates returns the workspace's runs and certificates.
-func (h *Host) Certificates() certificate.Store {
-	return certificate.Store{
+func (h *Host) Certificates() runs.Store {
+	return runs.Store{
 		Runs:    h.inRoot(cmp.Or(h.opts.RunsDir, "runs")),
 		Reports: h.inRoot(cmp.Or(h.opts.ReportsDir, "reports")),
 	}
@@ -20,14 +21,11 @@ func (h *Host) Certificates() certificate.Store {
 
 // Certify issues a run's certificate, which carries the head of the chain. The
 // signatures are the service's: this host's own, or a server's.
-func (h *Host) Certify(ctx context.Context, s api.Service, opts certificate.CertifyOptions) (*certificate.Certificate, error) {
+func (h *Host) Certify(ctx context.Context, s api.Service, opts runs.CertifyOptions) (*certificate.Certificate, error) {
 	if opts.HarnessVersion == "" {
 		opts.HarnessVersion = "sealhost/" + cmp.Or(h.opts.Version, "library")
 	}
-	opts.AuditHead = func(ctx context.Context) (certificate.AuditHead, error) {
-		head, err := s.Head(ctx)
-		return certificate.AuditHead(head), err
-	}
+	opts.AuditHead = s.Head
 	return api.AcrossRotations(func() (*certificate.Certificate, error) {
 		return h.Certificates().Certify(ctx, runSigner{s, opts.RunID}, opts)
 	})
@@ -35,7 +33,7 @@ func (h *Host) Certify(ctx context.Context, s api.Service, opts certificate.Cert
 
 // Countersign verifies a run against this host's pins, and adds the identity's signature.
 func (h *Host) Countersign(
-	ctx context.Context, s api.Service, runID, identity string, opts certificate.CountersignOptions,
+	ctx context.Context, s api.Service, runID, identity string, opts runs.CountersignOptions,
 ) (*certificate.Certificate, error) {
 	return api.AcrossRotations(func() (*certificate.Certificate, error) {
 		return h.Certificates().Countersign(ctx, runSigner{s, runID}, h.Verifier.ForRuns(), runID, identity, opts)
@@ -69,7 +67,7 @@ func (s runSigner) Sign(ctx context.Context, key certificate.Key, runID string, 
 	return sig.Bytes, nil
 }
 
-// VerifyRun is [certificate.Store.Verify] against the host's registry. With a
+// VerifyRun is [runs.Store.Verify] against the host's registry. With a
 // policy, such as [Host.GatePolicy], it is the gate. That fails as
 // [Host.CheckPins] does, unless it fixes the key of each signer and notary.
 func (h *Host) VerifyRun(ctx context.Context, opts certificate.VerifyOptions) (*certificate.Report, error) {

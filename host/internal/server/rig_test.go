@@ -16,8 +16,8 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/evidence/runs"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/node"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -65,7 +65,7 @@ func newRig(t *testing.T, serverSettings string) *rig {
 	trace := filepath.Join(r.root, "runs", "r", "run.jsonl")
 	testkit.WriteFile(t, trace, "{}\n")
 	testkit.OK(t, os.Chtimes(trace, time.Time{}, time.Now().Add(-time.Hour)))
-	testkit.Must(r.cli.Certify(t.Context(), r.cli, certificate.CertifyOptions{RunID: "r", Identities: []string{"org-key"}}))
+	testkit.Must(r.cli.Certify(t.Context(), r.cli, runs.CertifyOptions{RunID: "r", Identities: []string{"org-key"}}))
 
 	r.Server = testkit.Must(New(Options{Host: opts}))
 	listener := testkit.Must(r.Listen())

@@ -21,9 +21,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/net/netutil"
 
-	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/access"
+	"github.com/sealhost/sealhost/host/internal/evidence/runs"
 	"github.com/sealhost/sealhost/host/internal/node"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -49,7 +49,7 @@ type Options struct {
 	// key on first use.
 	Host node.Options
 	// Certify has the defaults for certificates, such as the TTL.
-	Certify certificate.CertifyOptions
+	Certify runs.CertifyOptions
 }
 
 // A Server answers the routes. It is an [http.Handler], though only

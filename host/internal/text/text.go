@@ -1,12 +1,15 @@
-// Package usertext handles text that people wrote, on its way in and out.
+// Package text handles text that people wrote, on its way in and out.
 package text
 
 import (
+	"fmt"
 	"io"
 	"strings"
 
 	textunicode "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // Decode drops a byte order mark, and turns UTF-16 that has one into UTF-8.
@@ -27,4 +30,15 @@ func Clip(s string, limit int) string {
 		s = s[:limit] + "…"
 	}
 	return strings.ToValidUTF8(s, "\uFFFD")
+}
+
+// Name makes a name or value from a document short and safe to print.
+func Name(s string) string { return interceptor.Excerpt(s, 300) }
+
+// Plural returns a count with its noun.
+func Plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }

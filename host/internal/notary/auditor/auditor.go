@@ -102,7 +102,7 @@ type Auditor struct {
 	Registry Registry
 	Mirror   *mirror.Mirror
 	// Runs has the certificates, and Verifier checks their signatures.
-	Runs     certificate.Store
+	Runs     Runs
 	Verifier certificate.Verifier
 }
 

@@ -12,6 +12,12 @@ import (
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 )
 
+// Runs are where certificates are kept.
+type Runs interface {
+	List(after string, limit int) (ids []string, next string, err error)
+	Read(runID string) ([]byte, error)
+}
+
 // A wantedSignature is one that a certificate was issued with, and that the
 // chain has not shown yet.
 type wantedSignature struct {
@@ -78,7 +84,7 @@ func (r *run) authentic(ctx context.Context, id string) (*certificate.Certificat
 
 func (r *run) addCertificate(c *certificate.Certificate, signers []certificate.SignerResult) {
 	r.report.Certificates++
-	head := audit.Head(*c.AuditHead)
+	head := *c.AuditHead
 	witness := chain.Sighting{Source: fmt.Sprintf("the certificate of %q", c.RunID), Head: head}
 	r.certified[head.Origin] = append(r.certified[head.Origin], witness)
 	for i, s := range signers {

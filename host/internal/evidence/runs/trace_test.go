@@ -1,4 +1,4 @@
-package certificate
+package runs
 
 import (
 	"crypto/sha3"

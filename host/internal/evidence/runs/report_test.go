@@ -1,4 +1,4 @@
-package certificate_test
+package runs_test
 
 import (
 	"encoding/json"

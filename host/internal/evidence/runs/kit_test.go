@@ -1,4 +1,4 @@
-package certificate_test
+package runs_test
 
 import (
 	"context"
@@ -23,7 +23,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sealhost/sealhost/host/certificate"
-	"github.com/sealhost/sealhost/host/certificate/internal/pyjson"
+	"github.com/sealhost/sealhost/host/internal/evidence/runs"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc/pyjson"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -35,7 +36,7 @@ const (
 
 type (
 	reasons = []certificate.Reason
-	options = certificate.CertifyOptions
+	options = runs.CertifyOptions
 	policy  = certificate.Policy
 	object  = map[string]any
 )
@@ -113,7 +114,7 @@ func (k *keyring) Verify(ctx context.Context, claim *certificate.Claim) (certifi
 
 // A workspace has one run, named "r".
 type workspace struct {
-	certificate.Store
+	runs.Store
 	t    testing.TB
 	keys *keyring
 }
@@ -121,7 +122,7 @@ type workspace struct {
 func newWorkspace(t testing.TB, identities ...string) *workspace {
 	dir := t.TempDir()
 	w := &workspace{
-		certificate.Store{Runs: filepath.Join(dir, "runs"), Reports: filepath.Join(dir, "reports")},
+		runs.Store{Runs: filepath.Join(dir, "runs"), Reports: filepath.Join(dir, "reports")},
 		t, newKeyring(append(identities, "system_id")...),
 	}
 	w.write("run.jsonl", sampleTrace)
@@ -130,11 +131,11 @@ func newWorkspace(t testing.TB, identities ...string) *workspace {
 }
 
 // openAgentV opens a workspace that AgentV made.
-func openAgentV(dir string) (certificate.Store, *keyring) {
+func openAgentV(dir string) (runs.Store, *keyring) {
 	block, _ := pem.Decode(testkit.Must(os.ReadFile(filepath.Join(dir, ".aes/keys/system_id/public_key.pem"))))
 	keys := newKeyring()
 	keys.public["system_id"] = testkit.Must(interceptor.ParsePublicKey(block.Bytes))
-	return certificate.Store{Runs: filepath.Join(dir, "runs"), Reports: filepath.Join(dir, "reports")}, keys
+	return runs.Store{Runs: filepath.Join(dir, "runs"), Reports: filepath.Join(dir, "reports")}, keys
 }
 
 func (w *workspace) path(name string) string { return filepath.Join(w.Runs, "r", name) }
@@ -159,7 +160,7 @@ func (w *workspace) certify(opts options) *certificate.Certificate {
 	return c
 }
 
-func (w *workspace) countersign(identity string, opts certificate.CountersignOptions) (*certificate.Certificate, error) {
+func (w *workspace) countersign(identity string, opts runs.CountersignOptions) (*certificate.Certificate, error) {
 	return w.Countersign(w.t.Context(), w.keys, w.keys, "r", identity, opts)
 }
 

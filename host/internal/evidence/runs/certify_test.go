@@ -1,4 +1,4 @@
-package certificate_test
+package runs_test
 
 import (
 	"context"
@@ -14,7 +14,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/evidence/runs"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -24,12 +26,12 @@ func TestCertify(t *testing.T) {
 	for _, name := range []string{".DS_Store", "plots/Thumbs.db", "sub/run.jsonl", "sub/run_manifest.json", ".hidden"} {
 		w.write(name, name)
 	}
-	head := certificate.AuditHead{Origin: "o", Size: 7, Hash: strings.Repeat("a", 64)}
+	head := audit.Head{Origin: "o", Size: 7, Hash: strings.Repeat("a", 64)}
 	metrics := certificate.Metrics{Safety: 0.9, Security: 1, Reliability: 0.5}
 	var done, total int64
 	c := w.certify(options{
 		Identities: []string{"a", "ec", "a"}, PQC: true, Metrics: &metrics, GitHash: strings.ToUpper(commit),
-		AuditHead: func(context.Context) (certificate.AuditHead, error) { return head, nil },
+		AuditHead: func(context.Context) (audit.Head, error) { return head, nil },
 		Progress:  func(d, t int64) { done, total = d, t },
 	})
 	got := fmt.Sprint(slices.Sorted(maps.Keys(c.Evidence)), len(c.Signatures), c.Compliance, c.GitHash)
@@ -95,8 +97,8 @@ func TestAllOrNothing(t *testing.T) {
 
 	signed := w.keys.signatures.Load()
 	w.refuse(options{PQC: true}, interceptor.NotFound, "no key for system_id@pqc")
-	w.refuse(options{AuditHead: func(context.Context) (certificate.AuditHead, error) {
-		return certificate.AuditHead{}, errors.New("no chain")
+	w.refuse(options{AuditHead: func(context.Context) (audit.Head, error) {
+		return audit.Head{}, errors.New("no chain")
 	}}, interceptor.Unavailable, "no chain")
 	testkit.OK(t, errors.Join(os.Remove(w.copyPath()), os.Mkdir(w.copyPath(), 0o755)))
 	w.refuse(options{}, interceptor.Denied, "is a folder")
@@ -152,7 +154,7 @@ func TestConcurrentCertifiers(t *testing.T) {
 	group.Wait()
 	for _, identity := range []string{"a", "b", "c", "d"} {
 		group.Go(func() {
-			if _, err := w.countersign(identity, certificate.CountersignOptions{}); err != nil {
+			if _, err := w.countersign(identity, runs.CountersignOptions{}); err != nil {
 				t.Error(err)
 			}
 		})
@@ -217,7 +219,7 @@ func TestCountersign(t *testing.T) {
 	trace, old := w.read("run.jsonl"), w.read("run_manifest.json")
 	for range 2 { // the second time is as after a crash between the two renames
 		testkit.WriteFile(t, w.copyPath(), old)
-		c, err := w.countersign("auditor", certificate.CountersignOptions{PQC: true, Prehash: true})
+		c, err := w.countersign("auditor", runs.CountersignOptions{PQC: true, Prehash: true})
 		testkit.OK(t, err)
 		report := w.gate(policy{Quorum: 2})
 		if len(c.Signatures) != 3 || len(report.Warnings) > 0 || w.read("run.jsonl") != trace || !report.Signers[0].Issuer || report.Signers[1].Issuer {
@@ -226,11 +228,11 @@ func TestCountersign(t *testing.T) {
 		wantText(t, string(c.Raw), `"role": "Auditor"`, "ED25519-SHAKE256")
 	}
 	for _, identity := range []string{"system_id", "alias"} {
-		_, err := w.countersign(identity, certificate.CountersignOptions{})
+		_, err := w.countersign(identity, runs.CountersignOptions{})
 		wantError(t, err, interceptor.Invalid, "already signed this certificate, as system_id")
 	}
 	w.write("reports/summary.html", "changed")
-	_, err := w.countersign("late", certificate.CountersignOptions{})
+	_, err := w.countersign("late", runs.CountersignOptions{})
 	wantError(t, err, interceptor.Denied, "evidence_mismatch")
 	if n := w.keys.signatures.Load(); n != 3 {
 		t.Errorf("%d signatures were made, want 3", n)

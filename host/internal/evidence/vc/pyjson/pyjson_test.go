@@ -12,7 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/certificate/internal/pyjson"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc/pyjson"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 

@@ -1,4 +1,4 @@
-package certificate
+package runs
 
 import (
 	"bytes"
@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -16,13 +19,9 @@ import (
 // options are of kind Invalid, and evidence that cannot be certified is Denied.
 //
 // If a signer needs approval, the same call signs the same bytes once that is given.
-func (s Store) Certify(ctx context.Context, signer Signer, opts CertifyOptions) (*Certificate, error) {
-	c, err := s.certify(ctx, signer, &opts)
-	return c, classify(err)
-}
-
-func (s Store) certify(ctx context.Context, signer Signer, opts *CertifyOptions) (*Certificate, error) {
-	m, ext, err := opts.draft()
+func (s Store) Certify(ctx context.Context, signer Signer, opts CertifyOptions) (_ *certificate.Certificate, err error) {
+	defer func() { err = classify(err) }()
+	m, ext, err := opts.members()
 	if err != nil {
 		return nil, err
 	}
@@ -57,37 +56,37 @@ func (s Store) certify(ctx context.Context, signer Signer, opts *CertifyOptions)
 
 	m.Evidence = ledger
 	for _, key := range keys {
-		ext.Signers = append(ext.Signers, issuer{key.Identity, key.label, key.KeyID})
+		ext.Signers = append(ext.Signers, vc.Issuer{Identity: key.Identity, Label: key.label, KeyID: key.KeyID})
 	}
-	build := func(d date) (signed, tail []byte, err error) {
+	build := func(d date) (draft, error) {
 		sealed, err := t.clone()
 		if err != nil {
-			return nil, nil, err
+			return draft{}, err
 		}
 		tail, sealHash := sealed.seal(keys[0].Identity, d.timestamp)
 		m.Timestamp, m.TraceHash, ext.AuditHead = d.timestamp, sealed.hash(), d.head
 		m.Metadata["seal_hash"], m.Metadata["timestamp"] = quote(sealHash), quote(d.timestamp)
 		if m.Metadata["sealhost"], err = pythonJSON(ext); err != nil {
-			return nil, nil, err
+			return draft{}, err
 		}
-		signed, err = pythonJSON(m)
-		return signed, tail, err
+		signed, err := pythonJSON(m)
+		return draft{role: "Evaluator", signed: signed, tail: tail}, err
 	}
 	run.pending = s.readPending(run.id)
 	if earlier, ok := run.pending.date(); ok {
-		if signed, tail, err := build(earlier); err == nil && bytes.Equal(signed, run.pending.signed) {
-			return run.issue(ctx, signer, keys, "Evaluator", &Certificate{signed: signed}, tail)
+		if base, err := build(earlier); err == nil && bytes.Equal(base.signed, run.pending.signed) {
+			return run.issue(ctx, signer, keys, base)
 		}
 	}
 	now, err := opts.now(ctx)
 	if err != nil {
 		return nil, err
 	}
-	signed, tail, err := build(now)
+	base, err := build(now)
 	if err != nil {
 		return nil, err
 	}
-	return run.issue(ctx, signer, keys, "Evaluator", &Certificate{signed: signed}, tail)
+	return run.issue(ctx, signer, keys, base)
 }
 
 // signersOf returns who signed a run's certificate or its copy, which may differ.
@@ -98,12 +97,12 @@ func (s Store) signersOf(runID string) (signers []string, err error) {
 		func() ([]byte, error) { return s.readCopy(runID) },
 	} {
 		data, err := read()
-		if reasonOf(err) == NotFound {
+		if reasonOf(err) == certificate.NotFound {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		c, err := Parse(data)
+		c, err := certificate.Parse(data)
 		if err != nil {
 			return nil, denied("nobody can tell who certified run %s before: %v", runID, err).
 				WithHint("have the workspace's owner remove that certificate and its copy")
@@ -161,7 +160,7 @@ func (r *lockedRun) hash(ctx context.Context, progress func(done, total int64)) 
 
 // A signingKey is a key with the label that its signature gets.
 type signingKey struct {
-	Key
+	certificate.Key
 	label string
 }
 
@@ -170,19 +169,19 @@ func resolve(ctx context.Context, signer Signer, identities []string, pqc, preha
 	var names []string
 	for _, identity := range identities {
 		// A brace would hide the start of the seal.
-		if !isPlainName(identity) || strings.Contains(identity, "{") {
-			return nil, invalid("%q is not a valid identity", printableName(identity))
+		if !vc.IsPlainName(identity) || strings.Contains(identity, "{") {
+			return nil, invalid("%q is not a valid identity", text.Name(identity))
 		}
 		halves := []string{identity}
 		if pqc {
-			halves = append(halves, strings.TrimSuffix(identity, pqcSuffix)+pqcSuffix)
+			halves = append(halves, strings.TrimSuffix(identity, text.PQSuffix)+text.PQSuffix)
 		}
 		for _, name := range halves {
 			if !slices.Contains(names, name) {
 				names = append(names, name)
 			}
 		}
-		if len(names) > maxSignatures {
+		if len(names) > vc.MaxSignatures {
 			return nil, errTooManySignatures()
 		}
 	}
@@ -192,13 +191,13 @@ func resolve(ctx context.Context, signer Signer, identities []string, pqc, preha
 		if err != nil {
 			return nil, err
 		}
-		if pqc && strings.HasSuffix(name, pqcSuffix) && !postQuantum(key.Algorithm) {
+		if pqc && strings.HasSuffix(name, text.PQSuffix) && !vc.PostQuantum(key.Algorithm) {
 			return nil, invalid("--pqc needs an ML-DSA key for %s, but its key is %s", name, key.Algorithm).
 				WithHint("give that identity an ML-DSA-65 key")
 		}
 		label := string(key.Algorithm)
 		if prehash && key.Algorithm == interceptor.Ed25519 {
-			label = prehashed
+			label = vc.Prehashed
 		}
 		key.Identity = name
 		keys = append(keys, signingKey{key, label})
@@ -207,7 +206,9 @@ func resolve(ctx context.Context, signer Signer, identities []string, pqc, preha
 }
 
 func errTooManySignatures() error {
-	return invalid("a certificate holds no more than %d signatures", maxSignatures)
+	return invalid("a certificate holds no more than %d signatures", vc.MaxSignatures)
 }
+
+const timeLayout = "2006-01-02T15:04:05.000-07:00"
 
 func timestamp() string { return time.Now().UTC().Format(timeLayout) }

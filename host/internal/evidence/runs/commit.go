@@ -1,4 +1,4 @@
-package certificate
+package runs
 
 import (
 	"bytes"
@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -49,7 +50,7 @@ func (s Store) lock(ctx context.Context, runID string, flag int) (_ *lockedRun, 
 		run.trace, _, err = disk.OpenRegular(run.root.OpenFile, traceName, flag)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("run %s: %w", runID, asFailure(run.root, traceName, err, NotFound, TraceMismatch))
+		return nil, fmt.Errorf("run %s: %w", runID, asFailure(run.root, traceName, err, certificate.NotFound, certificate.TraceMismatch))
 	}
 	for {
 		locked, err := tryLock(run.trace)
@@ -143,13 +144,13 @@ func (r *lockedRun) errTraceGrowing() error {
 }
 
 // commit appends tail, if any, to the trace, and puts the certificate in place.
-func (r *lockedRun) commit(tail, certificate []byte) error {
-	manifest, err := disk.Stage(r.root, manifestName, certificate, 0o644)
+func (r *lockedRun) commit(tail, data []byte) error {
+	manifest, err := disk.Stage(r.root, manifestName, data, 0o644)
 	if err != nil {
 		return err
 	}
 	defer manifest.Discard()
-	duplicate, err := disk.Stage(r.copies, r.id+copySuffix, certificate, 0o644)
+	duplicate, err := disk.Stage(r.copies, r.id+copySuffix, data, 0o644)
 	if err != nil {
 		return err
 	}
@@ -162,7 +163,7 @@ func (r *lockedRun) commit(tail, certificate []byte) error {
 	// The seal is true, so the next attempt accepts it and adds its own.
 	if err := manifest.Commit(); err != nil {
 		// The rename may have happened, and only its flush have failed.
-		if now, _ := disk.ReadRegular(r.root.OpenFile, manifestName, MaxSize); !bytes.Equal(now, certificate) {
+		if now, _ := disk.ReadRegular(r.root.OpenFile, manifestName, certificate.MaxSize); !bytes.Equal(now, data) {
 			err = errors.Join(err, r.undoAppend(len(tail)))
 		}
 		return err

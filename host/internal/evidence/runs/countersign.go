@@ -1,8 +1,16 @@
-package certificate
+package runs
 
 import (
 	"context"
 	"os"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // CountersignOptions are those of [CertifyOptions] that apply to a later signature.
@@ -14,13 +22,11 @@ type CountersignOptions struct {
 // Countersign verifies a run, and adds the identity's signature to its
 // certificate and the copy. A run that fails is an error of kind Denied. If the
 // identity has countersigned with its present key, nothing is signed again.
-func (s Store) Countersign(ctx context.Context, signer Signer, verifier Verifier, runID, identity string, opts CountersignOptions) (*Certificate, error) {
-	c, err := s.countersign(ctx, signer, verifier, runID, identity, opts)
-	return c, classify(err)
-}
-
-func (s Store) countersign(ctx context.Context, signer Signer, verifier Verifier, runID, identity string, opts CountersignOptions) (*Certificate, error) {
-	if err := checkRunID(runID); err != nil {
+func (s Store) Countersign(
+	ctx context.Context, signer Signer, verifier certificate.Verifier, runID, identity string, opts CountersignOptions,
+) (_ *certificate.Certificate, err error) {
+	defer func() { err = classify(err) }()
+	if err := vc.CheckRunID(runID); err != nil {
 		return nil, err
 	}
 	run, err := s.lock(ctx, runID, os.O_RDONLY)
@@ -32,19 +38,19 @@ func (s Store) countersign(ctx context.Context, signer Signer, verifier Verifier
 	if err != nil {
 		return nil, err
 	}
-	report, err := s.Verify(ctx, verifier, VerifyOptions{RunID: runID, Progress: opts.Progress})
+	report, err := s.Verify(ctx, verifier, certificate.VerifyOptions{RunID: runID, Progress: opts.Progress})
 	if err != nil {
 		return nil, err
 	}
 	for _, check := range report.Checks {
-		if len(check.Failures) > 0 {
-			return nil, denied("run %s does not verify (%s): %s", runID, check.Failures[0].Reason, check.Failures[0].Detail).
+		if f := check.Failures; len(f) > 0 {
+			return nil, denied("run %s does not verify (%s): %s", runID, f[0].Reason, f[0].Detail).
 				WithHint("sealhost verify shows every check")
 		}
 	}
 	var fresh []signingKey
 	for _, key := range keys {
-		signed, err := report.signedWith(key.Key)
+		signed, err := signedWith(report, key.Key)
 		if err != nil {
 			return nil, err
 		}
@@ -56,20 +62,29 @@ func (s Store) countersign(ctx context.Context, signer Signer, verifier Verifier
 		return nil, err
 	}
 	run.pending = s.readPending(runID)
-	return run.issue(ctx, signer, fresh, "Auditor", report.Certificate, nil)
+	var stored struct {
+		Chain []jsontext.Value `json:"provenance_chain"`
+	}
+	decoded, _ := text.Decode(report.Certificate.Raw)
+	if err := json.Unmarshal(decoded, &stored); err != nil {
+		return nil, err
+	}
+	signed := report.Certificate.Message(certificate.Signature{})
+	return run.issue(ctx, signer, fresh, draft{role: "Auditor", signed: signed, chain: stored.Chain})
 }
 
 // signedWith reports whether key has countersigned. It refuses a key whose
 // signature would add nothing: an issuer's, or one known by another name.
-func (r *Report) signedWith(key Key) (bool, error) {
+func signedWith(r *certificate.Report, key certificate.Key) (bool, error) {
 	signed := false
+	namesIssuers := slices.ContainsFunc(r.Signers, func(s certificate.SignerResult) bool { return s.Issuer })
 	for i, s := range r.Signers {
 		sameName := r.Certificate.Signatures[i].Identity == key.Identity
 		if s.KeyID != key.KeyID || key.KeyID == "" && !sameName {
 			continue
 		}
 		// A certificate that names no issuers has its issuer's signature first.
-		if !sameName || s.Issuer || i == 0 && len(r.Certificate.issuers) == 0 {
+		if !sameName || s.Issuer || i == 0 && !namesIssuers {
 			return false, invalid("the key of %s has already signed this certificate, as %s", key.Identity, s.Identity).
 				WithHint("countersign with another party's identity")
 		}

@@ -1,15 +1,20 @@
-package certificate
+package runs
 
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/certificate/internal/pyjson"
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc/pyjson"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // maxTTL is a thousand years, which keeps the day of expiry a printable date.
@@ -26,7 +31,7 @@ type CertifyOptions struct {
 	Prehash bool
 
 	// Metrics give the status and the score, and exclude the next two.
-	Metrics *Metrics
+	Metrics *certificate.Metrics
 	// Status is pass, warning, fail or error. By default it follows from Score.
 	Status string
 	// Score is from 0 to 1. Without it the certificate states none.
@@ -34,7 +39,7 @@ type CertifyOptions struct {
 	// PolicyRef is NIST-AI-100-1 by default.
 	PolicyRef string
 	// TTL is the greatest age in whole days at which the certificate is valid.
-	// Zero is one day of life, not [DefaultTTL].
+	// Zero is one day of life, not [certificate.DefaultTTL].
 	TTL int
 
 	// Fingerprint is default_v1 by default.
@@ -49,17 +54,17 @@ type CertifyOptions struct {
 	// nobody else can certify it. Its error keeps that certificate in place.
 	MayReplace func(signers []string) error
 	// AuditHead, if set, is called just before signing.
-	AuditHead func(ctx context.Context) (AuditHead, error)
+	AuditHead func(ctx context.Context) (audit.Head, error)
 	// Progress, if set, is told of the bytes hashed, one call at a time.
 	Progress func(done, total int64)
 }
 
-// draft checks the options, and returns what they decide of the manifest.
-func (o *CertifyOptions) draft() (*manifest, *extension, error) {
-	if err := checkRunID(o.RunID); err != nil {
+// members checks the options, and returns what they decide of the manifest.
+func (o *CertifyOptions) members() (*vc.Manifest, *vc.Extension, error) {
+	if err := vc.CheckRunID(o.RunID); err != nil {
 		return nil, nil, err
 	}
-	if err := checkGitHash(o.GitHash); err != nil {
+	if err := vc.CheckGitHash(o.GitHash); err != nil {
 		return nil, nil, err
 	}
 	if err := o.checkText(); err != nil {
@@ -72,12 +77,12 @@ func (o *CertifyOptions) draft() (*manifest, *extension, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	m := &manifest{
-		Version:        formatVersion,
+	m := &vc.Manifest{
+		Version:        vc.Version,
 		HarnessVersion: quote(cmp.Or(o.HarnessVersion, "sealhost")),
 		RunID:          o.RunID,
 		TraceFile:      traceName,
-		HashAlgorithm:  hashAlgorithm,
+		HashAlgorithm:  vc.HashAlgorithm,
 		TTL:            new(float64(o.TTL)),
 		Metadata:       map[string]jsontext.Value{},
 		Fingerprint:    quote(cmp.Or(o.Fingerprint, "default_v1")),
@@ -94,20 +99,16 @@ func (o *CertifyOptions) draft() (*manifest, *extension, error) {
 		PolicyRef string        `json:"policy_ref"`
 	}{status, (*pyjson.Float)(score), cmp.Or(o.PolicyRef, "NIST-AI-100-1")})
 
-	ext := &extension{Version: extensionVersion}
+	ext := &vc.Extension{Version: vc.ExtensionVersion}
 	if err == nil && o.Metrics != nil {
-		scores := map[string]pyjson.Float{}
-		for _, d := range o.Metrics.dimensions() {
-			scores[d.name] = pyjson.Float(*d.score)
-		}
-		ext.WSM, err = pythonJSON(scores)
+		ext.WSM, err = o.Metrics.MarshalJSON()
 	}
 	return m, ext, err
 }
 
 func (o *CertifyOptions) checkText() error {
 	texts := []string{o.PolicyRef, o.Fingerprint, o.HarnessVersion}
-	for _, key := range sortedKeys(o.Metadata) {
+	for _, key := range slices.Sorted(maps.Keys(o.Metadata)) {
 		switch key {
 		case "":
 			return invalid("a metadata key is empty").WithHint("write --metadata KEY=VALUE")
@@ -118,9 +119,9 @@ func (o *CertifyOptions) checkText() error {
 		}
 		texts = append(texts, key, o.Metadata[key])
 	}
-	for _, text := range texts {
-		if !utf8.ValidString(text) {
-			return invalid("the text %s is not UTF-8", printableName(text))
+	for _, s := range texts {
+		if !utf8.ValidString(s) {
+			return invalid("the text %s is not UTF-8", text.Name(s))
 		}
 	}
 	return nil
@@ -133,32 +134,19 @@ func (o *CertifyOptions) result() (status string, score *float64, err error) {
 		return "", nil, invalid("the metrics decide the status and the score").
 			WithHint("give --metrics, or --status and --score")
 	case status != "" && !slices.Contains([]string{"pass", "warning", "fail", "error"}, status):
-		return "", nil, invalid("unknown status %q", printableName(o.Status)).
+		return "", nil, invalid("unknown status %q", text.Name(o.Status)).
 			WithHint("use pass, warning, fail or error")
 	case o.Metrics != nil:
-		score, err = new(o.Metrics.Score()), o.Metrics.check()
-	case score != nil && !isScore(*score):
+		score = new(o.Metrics.Score())
+	case score != nil && !vc.IsScore(*score):
 		err = invalid("the score is %v, not a number from 0 to 1", *score)
 	}
 	switch {
 	case status != "":
 		return status, score, err
-	case score == nil || *score >= passMark:
+	case score == nil || *score >= vc.PassMark:
 		return "pass", score, err
 	default:
 		return "fail", score, err
 	}
-}
-
-func isCompliant(status string) bool {
-	return strings.EqualFold(status, "pass") || strings.EqualFold(status, "warning")
-}
-
-// checkGitHash refuses an abbreviation so short that other commits match it.
-func checkGitHash(hash string) error {
-	if hash != "" && (len(hash) < 7 || len(hash) > 64 || strings.Trim(hash, "0123456789abcdefABCDEF") != "") {
-		return invalid("the commit %q is not 7 to 64 hex digits", printableName(hash)).
-			WithHint("use the output of git rev-parse HEAD")
-	}
-	return nil
 }

@@ -1,4 +1,4 @@
-package certificate
+package runs
 
 import (
 	"bytes"
@@ -10,7 +10,10 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/disk"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -34,8 +37,8 @@ type pending struct {
 
 func (s Store) readPending(runID string) *pending {
 	p := &pending{path: filepath.Join(s.Reports, pendingDir, runID), signatures: map[string]jsontext.Value{}}
-	p.signed, _ = disk.ReadRegular(os.OpenFile, p.path+".json", MaxSize)
-	if data, err := disk.ReadRegular(os.OpenFile, p.path+".signatures", MaxSize); err == nil {
+	p.signed, _ = disk.ReadRegular(os.OpenFile, p.path+".json", certificate.MaxSize)
+	if data, err := disk.ReadRegular(os.OpenFile, p.path+".signatures", certificate.MaxSize); err == nil {
 		_ = json.Unmarshal(data, &p.signatures) // any that is lost is asked for again
 	}
 	return p
@@ -44,14 +47,14 @@ func (s Store) readPending(runID string) *pending {
 // A date is what makes two certificates of one run differ.
 type date struct {
 	timestamp string
-	head      *AuditHead
+	head      *audit.Head
 }
 
 func (p *pending) date() (d date, ok bool) {
 	var m struct {
 		Timestamp string `json:"timestamp"`
 		Metadata  struct {
-			Ours extension `json:"sealhost"`
+			Ours vc.Extension `json:"sealhost"`
 		} `json:"metadata"`
 	}
 	if json.Unmarshal(p.signed, &m) != nil {
@@ -100,12 +103,6 @@ func (p *pending) write() error {
 func (p *pending) remove() {
 	_ = os.Remove(p.path + ".signatures")
 	_ = os.Remove(p.path + ".json")
-}
-
-// Messages returns each form in which a key may be asked to sign the bytes of a
-// certificate that waits for approval. ML-DSA and prehashed keys get a digest.
-func Messages(signed []byte) [][]byte {
-	return [][]byte{signed, message(prehashed, signed), message(string(interceptor.MLDSA65), signed)}
 }
 
 func awaitsApproval(err error) bool {

@@ -1,4 +1,4 @@
-package certificate
+package runs
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
@@ -39,7 +40,7 @@ func TestEachFileGetsItsOwnDigest(t *testing.T) {
 	run, files, hashes := writeEvidence(t, sizes)
 	testkit.OK(t, run.Mkdir("folder", 0o755))
 	files[10].name, files[11].name, files[12].name = "absent", "../outside", "folder"
-	wantReasons := map[int]Reason{10: EvidenceMissing, 11: PathEscape, 12: EvidenceMismatch}
+	wantReasons := map[int]certificate.Reason{10: certificate.EvidenceMissing, 11: certificate.PathEscape, 12: certificate.EvidenceMismatch}
 	// The sizes from the walk may be out of date, and must not limit the reading.
 	files[4].size, files[20].size = 0, 1<<30
 
@@ -70,7 +71,7 @@ func TestFilesThatChangeSideBySide(t *testing.T) {
 			caught := 0
 			for i, d := range hashFiles(t.Context(), run, files, &meter{report: func(_, _ int64) { change() }}) {
 				now := sha3.Sum256(testkit.Must(run.ReadFile(files[i].name)))
-				if reasonOf(d.err) == EvidenceMismatch {
+				if reasonOf(d.err) == certificate.EvidenceMismatch {
 					caught++
 				} else if d != (digest{hash: hex.EncodeToString(now[:])}) {
 					t.Errorf("%s: got %+v, which is neither a mismatch nor its new hash", files[i].name, d)

@@ -1,4 +1,4 @@
-package certificate
+package runs
 
 import (
 	"bytes"
@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
 )
 
 const (
@@ -63,7 +65,7 @@ func (t *trace) seal(identity, timestamp string) (tail []byte, sealHash string) 
 	}
 	sealHash = t.hash()
 	event := fmt.Appendf(nil, `{"event": %q, "timestamp": %q, "identity": %s, "vc_version": %q, "seal_hash": %q}`+"\n",
-		sealEvent, timestamp, quote(identity), formatVersion, sealHash)
+		sealEvent, timestamp, quote(identity), vc.Version, sealHash)
 	t.state.Write(event)
 	return append(tail, event...), sealHash
 }

@@ -1,4 +1,4 @@
-package certificate_test
+package runs_test
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/evidence/runs"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -23,7 +24,7 @@ func TestQuorum(t *testing.T) {
 	w := newWorkspace(t, "a", "a@pqc", "A", "b", "late", "late@pqc", "absent")
 	w.keys.add("b2", w.keys.private["b"])
 	w.certify(options{Identities: []string{"a", "a@pqc", "A", "b", "b2"}})
-	testkit.Must(w.countersign("late", certificate.CountersignOptions{PQC: true}))
+	testkit.Must(w.countersign("late", runs.CountersignOptions{PQC: true}))
 	w.editChain(func(chain []object) []object {
 		twin := maps.Clone(chain[3])
 		twin["key_id"] = w.keys.id("absent")

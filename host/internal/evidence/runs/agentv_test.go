@@ -1,4 +1,4 @@
-package certificate_test
+package runs_test
 
 import (
 	"encoding/hex"
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/evidence/runs"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -103,7 +104,7 @@ func TestPythonAcceptsOurs(t *testing.T) {
 		w.write("run.jsonl", strings.TrimSpace(sampleTrace))
 		w.write("rapports/résumé 😀.txt", "x")
 		w.certify(options{TTL: 90, PQC: true, Prehash: prehash, Metadata: map[string]string{"né": "\"<\x7f\u2028>\\"}})
-		c := testkit.Must(w.countersign("auditor", certificate.CountersignOptions{}))
+		c := testkit.Must(w.countersign("auditor", runs.CountersignOptions{}))
 		key := testkit.Must(interceptor.NewPublicKey(w.keys.public["system_id"]))
 		out, err := exec.Command(python, "-c", pythonGate, w.path(""), hex.EncodeToString(key.SPKI)).CombinedOutput()
 		if err != nil {

@@ -1,4 +1,4 @@
-package certificate
+package runs
 
 import (
 	"cmp"
@@ -15,8 +15,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/host/internal/evidence/sha3x4"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // laneCost bounds how many times as long a file takes beside three others on a
@@ -112,11 +114,11 @@ func openEvidence(ctx context.Context, run *os.Root, name string, m *meter, resu
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case !filepath.IsLocal(name) || strings.ContainsRune(name, 0):
-		return nil, failf(PathEscape, "%s is not a path inside the run", printableName(name))
+		return nil, failf(certificate.PathEscape, "%s is not a path inside the run", text.Name(name))
 	}
 	f, before, err := disk.OpenRegular(run.OpenFile, name, os.O_RDONLY)
 	if err != nil {
-		return nil, asFailure(run, name, err, EvidenceMissing, EvidenceMismatch)
+		return nil, asFailure(run, name, err, certificate.EvidenceMissing, certificate.EvidenceMismatch)
 	}
 	return &evidenceReader{ctx: ctx, name: name, file: f, before: before, left: before.Size(), meter: m, result: result}, nil
 }
@@ -156,7 +158,7 @@ func (r *evidenceReader) checkUnchanged() error {
 		return err
 	}
 	if !unchanged(r.before, after) {
-		return failf(EvidenceMismatch, "%s changed while it was being read", printableName(r.name))
+		return failf(certificate.EvidenceMismatch, "%s changed while it was being read", text.Name(r.name))
 	}
 	return nil
 }

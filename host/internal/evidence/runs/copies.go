@@ -1,4 +1,4 @@
-package certificate
+package runs
 
 import (
 	"bufio"
@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/sealhost/sealhost/host/internal/disk"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 const (
@@ -149,7 +150,7 @@ func (c *copyCheck) explainAbsence(name string) string {
 	if norm.NFC.String(other) == norm.NFC.String(name) {
 		how = "its Unicode form, as after a copy to or from macOS"
 	}
-	return "; the run has " + printableName(other) + ", whose name differs only in " + how
+	return "; the run has " + text.Name(other) + ", whose name differs only in " + how
 }
 
 // windowsNames maps what Windows forbids in a name to what unzip tools put there.

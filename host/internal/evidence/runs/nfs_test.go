@@ -1,9 +1,9 @@
-package certificate_test
+package runs_test
 
 import (
 	"testing"
 
-	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/evidence/runs"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
@@ -17,7 +17,7 @@ func TestLocksSuitNFS(t *testing.T) {
 		return nil
 	}
 	w.certify(options{})
-	testkit.Must(w.Countersign(t.Context(), w.keys, w.keys, "r", "reviewer", certificate.CountersignOptions{}))
+	testkit.Must(w.Countersign(t.Context(), w.keys, w.keys, "r", "reviewer", runs.CountersignOptions{}))
 	if checks != 2 {
 		t.Errorf("the locks were checked %d times, want 2", checks)
 	}

@@ -1,11 +1,10 @@
-package certificate
+package runs
 
 import (
 	"context"
 	"errors"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"slices"
@@ -13,6 +12,10 @@ import (
 	"sync"
 	"syscall"
 	"unicode/utf8"
+
+	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // walk calls visit for everything in dir and below that could be evidence: all
@@ -80,7 +83,7 @@ func findEvidence(ctx context.Context, run *os.Root, traceInfo fs.FileInfo) (fil
 			if isAbsent(err) {
 				return nil
 			} else if err != nil {
-				return asFailure(run, name, err, EvidenceMissing, EvidenceMismatch)
+				return asFailure(run, name, err, certificate.EvidenceMissing, certificate.EvidenceMismatch)
 			}
 		}
 		switch {
@@ -88,9 +91,9 @@ func findEvidence(ctx context.Context, run *os.Root, traceInfo fs.FileInfo) (fil
 		case os.SameFile(info, traceInfo), link && os.SameFile(info, manifestInfo):
 			// Certifying is about to change what this name shows.
 		case !utf8.ValidString(name):
-			return denied("the name of %s is not UTF-8, so a certificate cannot hold it", printableName(name)).
+			return denied("the name of %s is not UTF-8, so a certificate cannot hold it", text.Name(name)).
 				WithHint("rename the file")
-		case len(files) == maxEvidence:
+		case len(files) == vc.MaxEvidence:
 			return denied("the run has more than the limit of 250,000 evidence files").
 				WithHint("pack some of them into an archive")
 		default:
@@ -125,5 +128,3 @@ func (m *meter) add(n int) {
 	m.done += int64(n)
 	m.report(min(m.done, m.total), m.total)
 }
-
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

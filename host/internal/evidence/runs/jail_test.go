@@ -1,6 +1,6 @@
 //go:build unix
 
-package certificate_test
+package runs_test
 
 import (
 	"errors"

@@ -1,18 +1,21 @@
-package certificate
+// Package runs works on the folders of evaluation runs: it seals and hashes them, writes
+// their certificates, and compares them with those. Package certificate has the format.
+package runs
 
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
-	"unicode"
-	"unicode/utf8"
 
+	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/disk"
-	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 const (
@@ -20,9 +23,6 @@ const (
 	manifestName = "run_manifest.json"
 	copiesDir    = "certificates"
 	copySuffix   = "_vc.json"
-
-	// maxName keeps the name of the copy within what file systems allow.
-	maxName = 255 - len(copySuffix)
 )
 
 // A Store is the folders of a workspace. It holds no state, and any number of
@@ -37,7 +37,7 @@ type Store struct {
 // Read returns a run's certificate as it is stored: the one in the run, or else
 // its copy. If there is neither, the error is of kind NotFound.
 func (s Store) Read(runID string) ([]byte, error) {
-	if err := checkRunID(runID); err != nil {
+	if err := vc.CheckRunID(runID); err != nil {
 		return nil, err
 	}
 	data, _, err := s.read(runID)
@@ -63,7 +63,7 @@ func (s Store) ListFunc(after string, limit int, match func(runID string) bool) 
 		}
 		for _, e := range entries {
 			id, ok := strings.CutSuffix(e.Name(), place.suffix)
-			if !ok || id <= after || !isPlainName(id) || !match(id) {
+			if !ok || id <= after || !vc.IsPlainName(id) || !match(id) {
 				continue
 			}
 			if place.suffix == "" && e.IsDir() {
@@ -74,7 +74,7 @@ func (s Store) ListFunc(after string, limit int, match func(runID string) bool) 
 		}
 	}
 	ids = []string{}
-	for _, id := range sortedKeys(copied) {
+	for _, id := range slices.Sorted(maps.Keys(copied)) {
 		if !copied[id] {
 			if info, err := os.Lstat(s.manifestPath(id)); err != nil || !info.Mode().IsRegular() {
 				continue
@@ -98,12 +98,12 @@ func (s Store) copyPath(runID string) string {
 // is absent, not one that is unreadable, gives way to the copy.
 func (s Store) read(runID string) ([]byte, string, error) {
 	data, err := readIn(s.Runs, runID, manifestName)
-	if reasonOf(err) != NotFound {
+	if reasonOf(err) != certificate.NotFound {
 		return data, s.manifestPath(runID), err
 	}
 	data, err = s.readCopy(runID)
-	if reasonOf(err) == NotFound {
-		return nil, "", failf(NotFound, "run %s has no certificate at %s", runID, s.manifestPath(runID))
+	if reasonOf(err) == certificate.NotFound {
+		return nil, "", failf(certificate.NotFound, "run %s has no certificate at %s", runID, s.manifestPath(runID))
 	}
 	return data, s.copyPath(runID), err
 }
@@ -118,11 +118,11 @@ func readIn(parent, dir, name string) ([]byte, error) {
 		return nil, err
 	}
 	defer root.Close()
-	data, err := disk.ReadRegular(root.OpenFile, name, MaxSize)
+	data, err := disk.ReadRegular(root.OpenFile, name, certificate.MaxSize)
 	if errors.Is(err, disk.ErrTooLarge) {
-		return nil, failf(Malformed, "%s is larger than the limit of 64 MiB", name)
+		return nil, failf(certificate.Malformed, "%s is larger than the limit of 64 MiB", name)
 	}
-	return data, asFailure(root, name, err, NotFound, Malformed)
+	return data, asFailure(root, name, err, certificate.NotFound, certificate.Malformed)
 }
 
 // openFolder opens a folder directly inside parent, as a root that no path can
@@ -133,13 +133,13 @@ func openFolder(parent, name string) (*os.Root, error) {
 	info, err := os.Lstat(path)
 	switch {
 	case isAbsent(err):
-		return nil, failf(NotFound, "there is no folder %s", path)
+		return nil, failf(certificate.NotFound, "there is no folder %s", path)
 	case err != nil:
 		return nil, err
 	case info.Mode()&fs.ModeSymlink != 0:
-		return nil, failf(PathEscape, "%s is a symbolic link, not a folder", path)
+		return nil, failf(certificate.PathEscape, "%s is a symbolic link, not a folder", path)
 	case !info.IsDir():
-		return nil, failf(NotFound, "%s is not a folder", path)
+		return nil, failf(certificate.NotFound, "%s is not a folder", path)
 	}
 	outer, err := os.OpenRoot(parent)
 	if err != nil {
@@ -151,20 +151,20 @@ func openFolder(parent, name string) (*os.Root, error) {
 
 // asFailure turns an error from opening a file in root into a Failure, where it is
 // a verdict on the file and not trouble with the machine.
-func asFailure(root *os.Root, name string, err error, ifAbsent, ifIrregular Reason) error {
+func asFailure(root *os.Root, name string, err error, ifAbsent, ifIrregular certificate.Reason) error {
 	switch {
 	case err == nil:
 		return nil
 	case escapes(root, err):
-		return failf(PathEscape, "%s is behind a symbolic link that is absolute or leaves its folder", printableName(name))
+		return failf(certificate.PathEscape, "%s is behind a symbolic link that is absolute or leaves its folder", text.Name(name))
 	case isAbsent(err):
-		return failf(ifAbsent, "%s is missing", printableName(name))
+		return failf(ifAbsent, "%s is missing", text.Name(name))
 	case errors.Is(err, disk.ErrNotRegular), errors.Is(err, syscall.EISDIR):
-		return failf(ifIrregular, "%s is not a regular file", printableName(name))
+		return failf(ifIrregular, "%s is not a regular file", text.Name(name))
 	}
 	// A socket cannot even be opened.
 	if info, statErr := root.Stat(name); statErr == nil && !info.Mode().IsRegular() {
-		return failf(ifIrregular, "%s is not a regular file", printableName(name))
+		return failf(ifIrregular, "%s is not a regular file", text.Name(name))
 	}
 	return err
 }
@@ -181,31 +181,4 @@ func isAbsent(err error) bool {
 	return slices.ContainsFunc(
 		[]error{fs.ErrNotExist, syscall.ENOTDIR, syscall.ELOOP, syscall.ENAMETOOLONG},
 		func(cause error) bool { return errors.Is(err, cause) })
-}
-
-// isPlainName reports whether s is one printable element of a path.
-func isPlainName(s string) bool {
-	return len(s) <= maxName && s != "." && filepath.IsLocal(s) && utf8.ValidString(s) &&
-		!strings.ContainsAny(s, `/\`) && !strings.ContainsFunc(s, unicode.IsControl)
-}
-
-func checkRunID(runID string) error {
-	if !isPlainName(runID) {
-		return invalid("the run ID %q is not the name of a folder", printableName(runID)).
-			WithHint("give --run-id the name of a folder inside the runs folder, not a path")
-	}
-	return nil
-}
-
-// classify gives a kind to a Failure that ends a call.
-func classify(err error) error {
-	switch reasonOf(err) {
-	case "":
-		return err
-	case NotFound:
-		return interceptor.Errorf(interceptor.NotFound, "%w", err).WithHint("check --run-id and --root")
-	case PathEscape:
-		return denied("%w", err).WithHint("put what the link points to in its place, or remove the link")
-	}
-	return denied("%w", err)
 }
