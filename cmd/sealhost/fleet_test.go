@@ -67,11 +67,7 @@ func withToken(w *workspace) {
 }
 
 // withURL returns the same workspace under another URL.
-func (w *workspace) withURL(url string) *workspace {
-	other := *w
-	other.env = append(slices.Clone(w.env), "SEALHOST_DB="+url)
-	return &other
-}
+func (w *workspace) withURL(url string) *workspace { return w.with("SEALHOST_DB=" + url) }
 
 // useDatabase configures a new database that has the schema.
 func (w *workspace) useDatabase(server *pgtest.Server) *pgtest.Database {

@@ -214,3 +214,17 @@ func TestPeerRecipes(t *testing.T) {
 		}
 	})
 }
+
+func TestPeerCosignBundleFromARunner(t *testing.T) {
+	t.Parallel()
+	d := newRunnerDesk(t)
+	d.withCosign()
+	d.keeper.run("key", "generate", "images", "--algorithm", "ECDSA-P256-SHA256")
+	d.write("blob", "a release")
+	d.sh(`cosign signing-config create --out signing.json; cosign trusted-root create --out root.json
+		cosign public-key --key sealhost://images > images.pem
+		SEALHOST_METADATA=commit=abc cosign sign-blob --signing-config signing.json --trusted-root root.json --key sealhost://images --bundle bundle.json blob
+		cosign verify-blob --insecure-ignore-tlog --trusted-root root.json --key images.pem --bundle bundle.json blob`)
+	d.says(0, `commit="abc"`, "audit", "log", "--file", "blob")
+	d.shFails(`cosign verify-blob --insecure-ignore-tlog --trusted-root root.json --key sealhost://images --bundle bundle.json blob`)
+}

@@ -21,6 +21,8 @@ type desk struct {
 	// keeper has the keys. It is the same workspace, or a server's.
 	keeper *workspace
 	url    string // the server's
+	// runner is true if it asks the server itself, and not through the remote plugin.
+	runner bool
 }
 
 func newLocalDesk(t testing.TB) *desk {
@@ -29,13 +31,21 @@ func newLocalDesk(t testing.TB) *desk {
 	return &desk{workspace: w, keeper: w}
 }
 
-// newRemoteDesk returns one that has only a token, for a server with SoftHSM.
-// The token allows every identity but those that start with "z".
+// newKeeper returns a workspace with SoftHSM, whose caller may use every identity but
+// those that start with "z".
+func newKeeper(t testing.TB) *workspace {
+	w := newWorkspace(t)
+	withToken(w)
+	w.configure("[audit]\nidentity = \"notary\"")
+	w.configure("[[server.caller]]\nname = \"ci\"\nidentities = [\"[a-y]*\", \"[A-Z]*\"]\nactions = [\"sign\", \"certify\", \"audit_own\"]\n" + w.run("token", "ci.token"))
+	w.run("key", "generate", "notary")
+	return w
+}
+
+// newRemoteDesk returns one that is a host, with the remote plugin for a keeper's server.
 func newRemoteDesk(t testing.TB) *desk {
 	d := newLocalDesk(t)
-	d.keeper = newWorkspace(t)
-	withToken(d.keeper)
-	d.keeper.configure("[[server.caller]]\nname = \"ci\"\nidentities = [\"[a-y]*\", \"[A-Z]*\"]\nactions = [\"sign\", \"certify\"]\n" + d.keeper.run("token", "ci.token"))
+	d.keeper = newKeeper(t)
 	d.useServer("")
 	return d
 }
@@ -50,10 +60,14 @@ func (d *desk) useServer(moreSettings string) {
 // atEachDesk runs a test with local keys, and with keys behind a server.
 func atEachDesk(t *testing.T, test func(*testing.T, *desk)) {
 	t.Parallel()
-	for name, newDesk := range map[string]func(testing.TB) *desk{"local": newLocalDesk, "remote": newRemoteDesk} {
+	for name, newDesk := range map[string]func(testing.TB) *desk{"local": newLocalDesk, "remote": newRemoteDesk, "runner": newRunnerDesk} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, newDesk(t))
+			d := newDesk(t)
+			if d.runner {
+				d.env = append(d.env, "TRUST_ROOT="+d.path("pins"))
+			}
+			test(t, d)
 		})
 	}
 }
@@ -123,10 +137,14 @@ func (w *workspace) blobEntries(identity string) (entries []*audit.Entry) {
 }
 
 // wantSigned demands that the keeper's chain has just these signatures of the
-// identity, by patterns for their subjects, and the desk's chain the same ones.
+// identity, by patterns for their subjects, and the desk's chain, if it has one, the same.
 func (d *desk) wantSigned(identity string, subjects ...string) {
 	d.t.Helper()
-	kept, own := d.keeper.blobEntries(identity), d.blobEntries(identity)
+	kept := d.keeper.blobEntries(identity)
+	own := kept
+	if !d.runner {
+		own = d.blobEntries(identity)
+	}
 	if len(kept) != len(subjects) || len(own) != len(subjects) {
 		d.t.Fatalf("%s has %d signatures at the keeper's and %d here, want %d", identity, len(kept), len(own), len(subjects))
 	}

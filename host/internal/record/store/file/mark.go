@@ -22,10 +22,9 @@ import (
 // anybody is told of it. It is not flushed, so after a power cut it may be
 // behind the log, but it is never ahead of a log that is whole.
 type sizeMark struct {
-	// bytes is the durable size. The first release writes only this.
+	// bytes is the durable size. The oldest marks have only this.
 	bytes int64
-	// head is zero unless a later release has written the mark.
-	head journal.Head
+	head  journal.Head
 }
 
 // markLayout is a size mark on disk, in big-endian order.

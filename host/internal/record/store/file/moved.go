@@ -3,7 +3,6 @@ package file
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"io/fs"
 	"math"
@@ -17,9 +16,8 @@ import (
 )
 
 // A log that has moved to a database has a file with that database's ID, in its
-// folder and beside its outer mark. The first release knows no such file. It is
-// stopped by a second line in the origin file and, if it is running, by a size
-// mark of movedBytes.
+// folder and beside its outer mark. One that was moved earlier may also have movedLine
+// in its origin file and a size mark of movedBytes, which say nothing of its lines.
 const (
 	movedSuffix = ".moved"
 	movedLine   = "moved to a database by sealhost store import\n"
@@ -106,7 +104,7 @@ func (l *Log) move(ctx context.Context, id string) error {
 			return err
 		}
 	}
-	return l.whileIdle(ctx, func(origin string) error {
+	return l.whileIdle(ctx, func() error {
 		for _, path := range l.movedPaths() {
 			err := disk.MkdirAll(filepath.Dir(path), 0o750)
 			if err == nil {
@@ -117,10 +115,7 @@ func (l *Log) move(ctx context.Context, id string) error {
 				return err
 			}
 		}
-		if err := disk.WriteFile(l.path+originSuffix, []byte(origin+"\n"+movedLine), 0o640); err != nil {
-			return err
-		}
-		return l.setMarkedBytes(movedBytes)
+		return nil
 	})
 }
 
@@ -133,14 +128,7 @@ func (l *Log) unmove(ctx context.Context) error {
 	if _, moved := l.movedTo(); !moved {
 		return nil
 	}
-	return l.whileIdle(ctx, func(origin string) error {
-		info, err := os.Stat(l.path)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(l.setMarkedBytes(info.Size()), disk.WriteFile(l.path+originSuffix, []byte(origin+"\n"), 0o640)); err != nil {
-			return err
-		}
+	return l.whileIdle(ctx, func() error {
 		for _, path := range l.movedPaths() {
 			if err := os.Remove(path); err != nil && !absent(err) {
 				return err
@@ -151,7 +139,7 @@ func (l *Log) unmove(ctx context.Context) error {
 }
 
 // whileIdle runs work under the log's lock, if the log ends with a whole entry.
-func (l *Log) whileIdle(ctx context.Context, work func(origin string) error) error {
+func (l *Log) whileIdle(ctx context.Context, work func() error) error {
 	lock := disk.NewLock(l.path+lockSuffix, 0o640)
 	if err := lock.Poll(ctx, lockPoll); err != nil {
 		return err
@@ -169,15 +157,5 @@ func (l *Log) whileIdle(ctx context.Context, work func(origin string) error) err
 	if ends == nil || ends.Head.Offset != lines.Size() {
 		return interceptor.Errorf(interceptor.Unavailable, "%s ends in an unfinished write", l.path).WithHint("run the command again")
 	}
-	return work(ends.Head.Origin)
-}
-
-// setMarkedBytes writes in place, since the first release keeps the file open.
-func (l *Log) setMarkedBytes(size int64) error {
-	f, err := os.OpenFile(l.path+sizeSuffix, os.O_WRONLY|os.O_CREATE|noFollow, 0o640)
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteAt(binary.BigEndian.AppendUint64(nil, uint64(size)), 0)
-	return errors.Join(err, f.Close())
+	return work()
 }
