@@ -5,14 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/internal/text"
-	"github.com/sealhost/sealhost/interceptor"
 )
 
 const version = 1
@@ -36,7 +33,8 @@ func explain(err error) error {
 	return err
 }
 
-func parseKeyring(data []byte) ([]*Key, error) {
+// Parse reads a keyring.json.
+func Parse(data []byte) ([]*Key, error) {
 	decoded, err := text.Decode(data)
 	if err != nil {
 		return nil, err
@@ -68,10 +66,10 @@ func parseKeyring(data []byte) ([]*Key, error) {
 	return file.Keys, nil
 }
 
-// revokedIn returns, by the ID of each key in a keyring.json, whether it is revoked.
+// RevokedIn returns, by the ID of each key in a keyring.json, whether it is revoked.
 // It reads no more than that takes, so an algorithm or a member that only a later
 // release knows stops its own identity and no other.
-func revokedIn(data []byte) (map[string]bool, error) {
+func RevokedIn(data []byte) (map[string]bool, error) {
 	decoded, err := text.Decode(data)
 	if err != nil {
 		return nil, err
@@ -85,7 +83,7 @@ func revokedIn(data []byte) (map[string]bool, error) {
 		} `json:"keys"`
 	}
 	if json.Unmarshal(decoded, &file) != nil || file.Version != version || len(file.Keys) == 0 {
-		_, err := parseKeyring(data)
+		_, err := Parse(data)
 		return nil, err
 	}
 	revoked := map[string]bool{}
@@ -108,51 +106,14 @@ func revokedIn(data []byte) (map[string]bool, error) {
 	return revoked, nil
 }
 
-func damaged(name string, err error) error {
-	return interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err).WithHint("restore the file from a copy that you trust")
-}
-
-// decode returns a fresh keyring, which is empty for an unknown identity.
-func decode(identity string, stored *store.Keyring) (*Keyring, error) {
-	ring := &Keyring{Identity: identity}
-	var err error
-	if stored.JSON != nil {
-		if ring.Keys, err = parseKeyring(stored.JSON); err != nil {
-			return nil, damaged(stored.JSONName, err)
-		}
-	}
-	if stored.PEM == nil {
-		return ring, stored.PEMErr
-	}
-	spki, err := ParsePEM(stored.PEM)
-	if err != nil {
-		return nil, damaged(stored.PEMName, err)
-	}
-	key, err := NewKey(spki, "", nil)
-	if err != nil {
-		return nil, damaged(stored.PEMName, err)
-	}
-	if stored.JSON == nil {
-		key.ValidFrom = time.Time{}
-		ring.Keys = []*Key{key}
-	} else if active := ring.Active(); active == nil || active.ID != key.ID {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s is not the active key of the keyring.json beside it", stored.PEMName).
-			WithHint("agentv certify overwrites that file when it finds no private key; if the keyring is right, delete the PEM file")
-	}
-	return ring, nil
-}
-
-func encode(ring *Keyring) (*store.Keyring, error) {
-	data, err := json.Marshal(keyringFile{version, ring.Keys}, jsontext.WithIndent("  "))
+// Encode returns a keyring.json, unless [Parse] would refuse it.
+func Encode(keys []*Key) ([]byte, error) {
+	data, err := json.Marshal(keyringFile{version, keys}, jsontext.WithIndent("  "))
 	if err != nil {
 		return nil, err
 	}
-	if _, err := parseKeyring(data); err != nil {
+	if _, err := Parse(data); err != nil {
 		return nil, fmt.Errorf("the changed keyring is not valid: %w", err)
 	}
-	stored := &store.Keyring{JSON: append(data, '\n')}
-	if active := ring.Active(); active != nil {
-		stored.PEM = active.PEM()
-	}
-	return stored, nil
+	return append(data, '\n'), nil
 }

@@ -1,5 +1,5 @@
-// Package registry holds the pinned public keys, and so decides who is trusted
-// for what. It holds no secret, and is meant to be committed or handed out.
+// Package registry is the format of the pinned public keys, which decide who is trusted
+// for what. A registry holds no secret, and is meant to be committed or handed out.
 //
 // Each identity has a folder with keyring.json:
 //
@@ -20,6 +20,7 @@ package registry
 import (
 	"crypto"
 	"encoding/pem"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -27,6 +28,21 @@ import (
 	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
+
+const maxIdentity = 128
+
+// CheckIdentity returns an error unless name can be an identity: up to 128
+// ASCII letters, digits, '.', '_', '-' and '@', the first not '.', '-' or '@'.
+func CheckIdentity(name string) error {
+	plain := !strings.ContainsFunc(name, func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("._-@", r)
+	})
+	if !plain || !filepath.IsLocal(name) || len(name) > maxIdentity || strings.ContainsAny(name[:1], ".-@") {
+		return interceptor.Errorf(interceptor.Invalid, "%.140q is not a valid identity", name).
+			WithHint("use up to 128 letters, digits, '.', '_', '-' and '@', starting with a letter, a digit or '_'")
+	}
+	return nil
+}
 
 // A Status says what a key may still do.
 type Status string
@@ -173,8 +189,7 @@ func ParsePEM(decoded []byte) ([]byte, error) {
 	return keys[0], nil
 }
 
-// A Keyring is every key that an identity has had, oldest first. One that a
-// [Registry] returned is shared, and must not be changed.
+// A Keyring is every key that an identity has had, oldest first.
 type Keyring struct {
 	Identity string `json:"identity"`
 	Keys     []*Key `json:"keys"`

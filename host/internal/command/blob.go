@@ -120,7 +120,7 @@ func (a *app) verifyBlobCommand() *cobra.Command {
 		result := blobVerdict{Identity: identity, Registry: h.Keys.Registry().Dir()}
 		var key *registry.Key
 		var proof *audit.Proof
-		err = verifyReadings(h, identity, in, sig, func(blob io.Reader, sig []byte) (err error) {
+		err = verifyReadings(ctx, h, identity, in, sig, func(blob io.Reader, sig []byte) (err error) {
 			if len(proofFiles) > 0 {
 				key, proof, err = h.VerifyBlobOnRecord(ctx, identity, filepath.Base(args[0]), blob, sig, proofs)
 			} else {

@@ -2,6 +2,7 @@ package command
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 
@@ -17,9 +18,12 @@ const keptForHints = 4 << 20
 
 // verifyReadings has verify check the blob against each signature that the file
 // can mean under the identity's keys. If none matches, the hint names a near miss.
-func verifyReadings(h *node.Host, identity string, in io.Reader, file []byte, verify func(blob io.Reader, signature []byte) error) error {
+func verifyReadings(
+	ctx context.Context, h *node.Host, identity string, in io.Reader, file []byte,
+	verify func(blob io.Reader, signature []byte) error,
+) error {
 	var keys []*registry.Key
-	if ring, err := h.Keys.Registry().Keyring(identity); err == nil { // verify words the failure
+	if ring, err := h.Keys.Registry().Keyring(ctx, identity); err == nil { // verify words the failure
 		keys = ring.Keys
 	}
 	var algorithms []interceptor.Algorithm

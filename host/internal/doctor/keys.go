@@ -14,7 +14,7 @@ import (
 )
 
 func (d *Doctor) checkKeys(ctx context.Context, f *findings) {
-	identities, err := d.Keys.Registry().Identities()
+	identities, err := d.Keys.Registry().Identities(ctx)
 	if f.failed("registry", "check --trust-root", err) {
 		return
 	}

@@ -101,12 +101,12 @@ func (c *PluginCheck) routeNamed(name string) (*plugin.Route, error) {
 // blobKey returns the identity's active key, if it has one, and the reason why
 // that may not sign a blob, if there is one. It pins nothing.
 func (c *PluginCheck) blobKey(ctx context.Context, identity string) (*registry.Key, error) {
-	ring, err := c.Keys.Registry().Keyring(identity)
+	ring, err := c.Keys.Registry().Keyring(ctx, identity)
 	if err != nil {
 		return nil, err
 	}
 	if _, err = c.Keys.ForSigning(ctx, identity, interceptor.Blob); err == nil {
-		err = (&signer.Trial{Signer: c.Signer, Identity: identity}).CheckUnguarded()
+		err = (&signer.Trial{Signer: c.Signer, Identity: identity}).CheckUnguarded(ctx)
 	}
 	return ring.Active(), err
 }
@@ -114,7 +114,7 @@ func (c *PluginCheck) blobKey(ctx context.Context, identity string) (*registry.K
 // chooseIdentity prefers a pinned identity that the route claims, and among
 // those one that may sign blobs.
 func (c *PluginCheck) chooseIdentity(ctx context.Context, route *plugin.Route) (string, error) {
-	identities, err := c.Keys.Registry().Identities()
+	identities, err := c.Keys.Registry().Identities(ctx)
 	if err != nil {
 		return "", err
 	}

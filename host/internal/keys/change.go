@@ -150,10 +150,10 @@ func (k *Keys) begin(ctx context.Context, action, identity string, opts Options)
 		return nil, nil, interceptor.Errorf(interceptor.Invalid, "blob goes with no other usage: whoever may sign blobs could forge the rest").
 			WithHint("make one key with --usage blob, and another for the rest")
 	}
-	if err := k.registry.CheckNew(identity); err != nil {
+	if err := k.registry.checkNew(ctx, identity); err != nil {
 		return nil, nil, err
 	}
-	ring, err = k.registry.Keyring(identity)
+	ring, err = k.registry.Keyring(ctx, identity)
 	if err != nil && (opts.Rotate || interceptor.KindOf(err) != interceptor.NotFound) {
 		return nil, nil, err
 	}
@@ -196,10 +196,10 @@ func (k *Keys) pin(ctx context.Context, c *change) (key *registry.Key, err error
 			key = active
 			return nil, nil
 		}
-		if err := k.checkMayPin(state, c, next); err != nil {
+		if err := k.checkMayPin(ctx, state, c, next); err != nil {
 			return nil, err
 		}
-		if err := k.fitUsage(state, ring, next, len(c.Usage) > 0); err != nil {
+		if err := k.fitUsage(ctx, state, ring, next, len(c.Usage) > 0); err != nil {
 			return nil, err
 		}
 		result, err := adopt(ring, next, c.Rotate)
@@ -230,8 +230,8 @@ func (c *change) finish() string {
 }
 
 // checkMayPin refuses a key that is spent, whatever the keyring says.
-func (k *Keys) checkMayPin(state *chain.State, c *change, key *registry.Key) error {
-	revoked, err := k.revoked(key.ID)
+func (k *Keys) checkMayPin(ctx context.Context, state *chain.State, c *change, key *registry.Key) error {
+	revoked, err := k.revoked(ctx, key.ID)
 	facts := state.Key(c.identity, key.ID)
 	switch {
 	case err != nil:

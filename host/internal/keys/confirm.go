@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -37,7 +38,7 @@ type answer struct {
 // Confirm decides, under the chain's lock, whether a signature that key has made
 // may be released. So no signature follows its key's revocation in the chain, or
 // its signature for another purpose.
-func (k *Keys) Confirm(turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *plugin.Route) error {
+func (k *Keys) Confirm(ctx context.Context, turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *plugin.Route) error {
 	c := &k.confirmed
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -62,7 +63,7 @@ func (k *Keys) Confirm(turn chain.Turn, identity string, key *registry.Key, purp
 	if now != nil {
 		now.shared = true
 	} else {
-		current, err := k.signingKey(turn.State, identity, purpose)
+		current, err := k.signingKey(ctx, turn.State, identity, purpose)
 		if err != nil {
 			return err
 		}

@@ -25,7 +25,7 @@ func whileBusy(t *testing.T, signatures int, test func(t *testing.T, r *parttest
 		signs(t, r, "k", key) // a key without a purpose is always looked up
 		turn := chain.Turn{State: r.Chain.Recent(), Tail: &store.Tail{Batch: -1}}
 		for range signatures {
-			testkit.OK(t, r.Keys.Confirm(turn, "k", key, interceptor.Blob, &plugin.Route{}))
+			testkit.OK(t, r.Keys.Confirm(t.Context(), turn, "k", key, interceptor.Blob, &plugin.Route{}))
 		}
 		test(t, r, key)
 	})
@@ -56,10 +56,10 @@ func TestAKeyFromMemoryMeetsEveryChange(t *testing.T) {
 	})
 	whileBusy(t, 2, func(t *testing.T, r *parttest.Rig, _ *registry.Key) {
 		// An edit of the registry leaves no entry.
-		testkit.OK(t, registry.New(r.Folders.Keys).Update(t.Context(), "k", func(ring *registry.Keyring) error {
+		testkit.OK(t, registryIn(r.Folders.Keys).Update(t.Context(), "k", func(ring *registry.Keyring) error {
 			ring.Active().Usage = []interceptor.Purpose{interceptor.Certificate}
 			return nil
-		}))
+		}, nil))
 		refuses(t, r, "k", "lacks blob")
 	})
 }

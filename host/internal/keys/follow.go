@@ -37,7 +37,7 @@ func (k *Keys) RevokedAmong(ctx context.Context, keyIDs []string) (found []strin
 		return nil, err
 	}
 	for _, id := range keyIDs {
-		revoked, err := k.revoked(id)
+		revoked, err := k.revoked(ctx, id)
 		if err != nil {
 			return nil, err
 		}
@@ -62,7 +62,7 @@ var ErrUnrelated = errors.New("the keyrings share no key")
 
 // FollowRevocations revokes each key of an identity whose ID is listed.
 func (k *Keys) FollowRevocations(ctx context.Context, identity string, revoked []string, reason string) (done []Followed, err error) {
-	ring, err := k.registry.Keyring(identity)
+	ring, err := k.registry.Keyring(ctx, identity)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func (k *Keys) FollowRevocations(ctx context.Context, identity string, revoked [
 func (k *Keys) FollowRotations(ctx context.Context, theirs *registry.Keyring, reason string) (done []Followed, err error) {
 	identity := theirs.Identity
 	// A look at a copy spares the lock, and the write, where nothing has changed.
-	ring, err := k.registry.Keyring(identity)
+	ring, err := k.registry.Keyring(ctx, identity)
 	if err != nil {
 		return nil, err
 	}

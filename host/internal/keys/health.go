@@ -8,8 +8,8 @@ import (
 
 // Ready returns an error if no key can sign, as when one keyring is so damaged
 // that nobody can tell which keys it has revoked.
-func (k *Keys) Ready(context.Context) error {
-	if _, err := k.registry.Revoked(""); err != nil {
+func (k *Keys) Ready(ctx context.Context) error {
+	if _, err := k.registry.Revoked(ctx, ""); err != nil {
 		// A file can be put back while a server runs, so that is no reason not to start.
 		return interceptor.Errorf(interceptor.Unavailable, "%w", err)
 	}
@@ -19,7 +19,7 @@ func (k *Keys) Ready(context.Context) error {
 // Broken returns, by identity, why a pinned key cannot sign. FailsPin says which
 // pins the back ends have failed.
 func (k *Keys) Broken(ctx context.Context, failsPin func(identity, keyID string) bool) (map[string]error, error) {
-	identities, err := k.registry.Identities()
+	identities, err := k.registry.Identities(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +29,7 @@ func (k *Keys) Broken(ctx context.Context, failsPin func(identity, keyID string)
 	}
 	broken := map[string]error{}
 	for _, identity := range identities {
-		ring, err := k.registry.Keyring(identity)
+		ring, err := k.registry.Keyring(ctx, identity)
 		if err == nil {
 			err = conflict(state, ring)
 		}

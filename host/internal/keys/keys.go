@@ -47,7 +47,7 @@ type Backends interface {
 type Keys struct {
 	Policy
 	stored   store.Keyrings
-	registry *registry.Registry
+	registry *Registry
 	chain    Chain
 	backends Backends
 	log      hclog.Logger
@@ -64,11 +64,11 @@ type Keys struct {
 
 // New returns the keys in a store.
 func New(stored store.Keyrings, c Chain, backends Backends, policy Policy, log hclog.Logger) *Keys {
-	return &Keys{Policy: policy, stored: stored, registry: registry.In(stored), chain: c, backends: backends, log: log}
+	return &Keys{Policy: policy, stored: stored, registry: NewRegistry(stored), chain: c, backends: backends, log: log}
 }
 
 // Registry returns the keyrings as they are stored.
-func (k *Keys) Registry() *registry.Registry { return k.registry }
+func (k *Keys) Registry() *Registry { return k.registry }
 
 // Policy is what the configuration says about keys.
 type Policy struct {

@@ -62,7 +62,7 @@ func TestARestoredRegistryBringsNoRevokedKeyBack(t *testing.T) {
 		parttest.WantError(t, err, interceptor.Denied, "is revoked")
 	}
 	repair(t, r)
-	parttest.Equal(t, "the stored status", testkit.Must(r.Keys.Registry().Keyring("k")).Keys[0].Status, registry.Revoked)
+	parttest.Equal(t, "the stored status", testkit.Must(r.Keys.Registry().Keyring(t.Context(), "k")).Keys[0].Status, registry.Revoked)
 	refuses(t, r, "k", "rotate k --generate")
 }
 
@@ -80,7 +80,7 @@ func TestRepairBringsBackTheKeysThatFollowed(t *testing.T) {
 		restore()
 		refuses(t, r, "k", "sealhost key repair")
 		repair(t, r)
-		parttest.Equal(t, "keys", len(testkit.Must(r.Keys.Registry().Keyring("k")).Keys), 3)
+		parttest.Equal(t, "keys", len(testkit.Must(r.Keys.Registry().Keyring(t.Context(), "k")).Keys), 3)
 		signs(t, r, "k", last)
 	}
 }
@@ -92,7 +92,7 @@ func TestRepairRecordsARevocationThatOnlyTheRegistryHas(t *testing.T) {
 	testkit.OK(t, r.Keys.Registry().Update(t.Context(), "k", func(ring *registry.Keyring) error {
 		ring.Active().Status = registry.Revoked
 		return nil
-	}))
+	}, nil))
 	refuses(t, r, "k", "is revoked")
 	repair(t, r)
 	parttest.Equal(t, "the last entry's action", r.Last(t).Action, "revoke")
@@ -134,7 +134,7 @@ func TestARevocationHoldsUnderEveryName(t *testing.T) {
 	signs(t, r, "alias", testkit.Must(r.Keys.Pin(t.Context(), "alias", keys.Options{})))
 	revoke(t, r, "k")
 	refuses(t, r, "alias", "is revoked")
-	parttest.Equal(t, "the alias's status", testkit.Must(r.Keys.Registry().Keyring("alias")).Keys[0].Status, registry.Revoked)
+	parttest.Equal(t, "the alias's status", testkit.Must(r.Keys.Registry().Keyring(t.Context(), "alias")).Keys[0].Status, registry.Revoked)
 }
 
 // failAfterTheEntry takes the staged files away while the next entry is flushed.
@@ -206,7 +206,7 @@ func TestARotationWhoseEntryFails(t *testing.T) {
 			_, err := r.Keys.Generate(t.Context(), "k", keys.Options{Rotate: true})
 			parttest.WantError(t, err, interceptor.Unavailable, "finish with: sealhost key rotate k")
 			hook(r).Fail(nil)
-			parttest.Equal(t, "the pinned key", testkit.Must(r.Keys.Registry().Keyring("k")).Active().ID, old.ID)
+			parttest.Equal(t, "the pinned key", testkit.Must(r.Keys.Registry().Keyring(t.Context(), "k")).Active().ID, old.ID)
 			if _, err := r.Sign(t, "k"); !strings.Contains(interceptor.HintOf(err), "sealhost key r") {
 				t.Errorf("signing does not say how to finish: %v", err)
 			}

@@ -11,7 +11,7 @@ import (
 
 // List returns every key of the identities that are wanted. It asks no HSM and no KMS.
 func (k *Keys) List(ctx context.Context, wanted func(identity string) bool) (list []api.Key, err error) {
-	identities, err := k.registry.Identities()
+	identities, err := k.registry.Identities(ctx)
 	if err != nil {
 		return nil, err
 	}

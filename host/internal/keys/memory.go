@@ -3,6 +3,7 @@ package keys
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/sealhost/sealhost/host/audit"
@@ -36,11 +37,11 @@ func (k *Keys) remembers(keyID string, purpose interceptor.Purpose) bool {
 	return ok && seen
 }
 
-func (k *Keys) revoked(keyID string) (bool, error) {
+func (k *Keys) revoked(ctx context.Context, keyID string) (bool, error) {
 	if k.remembers(keyID, "") {
 		return true, nil
 	}
-	return k.registry.Revoked(keyID)
+	return k.registry.Revoked(ctx, keyID)
 }
 
 // recall reads the memory, and returns the IDs of the revoked keys in it.
@@ -92,8 +93,12 @@ func (k *Keys) Remember(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	pinned, err := k.registry.RevokedKeys()
-	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(remembered, pinned, k.chain.Recent().RevokedKeys()))))
+	all := append(remembered, k.chain.Recent().RevokedKeys()...)
+	pinned, err := k.registry.survey(ctx)
+	if err == nil {
+		all = slices.AppendSeq(all, maps.Keys(pinned.revoked))
+	}
+	all = slices.Compact(slices.Sorted(slices.Values(all)))
 	k.keep(ctx, "", all...)
 	return all, err
 }
@@ -112,7 +117,7 @@ func (k *Keys) Settle(ctx context.Context) error {
 		}
 		var late *audit.Entry
 		decide := func(turn chain.Turn) (*audit.Entry, error) {
-			late = k.LateRevocation(turn.State, id)
+			late = k.LateRevocation(ctx, turn.State, id)
 			return late, nil
 		}
 		if _, err := k.chain.Append(ctx, decide); err != nil {
@@ -121,7 +126,8 @@ func (k *Keys) Settle(ctx context.Context) error {
 		if late == nil || k.updating.Load() > 0 {
 			continue // another has recorded it, or the caller may hold the registry's lock
 		}
-		for _, name := range k.names(k.chain.Recent(), "", id) {
+		names, _ := k.Names(ctx, k.chain.Recent(), "", id)
+		for _, name := range names {
 			_, _ = k.repair(ctx, name) // the chain's word counts without the pin's
 		}
 	}
@@ -130,17 +136,18 @@ func (k *Keys) Settle(ctx context.Context) error {
 
 // LateRevocation returns the entry for a key that is known to be revoked, or nil if
 // the state has one.
-func (k *Keys) LateRevocation(state *chain.State, keyID string) *audit.Entry {
+func (k *Keys) LateRevocation(ctx context.Context, state *chain.State, keyID string) *audit.Entry {
 	if !state.Revoked("", keyID).IsZero() {
 		return nil
 	}
 	return &audit.Entry{
-		Event: audit.EventKey, Outcome: audit.OK, Action: chain.ActionRevoke, Identity: k.NameOf(state, keyID), KeyID: keyID,
+		Event: audit.EventKey, Outcome: audit.OK, Action: chain.ActionRevoke, Identity: k.NameOf(ctx, state, keyID), KeyID: keyID,
 		Caller: caller.Of(context.Background()), Reason: "it was revoked earlier, and the chain lacked that",
 	}
 }
 
 // NameOf returns one of the identities that have had a key, or "".
-func (k *Keys) NameOf(state *chain.State, keyID string) string {
-	return cmp.Or(k.names(state, "", keyID)...)
+func (k *Keys) NameOf(ctx context.Context, state *chain.State, keyID string) string {
+	names, _ := k.Names(ctx, state, "", keyID) // a revocation needs no name
+	return cmp.Or(names...)
 }

@@ -38,35 +38,41 @@ func common(a, b []interceptor.Purpose) []interceptor.Purpose {
 
 // jobOf is the one answer to "what does this key sign for?": the usage that it was
 // given, or what the configuration implies, or else what it first signed.
-func (k *Keys) jobOf(state *chain.State, identity string, key *registry.Key) job {
+func (k *Keys) jobOf(ctx context.Context, state *chain.State, identity string, key *registry.Key) (job, error) {
 	use := state.Use(identity, key.ID)
 	if lost := k.lostUse(use, key.ID); lost != nil {
-		return job{lost, "for which it signed in lines that are lost"}
+		return job{lost, "for which it signed in lines that are lost"}, nil
 	}
 	byEntry := func(purposes []interceptor.Purpose) job {
 		return job{purposes, fmt.Sprintf("fixed by entry %d of %s", use.Fixed.Seq, use.Fixed.Origin)}
 	}
 	if len(use.Given) > 0 {
-		return byEntry(use.Given)
+		return byEntry(use.Given), nil
 	}
 	if len(use.Signed) == 1 {
-		return byEntry(use.Signed)
+		return byEntry(use.Signed), nil
 	}
 	// It has signed nothing, or for several purposes in a release that allowed that.
-	for _, name := range k.names(state, identity, key.ID) {
+	names, err := k.names(ctx, state, identity, key.ID)
+	if err != nil {
+		return job{}, err
+	}
+	for _, name := range names {
 		if only := k.ReservedFor(name); only != "" && (use.Signed == nil || slices.Contains(use.Signed, only)) {
-			return job{[]interceptor.Purpose{only}, fmt.Sprintf("which the configuration gives %q", name)}
+			return job{[]interceptor.Purpose{only}, fmt.Sprintf("which the configuration gives %q", name)}, nil
 		}
-		if ring, err := k.registry.Keyring(name); err == nil && use.Signed == nil {
+		if ring, err := k.registry.Keyring(ctx, name); unreached(err) {
+			return job{}, err
+		} else if err == nil && use.Signed == nil {
 			if pinned := ring.Find(key.ID); pinned != nil && len(pinned.Usage) > 0 && chain.Limits(pinned.Usage) {
-				return job{pinned.Usage, fmt.Sprintf("which its pin as %q gives it", name)}
+				return job{pinned.Usage, fmt.Sprintf("which its pin as %q gives it", name)}, nil
 			}
 		}
 	}
 	if use.Signed == nil {
-		return job{}
+		return job{}, nil
 	}
-	return byEntry(use.Signed[:1])
+	return byEntry(use.Signed[:1]), nil
 }
 
 // lostUse returns what a key is remembered to have signed, if the chain has no
@@ -87,26 +93,39 @@ func (k *Keys) Purposes(ctx context.Context, identity string, key *registry.Key)
 	if err != nil {
 		return nil, err
 	}
-	if purposes := k.jobOf(state, identity, key).purposes; purposes != nil || !chain.Limits(key.Usage) {
-		return common(purposes, key.Usage), nil
+	has, err := k.jobOf(ctx, state, identity, key)
+	if has.purposes != nil || !chain.Limits(key.Usage) {
+		return common(has.purposes, key.Usage), err
 	}
-	return key.Usage, nil
+	return key.Usage, err
 }
 
 // Names returns the identity, and each other that has or had its key. Without a
 // keyID, that is its active key.
-func (k *Keys) Names(state *chain.State, identity, keyID string) []string {
+func (k *Keys) Names(ctx context.Context, state *chain.State, identity, keyID string) ([]string, error) {
 	if keyID == "" {
-		if ring, err := k.registry.Keyring(identity); err == nil && ring.Active() != nil {
+		if ring, err := k.registry.Keyring(ctx, identity); unreached(err) {
+			return nil, err
+		} else if err == nil && ring.Active() != nil {
 			keyID = ring.Active().ID
 		}
 	}
-	return k.names(state, identity, keyID)
+	return k.names(ctx, state, identity, keyID)
 }
 
-func (k *Keys) names(state *chain.State, identity, keyID string) []string {
-	pinned, _ := k.registry.Names(keyID) // the same error stops every signature
-	return slices.Compact(slices.Concat([]string{identity}, pinned, state.Names(keyID)))
+func (k *Keys) names(ctx context.Context, state *chain.State, identity, keyID string) ([]string, error) {
+	names := []string{identity}
+	if pinned, err := k.registry.survey(ctx); unreached(err) {
+		return nil, err
+	} else if err == nil { // a damaged keyring stops every signature
+		names = append(names, pinned.names[keyID]...)
+	}
+	return slices.Compact(append(names, state.Names(keyID)...)), nil
+}
+
+// unreached reports whether a keyring may be there and sound, although it was not read.
+func unreached(err error) bool {
+	return err != nil && interceptor.KindOf(err) == interceptor.Unavailable
 }
 
 // secondKey is the hint for a key that is asked to sign for another purpose.
@@ -117,8 +136,11 @@ func secondKey(identity string, purpose interceptor.Purpose) string {
 
 // fitUsage gives a key that is being pinned the purpose that it has under any name,
 // or else that of the key before it. It refuses a usage that would give it another.
-func (k *Keys) fitUsage(state *chain.State, ring *registry.Keyring, key *registry.Key, given bool) error {
-	has := k.jobOf(state, ring.Identity, key)
+func (k *Keys) fitUsage(ctx context.Context, state *chain.State, ring *registry.Keyring, key *registry.Key, given bool) error {
+	has, err := k.jobOf(ctx, state, ring.Identity, key)
+	if err != nil {
+		return err
+	}
 	pinned := ring.Find(key.ID)
 	if key.Opaque() {
 		pinned = ring.Active()
@@ -126,11 +148,13 @@ func (k *Keys) fitUsage(state *chain.State, ring *registry.Keyring, key *registr
 	if pinned != nil && slices.Equal(pinned.Usage, key.Usage) {
 		return nil
 	}
-	inherits := has.purposes
-	if inherits == nil && len(ring.Keys) > 0 {
-		inherits = k.jobOf(state, ring.Identity, ring.Keys[len(ring.Keys)-1]).purposes
+	inherits := has
+	if has.purposes == nil && len(ring.Keys) > 0 {
+		if inherits, err = k.jobOf(ctx, state, ring.Identity, ring.Keys[len(ring.Keys)-1]); err != nil {
+			return err
+		}
 	}
-	if narrower := common(key.Usage, inherits); !given && len(narrower) > 0 {
+	if narrower := common(key.Usage, inherits.purposes); !given && len(narrower) > 0 {
 		key.Usage = narrower
 	}
 	// A key's first name can change its usage, but for what it has signed. A pin for
@@ -203,9 +227,11 @@ func (k *Keys) PinPurpose(ctx context.Context, identity string, key *registry.Ke
 	if _, failed := k.unpinnable.Load(identity); failed {
 		return
 	}
-	for _, name := range k.names(state, identity, key.ID) {
+	ctx = context.WithoutCancel(ctx)
+	names, _ := k.names(ctx, state, identity, key.ID) // or else after the next signature
+	for _, name := range names {
 		// The chain has the purpose, so a registry that is read-only stops nothing.
-		if err := k.narrowStored(context.WithoutCancel(ctx), name, state); err != nil {
+		if err := k.narrowStored(ctx, name, state); err != nil {
 			k.unpinnable.Store(identity, true)
 			k.log.Warn("cannot write a key's purpose to its pin", "identity", name, "error", err, "hint", repairCommand)
 		}
@@ -213,7 +239,7 @@ func (k *Keys) PinPurpose(ctx context.Context, identity string, key *registry.Ke
 }
 
 func (k *Keys) narrowStored(ctx context.Context, identity string, state *chain.State) error {
-	ring, err := k.registry.Keyring(identity)
+	ring, err := k.registry.Keyring(ctx, identity)
 	if interceptor.KindOf(err) == interceptor.NotFound {
 		return nil
 	} else if err != nil || !narrow(clone(ring), state) {

@@ -19,7 +19,7 @@ import (
 // if keyID is empty, under every identity that has it. It does not wait for a
 // chain that is stopped, which gets the entry once it goes on.
 func (k *Keys) Revoke(ctx context.Context, identity, keyID string) (*registry.Key, error) {
-	if _, err := k.registry.Keyring(identity); err != nil {
+	if _, err := k.registry.Keyring(ctx, identity); err != nil {
 		return nil, err
 	}
 	// The first entry ends the key under every name. The rest tells the keyrings.
@@ -29,12 +29,12 @@ func (k *Keys) Revoke(ctx context.Context, identity, keyID string) (*registry.Ke
 	} else if err != nil {
 		return nil, err
 	}
-	others, err := k.registry.Identities()
+	others, err := k.registry.Identities(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, other := range others {
-		ring, err := k.registry.Keyring(other)
+		ring, err := k.registry.Keyring(ctx, other)
 		if other == identity || err != nil || ring.Find(key.ID) == nil {
 			continue
 		}
@@ -47,7 +47,7 @@ func (k *Keys) Revoke(ctx context.Context, identity, keyID string) (*registry.Ke
 
 // revokeUnrecorded revokes a key although the chain has failed with the cause.
 func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cause error) (*registry.Key, error) {
-	ring, err := k.registry.Keyring(identity)
+	ring, err := k.registry.Keyring(ctx, identity)
 	if err != nil {
 		return nil, cause
 	}
@@ -81,7 +81,7 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 			lower(pinned, registry.Revoked, key.ValidUntil)
 		}
 		return nil
-	})
+	}, nil)
 	if err != nil && !store.IsLoss(err) {
 		return nil, interceptor.Errorf(interceptor.Unavailable, "the key is revoked, but its pin does not say so yet: %w", err).
 			WithHint("%s; then finish with: %s", interceptor.HintOf(err), repairCommand)
@@ -135,7 +135,7 @@ func (k *Keys) Repair(ctx context.Context) (repairs []Repair, err error) {
 	if err := k.chain.Ready(ctx); err != nil {
 		return nil, err
 	}
-	identities, err := k.registry.Identities()
+	identities, err := k.registry.Identities(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +157,7 @@ func (k *Keys) Level(ctx context.Context) (changes []string, err error) {
 }
 
 func (k *Keys) repair(ctx context.Context, identity string) (repairs []Repair, err error) {
-	ring, err := k.registry.Keyring(identity)
+	ring, err := k.registry.Keyring(ctx, identity)
 	if err != nil {
 		return nil, err
 	}

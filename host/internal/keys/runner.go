@@ -20,7 +20,7 @@ func (k *Keys) Match(ctx context.Context, identity string, theirs *registry.Key)
 	if err != nil && interceptor.KindOf(err) != interceptor.NotFound {
 		return err
 	}
-	revoked, err := k.revoked(theirs.ID)
+	revoked, err := k.revoked(ctx, theirs.ID)
 	switch {
 	case err != nil:
 		return err

@@ -27,7 +27,7 @@ func (k *Keys) ForSigning(ctx context.Context, identity string, purpose intercep
 	if key := k.justConfirmed(identity, purpose); key != nil {
 		return key, nil
 	}
-	key, err := k.signingKey(k.chain.Recent(), identity, purpose)
+	key, err := k.signingKey(ctx, k.chain.Recent(), identity, purpose)
 	if interceptor.KindOf(err) != interceptor.Denied {
 		return key, err
 	}
@@ -38,7 +38,7 @@ func (k *Keys) ForSigning(ctx context.Context, identity string, purpose intercep
 		if err != nil {
 			return nil, err
 		}
-		key, err := k.signingKey(state, identity, purpose)
+		key, err := k.signingKey(ctx, state, identity, purpose)
 		if !errors.Is(err, errBehind) || !rotating || !pause(ctx, deadline) {
 			return key, err
 		}
@@ -56,12 +56,12 @@ func pause(ctx context.Context, deadline time.Time) bool {
 }
 
 // signingKey is the one answer to "which key may sign this?".
-func (k *Keys) signingKey(state *chain.State, identity string, purpose interceptor.Purpose) (*registry.Key, error) {
+func (k *Keys) signingKey(ctx context.Context, state *chain.State, identity string, purpose interceptor.Purpose) (*registry.Key, error) {
 	if only := k.ReservedFor(identity); only != "" && only != purpose {
 		return nil, interceptor.Errorf(interceptor.Denied, "%q signs each %s and nothing else", identity, only).
 			WithHint("%s", secondKey(identity, purpose))
 	}
-	ring, err := k.registry.Keyring(identity)
+	ring, err := k.registry.Keyring(ctx, identity)
 	if err != nil {
 		return nil, err
 	}
@@ -72,8 +72,11 @@ func (k *Keys) signingKey(state *chain.State, identity string, purpose intercept
 	if status, at := StatusInChain(state, ring, key); status != registry.Active {
 		return nil, behindError(identity, status, at)
 	}
-	revoked, err := k.revoked(key.ID)
-	has := k.jobOf(state, identity, key)
+	revoked, err := k.revoked(ctx, key.ID)
+	if err != nil {
+		return nil, err
+	}
+	has, err := k.jobOf(ctx, state, identity, key)
 	switch {
 	case err != nil:
 		return nil, err
@@ -185,7 +188,7 @@ func standInError(identity, holder string) error {
 func (k *Keys) Replaced(ctx context.Context, identity string, key *registry.Key) bool {
 	for deadline := time.Now().Add(rotationPatience); ; {
 		rotating := k.stored.Claimed(ctx, identity)
-		if ring, err := k.registry.Keyring(identity); err == nil && ring.Active() != nil && ring.Active().ID != key.ID {
+		if ring, err := k.registry.Keyring(ctx, identity); err == nil && ring.Active() != nil && ring.Active().ID != key.ID {
 			return true
 		}
 		if !rotating || !pause(ctx, deadline) {

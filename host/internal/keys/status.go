@@ -18,7 +18,7 @@ import (
 
 // Keyring returns an identity's keys, each with the status that counts.
 func (k *Keys) Keyring(ctx context.Context, identity string) (*registry.Keyring, error) {
-	if _, err := k.registry.Keyring(identity); err != nil {
+	if _, err := k.registry.Keyring(ctx, identity); err != nil {
 		return nil, err
 	}
 	state, err := k.durableState(ctx)
@@ -29,11 +29,11 @@ func (k *Keys) Keyring(ctx context.Context, identity string) (*registry.Keyring,
 		return nil, err
 	}
 	// Read after the chain, the keyring has the key that follows one retired there.
-	ring, err := k.registry.Keyring(identity)
+	ring, err := k.registry.Keyring(ctx, identity)
 	if err != nil {
 		return nil, err
 	}
-	return k.stricter(ring, state)
+	return k.stricter(ctx, ring, state)
 }
 
 // durableState fails for a user who may not read the chain, which may have a
@@ -52,12 +52,12 @@ func (k *Keys) durableState(ctx context.Context) (*chain.State, error) {
 
 // stricter returns a copy of ring, in which a key may have a lower status or a
 // narrower usage because of the chain or of another identity.
-func (k *Keys) stricter(ring *registry.Keyring, state *chain.State) (*registry.Keyring, error) {
+func (k *Keys) stricter(ctx context.Context, ring *registry.Keyring, state *chain.State) (*registry.Keyring, error) {
 	ring = clone(ring)
 	narrow(ring, state)
 	for _, key := range ring.Keys {
 		status, since := StatusInChain(state, ring, key)
-		revoked, err := k.revoked(key.ID)
+		revoked, err := k.revoked(ctx, key.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -89,7 +89,7 @@ func StatusInChain(state *chain.State, ring *registry.Keyring, key *registry.Key
 // Conflict returns an error if an identity's keyring cannot be read, lacks a
 // change that the chain has, or has a key that the chain would not let sign.
 func (k *Keys) Conflict(ctx context.Context, identity string) error {
-	ring, err := k.registry.Keyring(identity)
+	ring, err := k.registry.Keyring(ctx, identity)
 	if err != nil {
 		return err
 	}

@@ -50,11 +50,11 @@ func (k *Keys) update(ctx context.Context, identity, finish string, change edit)
 		recorded = err == nil && entry != nil
 		return err
 	}
-	err := registry.In(recording{k.stored, record}).Update(ctx, identity, func(ring *registry.Keyring) (err error) {
+	err := k.registry.Update(ctx, identity, func(ring *registry.Keyring) (err error) {
 		narrow(ring, state)
 		entry, err = change(ring, state)
 		return err
-	})
+	}, record)
 	if err != nil && recorded {
 		return interceptor.Errorf(interceptor.Unavailable, "%w: %w", errHalfDone, err).
 			WithHint("%s; then finish with: %s", interceptor.HintOf(err), finish)
@@ -78,14 +78,4 @@ func (k *Keys) lookFor(ctx context.Context, e *audit.Entry, before journal.Head,
 		return nil
 	}
 	return cause
-}
-
-// recording is keyrings whose updates are recorded.
-type recording struct {
-	store.Keyrings
-	record store.Recorder
-}
-
-func (r recording) Update(ctx context.Context, identity string, change store.KeyringChange, _ store.Recorder) error {
-	return r.Keyrings.Update(ctx, identity, change, r.record)
 }

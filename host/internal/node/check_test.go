@@ -159,7 +159,7 @@ func TestCheckSaysWhatItNeeds(t *testing.T) {
 	if report := r.check("guard", "k"); !report.OK {
 		t.Errorf("the guard needs no pin:\n%s", report)
 	}
-	if pinned := testkit.Must(r.host.Keys.Registry().Identities()); len(r.sent)+len(pinned) != 0 {
+	if pinned := testkit.Must(r.host.Keys.Registry().Identities(t.Context())); len(r.sent)+len(pinned) != 0 {
 		t.Errorf("signed %v and pinned %v", r.sent, pinned)
 	}
 }

@@ -49,7 +49,7 @@ func (m *model) mend() {
 
 func (m *model) repairKeys() {
 	for _, identity := range modelIdentities {
-		_, err := m.host.Keys.Registry().Keyring(identity)
+		_, err := m.host.Keys.Registry().Keyring(m.t.Context(), identity)
 		if strings.Contains(interceptor.HintOf(err), "delete the PEM file") {
 			testkit.OK(m.t, os.Remove(m.path("keys/"+identity+"/public_key.pem")))
 		}

@@ -131,7 +131,7 @@ func TestPSIAnchorFollowsTheRegistry(t *testing.T) {
 	testkit.OK(t, h.Keys.Registry().Update(t.Context(), "issuer", func(ring *registry.Keyring) error {
 		ring.Active().Usage = []interceptor.Purpose{interceptor.Blob}
 		return nil
-	}))
+	}, nil))
 	anchor = testkit.Must(h.TrustAnchor(t.Context()))
 	testkit.OK(t, anchor.Check(old))
 	if err := anchor.Check(fresh); err == nil || !strings.Contains(err.Error(), "revoked") || anchor.ActiveKeyID != "" || len(anchor.Keys) != 2 {

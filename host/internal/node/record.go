@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
 	"github.com/sealhost/sealhost/host/internal/notary/timestamp"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
@@ -45,7 +46,7 @@ func (h *Host) VerifyAudit(ctx context.Context, opts auditor.Options) (*auditor.
 	return a.Verify(ctx, opts)
 }
 
-func (h *Host) auditor(registry auditor.Registry) *auditor.Auditor {
+func (h *Host) auditor(registry *keys.Registry) *auditor.Auditor {
 	return &auditor.Auditor{
 		Log: h.record.Chain(), Trust: h.Trust(), Chosen: len(h.opts.Notaries) > 0, Cosigners: h.cosigners,
 		Registry: registry, Mirror: h.Mirror, Runs: h.Certificates(), Verifier: h.Verifier.ForRuns(), Failed: h.examine,

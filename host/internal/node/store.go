@@ -122,7 +122,7 @@ func (h *Host) ImportStore(ctx context.Context) (*transfer.Imported, error) {
 	}
 	defer old.Close()
 	move := &transfer.Import{
-		From: old.record.files, To: h.record.database,
+		From: old.record.files, Pins: old.Keys.Registry(), To: h.record.database,
 		Ready: old.Chain.Ready, CheckLedger: old.Issuer.Check,
 		Verify: func(ctx context.Context) (faults, unread []string, err error) {
 			report, err := old.VerifyAudit(ctx, auditor.Options{})

@@ -80,7 +80,7 @@ func (c *call) checkRequest(req *api.SignRequest) error {
 
 // pinnedKey returns an identity's active key, or else its last.
 func (c *call) pinnedKey(identity string) (*registry.Key, error) {
-	ring, err := c.host.Keys.Registry().Keyring(identity)
+	ring, err := c.host.Keys.Registry().Keyring(c.ctx, identity)
 	if err != nil {
 		return nil, err
 	}

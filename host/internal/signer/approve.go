@@ -9,13 +9,13 @@ import (
 )
 
 // Guards reports whether the identity may need approval.
-func (s *Signer) Guards(identity string) bool {
-	return s.Approvals != nil && s.Approvals.Guards(identity)
+func (s *Signer) Guards(ctx context.Context, identity string) bool {
+	return s.Approvals != nil && s.Approvals.Guards(ctx, identity)
 }
 
 // approve goes on only with an approval for these bytes, if they need one.
 func (q *sequence) approve(ctx context.Context) (leave func(), err error) {
-	if !q.signer.Guards(q.req.Identity) {
+	if !q.signer.Guards(ctx, q.req.Identity) {
 		return func() {}, nil
 	}
 	q.entry.KeyID = q.key.ID
@@ -35,9 +35,9 @@ func (q *sequence) content() string {
 }
 
 // confirm decides, in the turn of the entry ok, whether its signature may leave.
-func (q *sequence) confirm(turn chain.Turn, ok *audit.Entry) error {
-	if err := q.signer.Keys.Confirm(turn, q.req.Identity, q.key, q.req.Purpose, q.route); err != nil || q.signer.Approvals == nil {
+func (q *sequence) confirm(ctx context.Context, turn chain.Turn, ok *audit.Entry) error {
+	if err := q.signer.Keys.Confirm(ctx, turn, q.req.Identity, q.key, q.req.Purpose, q.route); err != nil || q.signer.Approvals == nil {
 		return err
 	}
-	return q.signer.Approvals.Confirm(turn, ok)
+	return q.signer.Approvals.Confirm(ctx, turn, ok)
 }

@@ -22,7 +22,7 @@ func (q *sequence) release(ctx context.Context, signed *interceptor.Signature) (
 	var refusal error
 	var before journal.Head // stays zero unless ok got its turn
 	head, err := q.signer.Chain.Append(ctx, func(turn chain.Turn) (*audit.Entry, error) {
-		if err := q.confirm(turn, &ok); err != nil {
+		if err := q.confirm(ctx, turn, &ok); err != nil {
 			refusal = fmt.Errorf("the signature is withheld: %w", err)
 			q.entry.KeyID = q.key.ID
 			return q.failure(refusal), nil

@@ -18,7 +18,7 @@ func (q *sequence) findRoute(ctx context.Context) error {
 // with the request to sign. It never does where something is still to be decided
 // between a yes and the signature: an approval, or whether an opaque algorithm fits.
 func (q *sequence) findCandidate(ctx context.Context) error {
-	if q.signer.Guards(q.req.Identity) || q.key.Opaque() {
+	if q.signer.Guards(ctx, q.req.Identity) || q.key.Opaque() {
 		return q.findRoute(ctx)
 	}
 	route, unasked, err := q.signer.Router.Candidate(ctx, q.req)

@@ -39,7 +39,9 @@ type Keys interface {
 	PinFirstUse(ctx context.Context, identity string, route *plugin.Route) error
 	RecordPin(ctx context.Context, identity string, key *registry.Key) error
 	CheckRoute(ctx context.Context, identity string, key *registry.Key, route *plugin.Route) error
-	Confirm(turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *plugin.Route) error
+	Confirm(
+		ctx context.Context, turn chain.Turn, identity string, key *registry.Key, p interceptor.Purpose, route *plugin.Route,
+	) error
 	CheckBlob(identity string, key *registry.Key, p interceptor.Payload) error
 	PinPurpose(ctx context.Context, identity string, key *registry.Key)
 	Replaced(ctx context.Context, identity string, key *registry.Key) bool
@@ -47,9 +49,9 @@ type Keys interface {
 
 // Approvals hold a signature back until other people have agreed to it.
 type Approvals interface {
-	Guards(identity string) bool
+	Guards(ctx context.Context, identity string) bool
 	Admit(ctx context.Context, attempt *audit.Entry, content string) (id string, leave func(), err error)
-	Confirm(turn chain.Turn, ok *audit.Entry) error
+	Confirm(ctx context.Context, turn chain.Turn, ok *audit.Entry) error
 }
 
 // A Router finds the interceptor.

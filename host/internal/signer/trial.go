@@ -29,8 +29,8 @@ func (t *Trial) CheckOpaque(key *registry.Key) error {
 }
 
 // CheckUnguarded refuses an identity that signs only after approval.
-func (t *Trial) CheckUnguarded() error {
-	if !t.Signer.Guards(t.Identity) {
+func (t *Trial) CheckUnguarded(ctx context.Context) error {
+	if !t.Signer.Guards(ctx, t.Identity) {
 		return nil
 	}
 	return interceptor.Errorf(interceptor.Denied, "%q needs approval for each signature", t.Identity).
@@ -73,7 +73,7 @@ func (t *Trial) Record(ctx context.Context, req *interceptor.SignRequest, sign f
 // test even where the suite asks for another, since that is the key at stake.
 func (t *Trial) allow(ctx context.Context, q *sequence) (err error) {
 	keys := t.Signer.Keys
-	if err := t.CheckUnguarded(); err != nil {
+	if err := t.CheckUnguarded(ctx); err != nil {
 		return err
 	}
 	if q.key, err = keys.ForSigning(ctx, t.Identity, interceptor.Blob); err != nil {

@@ -37,7 +37,7 @@ type Chain interface {
 
 // Keys know the other names of an identity's key.
 type Keys interface {
-	Names(state *chain.State, identity, keyID string) []string
+	Names(ctx context.Context, state *chain.State, identity, keyID string) ([]string, error)
 }
 
 // A Desk is safe for concurrent use.
@@ -58,17 +58,19 @@ func New(configured []config.Approval, c Chain, keys Keys) *Desk {
 // rules returns this process's rules for an entry's key, and those that a server has
 // put on record. Without the latter, a weaker configuration would go round them.
 // A rule for one of a key's names holds under all of them.
-func (d *Desk) rules(state *chain.State, e *audit.Entry) rules {
+func (d *Desk) rules(ctx context.Context, state *chain.State, e *audit.Entry) (rules, error) {
 	all := slices.Concat(d.own, state.Settings().Rules)
 	if len(all) == 0 {
-		return nil
+		return nil, nil
 	}
-	return rulesFor(all, d.keys.Names(state, e.Identity, e.KeyID))
+	names, err := d.keys.Names(ctx, state, e.Identity, e.KeyID)
+	return rulesFor(all, names), err
 }
 
-// Guards reports whether the identity may need approval.
-func (d *Desk) Guards(identity string) bool {
-	return len(d.rules(d.chain.Recent(), &audit.Entry{Identity: identity})) > 0
+// Guards reports whether the identity may need approval. If that cannot be told, it may.
+func (d *Desk) Guards(ctx context.Context, identity string) bool {
+	rs, err := d.rules(ctx, d.chain.Recent(), &audit.Entry{Identity: identity})
+	return len(rs) > 0 || err != nil
 }
 
 // Admit returns the ID of the approval that lets an attempt go on, or "" if it
@@ -84,11 +86,14 @@ func (d *Desk) Admit(ctx context.Context, attempt *audit.Entry, content string) 
 	}
 	var refusal error
 	_, err = d.chain.Append(ctx, func(turn chain.Turn) (request *audit.Entry, _ error) {
-		rs := d.rules(turn.State, attempt)
+		rs, err := d.rules(ctx, turn.State, attempt)
+		if err != nil {
+			return nil, err
+		}
 		if r, _ := turn.State.Request(queue.approval); r.Used != 0 {
 			id, refusal = queue.approval, refusalOf(rs.judge(r, time.Now()))
 		} else if len(rs) > 0 {
-			id, request, refusal = d.admit(turn.State, rs, attempt, what)
+			id, request, refusal = d.admit(ctx, turn.State, rs, attempt, what)
 		}
 		return request, nil
 	})
@@ -104,7 +109,9 @@ func (d *Desk) Admit(ctx context.Context, attempt *audit.Entry, content string) 
 	return id, leave, nil
 }
 
-func (d *Desk) admit(state *chain.State, rs rules, attempt *audit.Entry, what string) (id string, request *audit.Entry, refusal error) {
+func (d *Desk) admit(
+	ctx context.Context, state *chain.State, rs rules, attempt *audit.Entry, what string,
+) (id string, request *audit.Entry, refusal error) {
 	if attempt.Purpose != interceptor.Blob && attempt.Purpose != interceptor.Certificate {
 		return "", nil, interceptor.Errorf(interceptor.Denied, "%q needs approval, and nobody can approve a %s", attempt.Identity, attempt.Purpose).
 			WithHint("use an identity that no [[approval]] covers")
@@ -115,7 +122,11 @@ func (d *Desk) admit(state *chain.State, rs rules, attempt *audit.Entry, what st
 		if r.Asked.Caller != attempt.Caller {
 			continue
 		}
-		a := d.rules(state, r.Asked).judge(r, now)
+		its, err := d.rules(ctx, state, r.Asked)
+		if err != nil {
+			return "", nil, err
+		}
+		a := its.judge(r, now)
 		if a.State == audit.Pending || a.State == audit.Approved {
 			open++
 		}
@@ -143,10 +154,10 @@ func (d *Desk) admit(state *chain.State, rs rules, attempt *audit.Entry, what st
 
 // Confirm decides, under the chain's lock, whether the signature in ok may be
 // released, and has ok name the approvers and the words that they saw.
-func (d *Desk) Confirm(turn chain.Turn, ok *audit.Entry) error {
-	rs := d.rules(turn.State, ok)
-	if len(rs) == 0 {
-		return nil
+func (d *Desk) Confirm(ctx context.Context, turn chain.Turn, ok *audit.Entry) error {
+	rs, err := d.rules(ctx, turn.State, ok)
+	if len(rs) == 0 || err != nil {
+		return err
 	}
 	r, known := turn.State.Request(ok.ApprovalID)
 	if !known {

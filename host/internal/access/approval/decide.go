@@ -27,7 +27,10 @@ func (d *Desk) Waiting(ctx context.Context) (waiting []*audit.Approval, err erro
 		return nil, err
 	}
 	for _, r := range state.Requests() {
-		rs := d.rules(state, r.Asked)
+		rs, err := d.rules(ctx, state, r.Asked)
+		if err != nil {
+			return nil, err
+		}
 		if a := rs.judge(r, time.Now()); a.State == audit.Pending && rs.shownTo(ctx) {
 			waiting = append(waiting, a)
 		}
@@ -41,24 +44,24 @@ func (d *Desk) Get(ctx context.Context, id string) (*audit.Approval, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := find(state, id)
+	r, rs, err := d.find(ctx, state, id)
 	if err != nil {
 		return nil, err
 	}
-	rs := d.rules(state, r.Asked)
 	if name := caller.Of(ctx); name != r.Asked.Caller && !rs.shownTo(ctx) {
 		return nil, interceptor.Errorf(interceptor.Denied, "%s neither made that request nor is an approver for it", name)
 	}
 	return rs.judge(r, time.Now()), nil
 }
 
-func find(state *chain.State, id string) (chain.Request, error) {
+func (d *Desk) find(ctx context.Context, state *chain.State, id string) (chain.Request, rules, error) {
 	r, known := state.Request(strings.ToLower(id))
 	if !known {
-		return r, interceptor.Errorf(interceptor.NotFound, "there is no request %.40q, or it has expired", id).
+		return r, nil, interceptor.Errorf(interceptor.NotFound, "there is no request %.40q, or it has expired", id).
 			WithHint("sealhost approval list shows those that wait, and sealhost audit log the past ones")
 	}
-	return r, nil
+	rs, err := d.rules(ctx, state, r.Asked)
+	return r, rs, err
 }
 
 // shownTo is true for the rules' approvers, and for a local user, who can read the chain.
@@ -81,11 +84,11 @@ func (d *Desk) Decide(ctx context.Context, id, decision, comment string) (a *aud
 		return nil, interceptor.Errorf(interceptor.Invalid, "the comment is longer than the limit of 1,024 bytes")
 	}
 	_, err = d.chain.Append(ctx, func(turn chain.Turn) (*audit.Entry, error) {
-		r, err := find(turn.State, id)
+		r, rs, err := d.find(ctx, turn.State, id)
 		if err != nil {
 			return nil, err
 		}
-		rs, asked := d.rules(turn.State, r.Asked), r.Asked
+		asked := r.Asked
 		e.Time = time.Now().UTC() // the chain sets it again
 		a = rs.judge(r, e.Time)
 		if repeated, err := checkDecision(rs, r, a.State, e); repeated || err != nil {

@@ -9,7 +9,8 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/sealhost/sealhost/host/api"
-	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/host/internal/keys"
+	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -20,8 +21,9 @@ func TestASampleOfVersion1Opens(t *testing.T) {
 	var said statement
 	testkit.OK(t, json.Unmarshal(testkit.Must(os.ReadFile(samples+"key-statement.json")), &answer))
 	testkit.OK(t, json.Unmarshal([]byte(answer.Statement), &said, json.RejectUnknownMembers(true)))
-	pins := registry.New(samples + "rolled-over/.aes/keys")
-	notary, lost := testkit.Must(pins.Keyring("notary")).Active(), testkit.Must(pins.Keyring("lost")).Keys[0]
+	pins := keys.NewRegistry(file.NewKeyrings(samples+"rolled-over/.aes/keys", nil))
+	notary := testkit.Must(pins.Keyring(t.Context(), "notary")).Active()
+	lost := testkit.Must(pins.Keyring(t.Context(), "lost")).Keys[0]
 	signed := interceptor.Payload{Message: signedText(answer.Statement)}
 	if !notary.Algorithm.Verify(notary.Public(), signed, testkit.Must(hex.DecodeString(answer.Signature))) {
 		t.Error("its signature does not verify")

@@ -19,7 +19,7 @@ import (
 
 // Pins are this machine's keys.
 type Pins interface {
-	Registry() *registry.Registry
+	Registry() *keys.Registry
 	Trusted(ctx context.Context, identity string) (*registry.Keyring, error)
 	Permits(identity string, key *registry.Key, purpose interceptor.Purpose) bool
 	FollowRevocations(ctx context.Context, identity string, revoked []string, reason string) ([]keys.Followed, error)
@@ -51,7 +51,7 @@ func (f *Follower) Sync(ctx context.Context, ask Ask) (*Report, error) {
 	if err := f.checkNotaries(ctx); err != nil {
 		return nil, err
 	}
-	q, unread, err := f.question()
+	q, unread, err := f.question(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -100,14 +100,14 @@ func (f *Follower) checkNotaries(ctx context.Context) error {
 
 // question leaves out a keyring that cannot be read, so that it does not keep
 // the others behind. It returns the errors of those as unread.
-func (f *Follower) question() (q *api.KeyQuestion, unread []error, err error) {
-	identities, err := f.Keys.Registry().Identities()
+func (f *Follower) question(ctx context.Context) (q *api.KeyQuestion, unread []error, err error) {
+	identities, err := f.Keys.Registry().Identities(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	q = &api.KeyQuestion{Nonce: rand.Text()}
 	for _, identity := range identities {
-		ring, err := f.Keys.Registry().Keyring(identity)
+		ring, err := f.Keys.Registry().Keyring(ctx, identity)
 		if err != nil {
 			unread = append(unread, err)
 			continue

@@ -64,7 +64,7 @@ func (p *pair) fails(ask keysync.Ask, text string) {
 }
 
 func (p *pair) ring(identity string) *registry.Keyring {
-	return testkit.Must(p.runner.Keys.Registry().Keyring(identity))
+	return testkit.Must(p.runner.Keys.Registry().Keyring(p.t.Context(), identity))
 }
 
 func (p *pair) wantStatuses(identity, want string) {

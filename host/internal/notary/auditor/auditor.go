@@ -14,12 +14,12 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary/cosig"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/mirror"
 	"github.com/sealhost/sealhost/host/internal/record/store"
-	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -77,13 +77,6 @@ type Trust interface {
 	Signer(ctx context.Context, c *audit.Checkpoint) (identity string, notAfter time.Time, err error)
 }
 
-// A Registry is the keyrings as they are stored.
-type Registry interface {
-	Dir() string
-	Identities() ([]string, error)
-	Keyring(identity string) (*registry.Keyring, error)
-}
-
 // An Auditor is safe for concurrent use, once its fields are set.
 type Auditor struct {
 	Log   store.Log
@@ -99,7 +92,7 @@ type Auditor struct {
 	// TimestampRoots is the default for the option of that name.
 	TimestampRoots string
 	// Registry and Mirror may be nil.
-	Registry Registry
+	Registry *keys.Registry
 	Mirror   *mirror.Mirror
 	// Runs has the certificates, and Verifier checks their signatures.
 	Runs     Runs
@@ -170,7 +163,7 @@ func (a *Auditor) Verify(ctx context.Context, opts Options) (*Report, error) {
 	r.reportUncovered()
 	r.checkChosenKeys()
 	r.checkCosigned()
-	if err := r.checkHistory(); err != nil {
+	if err := r.checkHistory(ctx); err != nil {
 		return nil, err
 	}
 	if opts.Mirror {

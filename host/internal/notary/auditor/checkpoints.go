@@ -76,7 +76,7 @@ func (r *run) addCheckpoint(ctx context.Context, witnesses map[string][]chain.Si
 		witnesses[c.Origin] = append(witnesses[c.Origin], w)
 		if !r.seen[string(c.Note)] {
 			r.report.Checkpoints++
-			r.credit(c, identity)
+			r.credit(ctx, c, identity)
 			r.noteCosignatures(c)
 			r.trusted[string(c.Note)] = true
 		}

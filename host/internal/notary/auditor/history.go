@@ -2,6 +2,7 @@ package auditor
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"slices"
 
@@ -115,7 +116,7 @@ func keyIDIn(line []byte) []byte {
 
 // checkHistory reports the losses on record, and holds the registry against the
 // key entries.
-func (r *run) checkHistory() error {
+func (r *run) checkHistory(ctx context.Context) error {
 	for _, e := range r.history.resumes {
 		if e.Lost != nil || e.Branches > 0 || e.Reason != "" {
 			r.warn("%s", describeResume(e))
@@ -130,12 +131,12 @@ func (r *run) checkHistory() error {
 	if r.auditor.Registry == nil {
 		return nil
 	}
-	identities, err := r.auditor.Registry.Identities()
+	identities, err := r.auditor.Registry.Identities(ctx)
 	if err != nil {
 		return err
 	}
 	for _, identity := range identities {
-		ring, err := r.auditor.Registry.Keyring(identity)
+		ring, err := r.auditor.Registry.Keyring(ctx, identity)
 		if interceptor.KindOf(err) == interceptor.Unavailable {
 			return err
 		} else if err != nil {

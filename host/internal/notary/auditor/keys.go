@@ -47,27 +47,27 @@ func (g givenKeys) Signer(_ context.Context, c *audit.Checkpoint) (string, time.
 }
 
 // credit counts a trusted checkpoint for the identity's key that signed it.
-func (r *run) credit(c *audit.Checkpoint, identity string) {
+func (r *run) credit(ctx context.Context, c *audit.Checkpoint, identity string) {
 	signed := func(k *Key) bool { return k.Identity == identity && c.SignedBy(k.VerifierKey) }
 	if i := slices.IndexFunc(r.report.Keys, signed); i >= 0 {
 		r.report.Keys[i].Checkpoints++
 		return
 	}
-	candidates := r.keysOf(identity)
+	candidates := r.keysOf(ctx, identity)
 	if i := slices.IndexFunc(candidates, signed); i >= 0 {
 		candidates[i].Checkpoints = 1
 		r.report.Keys = append(r.report.Keys, candidates[i])
 	}
 }
 
-func (r *run) keysOf(identity string) (all []*Key) {
+func (r *run) keysOf(ctx context.Context, identity string) (all []*Key) {
 	for _, key := range r.given {
 		all = append(all, &Key{Identity: identity, VerifierKey: key})
 	}
 	if len(r.given) > 0 || r.auditor.Registry == nil {
 		return all
 	}
-	ring, err := r.auditor.Registry.Keyring(identity)
+	ring, err := r.auditor.Registry.Keyring(ctx, identity)
 	if err != nil {
 		return nil
 	}

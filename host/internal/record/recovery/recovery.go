@@ -68,8 +68,8 @@ type Keys interface {
 	Level(ctx context.Context) (changes []string, err error)
 	// Remember returns the IDs of all keys that are known anywhere to be revoked.
 	Remember(ctx context.Context) ([]string, error)
-	LateRevocation(state *chain.State, keyID string) *audit.Entry
-	NameOf(state *chain.State, keyID string) string
+	LateRevocation(ctx context.Context, state *chain.State, keyID string) *audit.Entry
+	NameOf(ctx context.Context, state *chain.State, keyID string) string
 }
 
 // Witnesses may know more of the chain than is here.
@@ -225,10 +225,10 @@ func (r *Recovery) resumeChain(ctx context.Context, a *archive, resumes []*audit
 	}
 	var carried []Revocation
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(append(revoked, state.RevokedKeys()...)))) {
-		if e := r.Keys.LateRevocation(state, id); e != nil {
+		if e := r.Keys.LateRevocation(ctx, state, id); e != nil {
 			late = append(late, e)
 		}
-		carried = append(carried, Revocation{r.Keys.NameOf(state, id), id})
+		carried = append(carried, Revocation{r.Keys.NameOf(ctx, state, id), id})
 	}
 	lines, head, err := chain.Begin(a.previous(), a.supersedes, resumes, state, late...)
 	if err != nil {

@@ -34,9 +34,16 @@ type Database interface {
 	Import(ctx context.Context, from store.Store) (mayHaveCommitted bool, err error)
 }
 
+// Pins read a store's keyrings.
+type Pins interface {
+	Identities(ctx context.Context) ([]string, error)
+	Keyring(ctx context.Context, identity string) (*registry.Keyring, error)
+}
+
 // An Import moves the record in From to To.
 type Import struct {
 	From Folders
+	Pins Pins // of From
 	To   Database
 	// Verify checks the chain in From. Ready holds it against the mirror too, and
 	// CheckLedger holds the ledger against the chain.
@@ -113,13 +120,12 @@ func (i *Import) arrived(ctx context.Context) bool {
 
 // check verifies all that is to be copied.
 func (i *Import) check(ctx context.Context, moved bool) error {
-	keys := registry.In(i.From.Keyrings())
-	identities, err := keys.Identities()
+	identities, err := i.Pins.Identities(ctx)
 	if err != nil {
 		return err
 	}
 	for _, identity := range identities {
-		if _, err := keys.Keyring(identity); err != nil {
+		if _, err := i.Pins.Keyring(ctx, identity); err != nil {
 			return err
 		}
 	}
@@ -127,7 +133,8 @@ func (i *Import) check(ctx context.Context, moved bool) error {
 		if len(identities) > 0 {
 			return nil
 		}
-		return interceptor.Errorf(interceptor.NotFound, "there is no record to import: no chain at %s, and no key in %s", i.From.Chain().Live().Name(), keys.Dir()).
+		return interceptor.Errorf(interceptor.NotFound, "there is no record to import: no chain at %s, and no key in %s",
+			i.From.Chain().Live().Name(), i.From.Keyrings().Name()).
 			WithHint("check --root; a new record needs no import")
 	}
 	faults, unread, err := i.Verify(ctx)

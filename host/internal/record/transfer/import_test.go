@@ -46,7 +46,7 @@ func newImport(site *hosttest.Site, to transfer.Database) *transfer.Import {
 		report := p.Audit()
 		return report.Faults, report.Unread, nil
 	}
-	return &transfer.Import{From: p.Store.(*file.Store), To: to, Verify: verify, Ready: p.Chain.Ready, CheckLedger: p.Issuer.Check}
+	return &transfer.Import{From: p.Store.(*file.Store), Pins: p.Keys.Registry(), To: to, Verify: verify, Ready: p.Chain.Ready, CheckLedger: p.Issuer.Check}
 }
 
 func run(t *testing.T, site *hosttest.Site, to transfer.Database) (*transfer.Imported, error) {

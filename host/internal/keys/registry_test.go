@@ -1,4 +1,4 @@
-package registry
+package keys_test
 
 import (
 	"crypto/ed25519"
@@ -9,26 +9,31 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sealhost/sealhost/host/internal/keys"
+	"github.com/sealhost/sealhost/host/internal/record/store/file"
+	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
 const keyringName, pemName = "keyring.json", "public_key.pem"
 
-func newKey() *Key {
+func registryIn(dir string) *keys.Registry { return keys.NewRegistry(file.NewKeyrings(dir, nil)) }
+
+func newKey() *registry.Key {
 	public, _, _ := ed25519.GenerateKey(nil)
-	return testkit.Must(NewKey(testkit.Must(interceptor.NewPublicKey(public)).SPKI, "", nil))
+	return testkit.Must(registry.NewKey(testkit.Must(interceptor.NewPublicKey(public)).SPKI, "", nil))
 }
 
-func adopt(t testing.TB, r *Registry, identity string) *Key {
+func pinNew(t testing.TB, r *keys.Registry, identity string) *registry.Key {
 	k := newKey()
-	err := r.Update(t.Context(), identity, func(ring *Keyring) error {
+	err := r.Update(t.Context(), identity, func(ring *registry.Keyring) error {
 		if old := ring.Active(); old != nil {
-			old.Status, old.ValidUntil = Retired, k.ValidFrom
+			old.Status, old.ValidUntil = registry.Retired, k.ValidFrom
 		}
 		ring.Keys = append(ring.Keys, k)
 		return nil
-	})
+	}, nil)
 	if err != nil {
 		t.Error(err)
 	}
@@ -37,54 +42,54 @@ func adopt(t testing.TB, r *Registry, identity string) *Key {
 
 func TestRotationsAreSeenAtOnceAndNoneIsLost(t *testing.T) {
 	dir := t.TempDir()
-	reader := New(dir)
+	reader := registryIn(dir)
 	var wg sync.WaitGroup
 	for range 4 {
 		wg.Go(func() {
 			for range 5 {
-				k := adopt(t, New(dir), "a")
-				if ring, err := reader.Keyring("a"); err != nil || ring.Find(k.ID) == nil {
+				k := pinNew(t, registryIn(dir), "a")
+				if ring, err := reader.Keyring(t.Context(), "a"); err != nil || ring.Find(k.ID) == nil {
 					t.Errorf("a new key is not seen: %v", err)
 				}
 			}
 		})
 	}
 	wg.Wait()
-	if ring := testkit.Must(reader.Keyring("a")); len(ring.Keys) != 20 || ring.Active() != ring.Keys[19] {
+	if ring := testkit.Must(reader.Keyring(t.Context(), "a")); len(ring.Keys) != 20 || ring.Active() != ring.Keys[19] {
 		t.Errorf("%d keys", len(ring.Keys))
 	}
 }
 
 func TestABarePEMFileIsKeptThroughRotation(t *testing.T) {
-	r, old := New(t.TempDir()), newKey()
+	r, old := registryIn(t.TempDir()), newKey()
 	testkit.WriteFile(t, filepath.Join(r.Dir(), "a", pemName), "\ufeff"+strings.ReplaceAll(string(old.PEM()), "\n", "\r\n"))
-	if k := testkit.Must(r.Keyring("a")).Active(); k.ID != old.ID || !k.Allows(interceptor.Receipt) {
+	if k := testkit.Must(r.Keyring(t.Context(), "a")).Active(); k.ID != old.ID || !k.Allows(interceptor.Receipt) {
 		t.Fatalf("%+v", k)
 	}
-	next := adopt(t, r, "a")
-	if ring := testkit.Must(r.Keyring("a")); ring.Find(old.ID).Status != Retired || ring.Active().ID != next.ID {
+	next := pinNew(t, r, "a")
+	if ring := testkit.Must(r.Keyring(t.Context(), "a")); ring.Find(old.ID).Status != registry.Retired || ring.Active().ID != next.ID {
 		t.Errorf("%+v", ring)
 	}
 }
 
 func TestARevocationCopiedInHoldsUnderEveryName(t *testing.T) {
-	r := New(t.TempDir())
-	k := adopt(t, r, "a")
+	r := registryIn(t.TempDir())
+	k := pinNew(t, r, "a")
 	text := string(testkit.Must(os.ReadFile(filepath.Join(r.Dir(), "a", keyringName))))
 	testkit.WriteFile(t, filepath.Join(r.Dir(), "b", keyringName), strings.Replace(text, "active", "Revoked", 1))
-	if !testkit.Must(New(r.Dir()).Revoked(k.ID)) {
+	if !testkit.Must(registryIn(r.Dir()).Revoked(t.Context(), k.ID)) {
 		t.Error("it is not revoked")
 	}
 	testkit.WriteFile(t, filepath.Join(r.Dir(), "b", keyringName), text[:40])
-	if _, err := New(r.Dir()).Revoked(k.ID); err == nil {
+	if _, err := registryIn(r.Dir()).Revoked(t.Context(), k.ID); err == nil {
 		t.Error("a damaged keyring can hide a revocation")
 	}
 }
 
 func TestDamagedKeyrings(t *testing.T) {
-	r := New(t.TempDir())
-	first, path := adopt(t, r, "a"), filepath.Join(r.Dir(), "a", keyringName)
-	adopt(t, r, "a")
+	r := registryIn(t.TempDir())
+	first, path := pinNew(t, r, "a"), filepath.Join(r.Dir(), "a", keyringName)
+	pinNew(t, r, "a")
 	text := string(testkit.Must(os.ReadFile(path)))
 	for want, change := range map[string][2]string{
 		"newer sealhost":     {`"version": 1`, `"version": 2`},
@@ -96,58 +101,44 @@ func TestDamagedKeyrings(t *testing.T) {
 		"not active, retire": {"retired", "paused"},
 	} {
 		testkit.WriteFile(t, path, strings.Replace(text, change[0], change[1], 1))
-		if _, err := New(r.Dir()).Keyring("a"); interceptor.KindOf(err) != interceptor.Invalid || !strings.Contains(err.Error(), want) {
+		if _, err := registryIn(r.Dir()).Keyring(t.Context(), "a"); interceptor.KindOf(err) != interceptor.Invalid || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }
 
 func TestAnUnknownUsageIsKeptAndAllowsNothing(t *testing.T) {
-	r := New(t.TempDir())
-	adopt(t, r, "a")
+	r := registryIn(t.TempDir())
+	pinNew(t, r, "a")
 	path := filepath.Join(r.Dir(), "a", keyringName)
 	testkit.WriteFile(t, path, strings.Replace(string(testkit.Must(os.ReadFile(path))), `"blob"`, `"all"`, 1))
-	r = New(r.Dir())
-	key := testkit.Must(r.Keyring("a")).Active()
+	r = registryIn(r.Dir())
+	key := testkit.Must(r.Keyring(t.Context(), "a")).Active()
 	if key.Allows(interceptor.Blob) {
 		t.Error("the unknown usage allows a blob")
 	}
 	if !key.Allows(interceptor.Receipt) {
 		t.Error("a known usage is lost")
 	}
-	adopt(t, r, "a")
+	pinNew(t, r, "a")
 	if !strings.Contains(string(testkit.Must(os.ReadFile(path))), `"all"`) {
 		t.Error("a rotation dropped the unknown usage")
 	}
-	if _, err := NewKey(key.SPKI, "", []interceptor.Purpose{"all"}); !strings.Contains(fmt.Sprint(err), "unknown usage") {
+	if _, err := registry.NewKey(key.SPKI, "", []interceptor.Purpose{"all"}); !strings.Contains(fmt.Sprint(err), "unknown usage") {
 		t.Errorf("a new key with that usage: got %v", err)
 	}
 }
 
 func TestNoNameOrLinkLeavesTheRegistry(t *testing.T) {
-	outside, r := New(t.TempDir()), New(t.TempDir())
-	adopt(t, outside, "a")
+	outside, r := registryIn(t.TempDir()), registryIn(t.TempDir())
+	pinNew(t, outside, "a")
 	testkit.OK(t, os.Symlink(filepath.Join(outside.Dir(), "a"), filepath.Join(r.Dir(), "link")))
 	for _, name := range []string{"link", "", ".", "..", "../x", "a/b", `a\b`, ".hidden", "-x", "a\x00", "é", strings.Repeat("a", 129)} {
-		if _, err := r.Keyring(name); interceptor.KindOf(err) != interceptor.Invalid {
+		if _, err := r.Keyring(t.Context(), name); interceptor.KindOf(err) != interceptor.Invalid {
 			t.Errorf("%q: got %v", name, err)
 		}
 	}
-	if err := outside.CheckNew("A"); !strings.Contains(fmt.Sprint(err), "letter case") {
+	if err := outside.Update(t.Context(), "A", nil, nil); !strings.Contains(fmt.Sprint(err), "letter case") {
 		t.Errorf("got %v", err)
 	}
-}
-
-func FuzzParseKeyring(f *testing.F) {
-	r := New(f.TempDir())
-	adopt(f, r, "a")
-	f.Add(testkit.Must(os.ReadFile(filepath.Join(r.Dir(), "a", keyringName))))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		keys, _ := parseKeyring(data)
-		for _, k := range keys {
-			if k.Opaque() == k.Algorithm.Known() || (!k.Opaque() && k.ID != interceptor.KeyID(k.SPKI)) {
-				t.Fatalf("accepted %+v", k)
-			}
-		}
-	})
 }

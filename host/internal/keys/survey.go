@@ -1,12 +1,17 @@
-package registry
+package keys
 
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
+
+	"github.com/sealhost/sealhost/host/registry"
 )
+
+// surveyedFor is how long what all keyrings say is reused. It delays only a revocation
+// that was copied in under one of a key's several names: the host writes its own into
+// every keyring that has the key.
+const surveyedFor = time.Second
 
 // A survey is what all keyrings say of their keys, by key ID.
 type survey struct {
@@ -18,43 +23,27 @@ type survey struct {
 }
 
 // Revoked reports whether any identity has revoked the key with this ID.
-func (r *Registry) Revoked(keyID string) (bool, error) {
-	s, err := r.survey()
+func (r *Registry) Revoked(ctx context.Context, keyID string) (bool, error) {
+	s, err := r.survey(ctx)
 	return err == nil && s.revoked[keyID], err
 }
 
-// RevokedKeys returns the IDs of all keys that are revoked, sorted.
-func (r *Registry) RevokedKeys() ([]string, error) {
-	s, err := r.survey()
-	if err != nil {
+func (r *Registry) survey(ctx context.Context) (*survey, error) {
+	if err := r.surveying.Lock(ctx); err != nil {
 		return nil, err
 	}
-	return slices.Sorted(maps.Keys(s.revoked)), nil
-}
-
-// Names returns the identities that have the key with this ID, whatever its status.
-func (r *Registry) Names(keyID string) ([]string, error) {
-	s, err := r.survey()
-	if err != nil {
-		return nil, err
-	}
-	return slices.Clone(s.names[keyID]), nil
-}
-
-func (r *Registry) survey() (*survey, error) {
-	r.surveying.Lock()
 	defer r.surveying.Unlock()
 	updates := r.stored.Updates()
 	if s := r.surveyed; s != nil && time.Since(s.at) < surveyedFor && s.updates == updates {
 		return s, nil
 	}
-	identities, err := r.Identities()
+	identities, err := r.Identities(ctx)
 	if err != nil {
 		return nil, err
 	}
 	s := &survey{revoked: map[string]bool{}, names: map[string][]string{}, updates: updates}
 	for _, identity := range identities {
-		revoked, err := r.statuses(identity)
+		revoked, err := r.statuses(ctx, identity)
 		if err != nil {
 			return nil, fmt.Errorf("cannot tell which keys are revoked: %w", err)
 		}
@@ -70,20 +59,20 @@ func (r *Registry) survey() (*survey, error) {
 }
 
 // statuses returns, by the ID of each of an identity's keys, whether it is revoked.
-func (r *Registry) statuses(identity string) (map[string]bool, error) {
-	stored, err := r.stored.Read(context.Background(), identity)
+func (r *Registry) statuses(ctx context.Context, identity string) (map[string]bool, error) {
+	stored, err := r.stored.Read(ctx, identity)
 	if err != nil {
 		return nil, err
 	}
 	if stored.JSON != nil {
-		revoked, err := revokedIn(stored.JSON)
+		revoked, err := registry.RevokedIn(stored.JSON)
 		if err != nil {
 			return nil, damaged(stored.JSONName, err)
 		}
 		return revoked, nil
 	}
 	// A PEM file alone revokes nothing, so a damaged one stops only its own identity.
-	if ring, _ := r.Keyring(identity); ring != nil {
+	if ring, _ := r.Keyring(ctx, identity); ring != nil {
 		return map[string]bool{ring.Keys[0].ID: false}, nil
 	}
 	return nil, nil
