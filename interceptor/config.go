@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const maxSecret = 64 << 10
@@ -85,10 +83,11 @@ func ReadSecret(source string) (string, error) {
 	if err := CheckTrustedFile(name); err != nil {
 		return "", err
 	}
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxSecret+1))
+	data, err := io.ReadAll(io.LimitReader(f, 4*maxSecret)) // in any encoding, more than is allowed
 	if err != nil {
 		return "", Errorf(Invalid, "reading a secret: %w", err)
 	}
+	text := DecodeText(data)
 	secret := strings.Trim(string(text), "\r\n")
 	if secret == "" || len(text) > maxSecret {
 		return "", Errorf(Invalid, "the secret in %s is empty or over 64 KiB", name).

@@ -6,7 +6,17 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
+
+// DecodeText drops a byte order mark, and turns UTF-16 that has one into UTF-8.
+// Anything else is copied unchanged, for its parser to judge.
+func DecodeText(data []byte) []byte {
+	text, _, _ := transform.Bytes(textunicode.BOMOverride(transform.Nop), data) // bad UTF-16 becomes U+FFFD
+	return text
+}
 
 // Printable makes text from elsewhere safe for a terminal or a log. Whatever
 // they would act on or not show, such as a line break, an escape sequence, a

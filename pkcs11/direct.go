@@ -6,11 +6,11 @@ import (
 	"crypto/rsa"
 	"crypto/x509/pkix"
 	"encoding/asn1"
-	"math/big"
 
 	"github.com/eclipse-keypont/pkcs11-go/cryptoki"
 
 	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/ecsig"
 )
 
 // signDirectly signs on c.session, without crypto11. It needs c.searching, so the
@@ -46,8 +46,7 @@ func (c *conn) signDirectly(ctx context.Context, k *key, algorithm interceptor.A
 	case algorithm == interceptor.Ed25519 || algorithm.IsRSA():
 		return signature, nil
 	}
-	half := len(signature) / 2
-	return asn1.Marshal([]*big.Int{new(big.Int).SetBytes(signature[:half]), new(big.Int).SetBytes(signature[half:])})
+	return ecsig.ToDER(signature), nil
 }
 
 // sendPIN logs in for the operation that c.session has begun, under the same

@@ -105,7 +105,7 @@ func mayImport(name string) string {
 		{`cmd/.*`, `host/cli.*|interceptor/rpc|plugins/\w+`},
 		{`interceptor.*`, `interceptor.*`},
 		{`softhsm`, ``},
-		{`pkcs11`, `interceptor`},
+		{`pkcs11`, `interceptor(/ecsig)?`},
 		{`plugins.*`, `interceptor.*|pkcs11|softhsm|plugins/internal/.*|host/(api|client)`},
 		// Test helpers may use any part.
 		{`host/.*test`, `host.*|interceptor.*|testdata/.*`},

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/sealhost/sealhost/host/internal/record/journal"
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -44,16 +43,13 @@ func parseCheckpoint(data []byte) (*Checkpoint, error) {
 	if len(data) > journal.MaxNote {
 		return nil, errors.New("it is larger than the limit of 128 KiB")
 	}
-	data, err := text.Decode(data)
-	if err != nil {
-		return nil, err
-	}
+	data = interceptor.DecodeText(data)
 	// Space around the note is outside the signed text.
 	data = append(bytes.Clone(bytes.TrimSpace(data)), '\n')
 	if bytes.Contains(data, []byte("\r")) {
 		return nil, errors.New("its line ends were converted to CRLF, which changes the signed text")
 	}
-	_, err = note.Open(data, nil)
+	_, err := note.Open(data, nil)
 	unverified, ok := errors.AsType[*note.UnverifiedNoteError](err)
 	if !ok {
 		return nil, err

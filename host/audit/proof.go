@@ -6,7 +6,6 @@ import (
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -26,11 +25,7 @@ type Proof struct {
 // ParseProof reads a proof's JSON.
 func ParseProof(data []byte) (*Proof, error) {
 	var p Proof
-	decoded, err := text.Decode(data)
-	if err == nil {
-		err = json.Unmarshal(decoded, &p)
-	}
-	if err != nil {
+	if err := json.Unmarshal(interceptor.DecodeText(data), &p); err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "not a proof: %w", err).
 			WithHint("use the output of sealhost audit prove")
 	}

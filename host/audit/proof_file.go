@@ -13,7 +13,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -78,9 +77,7 @@ func parseProofs(data []byte) (proofs []*Proof, err error) {
 	if len(data) > MaxProofFile {
 		return nil, errors.New("it is larger than the limit of 16 MiB")
 	}
-	if data, err = text.Decode(data); err != nil {
-		return nil, err
-	}
+	data = interceptor.DecodeText(data)
 	if start := bytes.TrimSpace(data); bytes.HasPrefix(start, []byte("{")) || bytes.HasPrefix(start, []byte("[")) {
 		proofs, err = parseJSONProofs(data)
 	} else {

@@ -15,6 +15,7 @@ import (
 	"github.com/sealhost/sealhost/host/internal/evidence/vc"
 	"github.com/sealhost/sealhost/host/internal/evidence/vc/pyjson"
 	"github.com/sealhost/sealhost/host/internal/text"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // MaxSize is the size in bytes of the largest certificate.
@@ -65,14 +66,11 @@ func Parse(data []byte) (*Certificate, error) {
 	return c, nil
 }
 
-func (c *Certificate) parse() error {
+func (c *Certificate) parse() (err error) {
 	if len(c.Raw) > MaxSize {
 		return errors.New("it is larger than the limit of 64 MiB")
 	}
-	decoded, err := text.Decode(c.Raw)
-	if err != nil {
-		return err
-	}
+	decoded := interceptor.DecodeText(c.Raw)
 	if c.signed, err = pyjson.Format(decoded, vc.ChainMember); err != nil {
 		return err
 	}

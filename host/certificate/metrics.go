@@ -56,11 +56,7 @@ func ParseMetrics(data []byte) (*Metrics, error) {
 		return nil, badMetrics("they are larger than the limit of 1 MiB")
 	}
 	var members map[string]jsontext.Value
-	decoded, err := text.Decode(data)
-	if err == nil {
-		err = json.Unmarshal(decoded, &members)
-	}
-	if err != nil {
+	if err := json.Unmarshal(interceptor.DecodeText(data), &members); err != nil {
 		return nil, badMetrics("%s", describeJSONError(err))
 	}
 	m := new(Metrics)

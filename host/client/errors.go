@@ -13,7 +13,6 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/sealhost/sealhost/host/api"
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -146,5 +145,5 @@ func (x *exchange) quote(s string) string {
 	if x.token != "" {
 		s = strings.ReplaceAll(s, x.token, "[token]")
 	}
-	return text.Clip(interceptor.Printable(strings.Join(strings.Fields(s), " ")), maxQuote)
+	return interceptor.Excerpt(strings.Join(strings.Fields(s), " "), maxQuote)
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -77,10 +76,7 @@ func Parse(name string, data []byte) (*Config, error) {
 	if len(data) > maxFile {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%s is larger than the limit of 1 MiB", name)
 	}
-	decoded, err := text.Decode(data)
-	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)
-	}
+	decoded := interceptor.DecodeText(data)
 	c := &Config{path: name, sum: sha256.Sum256(data)}
 	err = toml.NewDecoder(bytes.NewReader(decoded)).DisallowUnknownFields().Decode(c)
 	// The library's long form of an error quotes the file, which may hold a secret.

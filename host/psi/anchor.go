@@ -173,15 +173,15 @@ func (a *TrustAnchor) Check(r *Receipt) error {
 	var h Hash
 	switch {
 	case r.Schema != schema:
-		return failed(Malformed, "its schema is %.40q, not %s", r.Schema, schema)
+		return failed(malformed, "its schema is %.40q, not %s", r.Schema, schema)
 	case r.MerkleProfile != merkleProfile:
-		return failed(Malformed, "its merkle_profile is %.40q, not %s", r.MerkleProfile, merkleProfile)
+		return failed(malformed, "its merkle_profile is %.40q, not %s", r.MerkleProfile, merkleProfile)
 	case errors.Join(h.UnmarshalText([]byte(r.DecisionHash)), h.UnmarshalText([]byte(r.PrevHash)), h.UnmarshalText([]byte(r.MerkleRoot))) != nil:
-		return failed(Malformed, "decision_hash, prev_hash and merkle_root must each be 64 hex digits")
+		return failed(malformed, "decision_hash, prev_hash and merkle_root must each be 64 hex digits")
 	case badTime != nil:
-		return failed(Malformed, "issued_at is not a time in the form of RFC 3339")
+		return failed(malformed, "issued_at is not a time in the form of RFC 3339")
 	case r.ID == "" || r.SequenceNumber < 0:
-		return failed(Malformed, "it needs a receipt_id, and a sequence_number from 0 up")
+		return failed(malformed, "it needs a receipt_id, and a sequence_number from 0 up")
 	}
 	signed := *r
 	signed.Signature = ""
@@ -195,7 +195,7 @@ func (a *TrustAnchor) Check(r *Receipt) error {
 		}
 	}
 	if time.Until(issued) > maxAhead {
-		return failed(NotYetValid, "it is dated %s, which is in the future", r.IssuedAt)
+		return failed(notYetValid, "it is dated %s, which is in the future", r.IssuedAt)
 	}
 	return nil
 }
@@ -203,26 +203,26 @@ func (a *TrustAnchor) Check(r *Receipt) error {
 func (a *TrustAnchor) checkSignature(signed *Receipt, issued time.Time, algorithm interceptor.Algorithm, keyID, signature string) error {
 	i := slices.IndexFunc(a.Keys, func(k Key) bool { return strings.EqualFold(k.ID, keyID) })
 	if i < 0 {
-		return failed(UnknownKey, "its %s key %.64q is not in the trust anchor", algorithm, keyID)
+		return failed(unknownKey, "its %s key %.64q is not in the trust anchor", algorithm, keyID)
 	}
 	k := &a.Keys[i]
 	public, badKey := k.public()
 	raw, badHex := hex.DecodeString(signature)
 	message, err := signed.MarshalJSON()
 	if errors.Join(badKey, badHex, err) != nil || !algorithm.Verify(public, interceptor.Payload{Message: message}, raw) {
-		return failed(BadSignature, "its %s signature does not match the receipt and the key %.16q", algorithm, k.ID)
+		return failed(badSignature, "its %s signature does not match the receipt and the key %.16q", algorithm, k.ID)
 	}
 	// A revocation holds for the key, under whichever ID it is listed.
 	for _, same := range a.Keys {
 		if strings.EqualFold(same.PublicKey, k.PublicKey) && !same.is("active") && !same.is("retired") {
-			return failed(RevokedKey, "the key %.16q has the status %.20q", k.ID, same.Status)
+			return failed(revokedKey, "the key %.16q has the status %.20q", k.ID, same.Status)
 		}
 	}
 	if issued.Before(k.ValidFrom) {
-		return failed(KeyNotValid, "it is dated %s, before the key %.16q was valid", signed.IssuedAt, k.ID)
+		return failed(keyNotValid, "it is dated %s, before the key %.16q was valid", signed.IssuedAt, k.ID)
 	}
 	if (k.is("retired") || !k.ValidUntil.IsZero()) && issued.After(k.ValidUntil.Add(handover)) {
-		return failed(KeyNotValid, "it is dated %s, after the key %.16q was retired", signed.IssuedAt, k.ID)
+		return failed(keyNotValid, "it is dated %s, after the key %.16q was retired", signed.IssuedAt, k.ID)
 	}
 	return nil
 }

@@ -43,19 +43,19 @@ func (v *run) checkDemands(opts VerifyOptions) {
 	switch {
 	case !opts.RequireClosed || v.Closed:
 	case endsClosing:
-		v.reportRecord(NotClosed, last, "the closing record, %s, is not sealed", v.name(last))
+		v.reportRecord(notClosed, last, "the closing record, %s, is not sealed", v.name(last))
 	default:
-		v.reportRecord(NotClosed, last, "the run ends with %s and no closing record: its end was cut, or its recorder did not finish", v.name(last))
+		v.reportRecord(notClosed, last, "the run ends with %s and no closing record: its end was cut, or its recorder did not finish", v.name(last))
 	}
 	if !opts.SealedBefore.IsZero() {
 		for first, names := range v.stretches(func(i int) bool { return v.sealedAt(i).After(opts.SealedBefore) }) {
-			v.reportRecord(SealedLate, first, "no receipt from %s or before covers %s; the first is from %s",
+			v.reportRecord(sealedLate, first, "no receipt from %s or before covers %s; the first is from %s",
 				opts.SealedBefore.UTC().Format(time.RFC3339Nano), names, v.sealedAt(first).Format(timeLayout))
 		}
 	}
 	if opts.RequireSalt {
 		for first, names := range v.stretches(func(i int) bool { return !v.actions[i].salted }) {
-			v.reportRecord(NotSalted, first, "there is no salt in %s", names)
+			v.reportRecord(notSalted, first, "there is no salt in %s", names)
 		}
 	}
 	v.warnOf(func(i int) bool { return v.actions[i].rounded },

@@ -35,7 +35,7 @@ func (v *run) match() {
 		switch {
 		case first != i && v.Chained:
 			v.actions[i].blamed = true
-			v.reportRecord(Inserted, i, "%s was inserted: it repeats %s", v.name(i), v.name(first))
+			v.reportRecord(inserted, i, "%s was inserted: it repeats %s", v.name(i), v.name(first))
 		case first != i:
 			waiting[a.digest] = append(waiting[a.digest], i)
 		}
@@ -73,7 +73,7 @@ func (v *run) findAltered() {
 			next = a.seal + 1
 		case !a.covered && !a.blamed && next < len(v.seals) && v.seals[next].action < 0:
 			a.blamed, v.seals[next].action = true, i
-			v.add(Problem{Reason: Altered, Record: i + 1, Line: a.line, ReceiptLine: v.seals[next].line, Message: fmt.Sprintf(
+			v.add(Problem{Reason: altered, Record: i + 1, Line: a.line, ReceiptLine: v.seals[next].line, Message: fmt.Sprintf(
 				"%s was altered: its digest is not the one in the receipt on line %d", v.name(i), v.seals[next].line)})
 			next++
 		}
@@ -90,7 +90,7 @@ func (v *run) findLeftOut(mostSealed bool) {
 		for s+1 < len(v.seals) && v.seals[s+1].action < 0 {
 			s++
 		}
-		p := Problem{Reason: LeftOut, ReceiptLine: v.seals[first].line}
+		p := Problem{Reason: leftOut, ReceiptLine: v.seals[first].line}
 		what := "a record was left out"
 		why := fmt.Sprintf("none matches the receipt on line %d", p.ReceiptLine)
 		if s > first {
@@ -104,7 +104,7 @@ func (v *run) findLeftOut(mostSealed bool) {
 		case mostSealed || v.actions[last].covered:
 			where = "after " + v.name(last)
 		default:
-			p.Reason, p.Record, p.Line = BrokenChain, last+1, v.actions[last].line
+			p.Reason, p.Record, p.Line = brokenChain, last+1, v.actions[last].line
 			what, where = v.name(last)+" was altered,", "or records after it were left out"
 		}
 		p.Message = what + " " + where + ": " + why
@@ -128,13 +128,13 @@ func (v *run) findBreaks(mostSealed bool) {
 		case linked || a.blamed || explained[a.prev]:
 		case a.prev == Hash{}:
 			if started && a.covered {
-				v.reportRecord(Inserted, i, "%s has no prev: it starts another run, and a file holds one", v.name(i))
+				v.reportRecord(inserted, i, "%s has no prev: it starts another run, and a file holds one", v.name(i))
 			}
 			started = started || a.covered
 		case i > 0 && !v.actions[i-1].covered:
-			v.reportRecord(BrokenChain, i-1, "%s was altered, or a record after it was left out: it is not the prev of %s", v.name(i-1), v.name(i))
+			v.reportRecord(brokenChain, i-1, "%s was altered, or a record after it was left out: it is not the prev of %s", v.name(i-1), v.name(i))
 		case a.covered:
-			v.reportRecord(LeftOut, i, "a record was left out before %s: none has the digest in its prev", v.name(i))
+			v.reportRecord(leftOut, i, "a record was left out before %s: none has the digest in its prev", v.name(i))
 		}
 	}
 }
@@ -206,9 +206,9 @@ func (v *run) findMoved() {
 		switch {
 		case stays[i]:
 		case n == 0:
-			v.reportRecord(Moved, i, "%s was moved: it belongs first", v.name(i))
+			v.reportRecord(moved, i, "%s was moved: it belongs first", v.name(i))
 		default:
-			v.reportRecord(Moved, i, "%s was moved: it belongs after %s", v.name(i), v.name(covered[n-1]))
+			v.reportRecord(moved, i, "%s was moved: it belongs after %s", v.name(i), v.name(covered[n-1]))
 		}
 	}
 }

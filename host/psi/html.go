@@ -28,9 +28,9 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 })
 
 var problemTitles = map[Reason]string{
-	Altered: "A record was changed", LeftOut: "Something was left out", Moved: "A record was moved", Inserted: "A record was put in",
-	BrokenChain: "The chain is broken", Uncovered: "Not sealed", FinalMismatch: "The run has another end",
-	NotClosed: "The end is missing", SealedLate: "Sealed too late", NotSalted: "No salt", Malformed: "Unreadable",
+	altered: "A record was changed", leftOut: "Something was left out", moved: "A record was moved", inserted: "A record was put in",
+	brokenChain: "The chain is broken", Uncovered: "Not sealed", finalMismatch: "The run has another end",
+	notClosed: "The end is missing", sealedLate: "Sealed too late", notSalted: "No salt", malformed: "Unreadable",
 }
 
 var eventWords = map[string]string{
@@ -121,13 +121,13 @@ func (p *page) addRows(t *timeline) {
 		r.Skipped, skipped = skipped, 0
 		for n, problem := range p.Problems {
 			switch {
-			case problem.Record != r.Number || problem.Reason == NotClosed:
-			case problem.Reason == LeftOut:
+			case problem.Record != r.Number || problem.Reason == notClosed:
+			case problem.Reason == leftOut:
 				r.Before = append(r.Before, p.Findings[n])
 			default:
 				r.Findings = append(r.Findings, p.Findings[n])
 				r.Tone = "fail"
-				if problem.Reason == Altered {
+				if problem.Reason == altered {
 					r.Tag = "changed"
 				}
 			}
@@ -135,7 +135,7 @@ func (p *page) addRows(t *timeline) {
 		p.Rows = append(p.Rows, r)
 	}
 	for n, problem := range p.Problems {
-		if problem.Reason == NotClosed || (problem.Record == 0 && (problem.Reason == LeftOut || p.unread())) {
+		if problem.Reason == notClosed || (problem.Record == 0 && (problem.Reason == leftOut || p.unread())) {
 			p.End = append(p.End, p.Findings[n])
 		}
 	}

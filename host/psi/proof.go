@@ -25,20 +25,20 @@ func (p *Proof) Check(r *Receipt) error {
 	var root Hash
 	switch {
 	case p == nil:
-		return failed(BadProof, "it has no inclusion proof")
+		return failed(badProof, "it has no inclusion proof")
 	case !r.isFor(p.Leaf):
-		return failed(BadProof, "the inclusion proof is for another digest")
+		return failed(badProof, "the inclusion proof is for another digest")
 	case p.TreeSize < 1 || p.TreeSize > WindowSize || p.LeafIndex != p.TreeSize-1:
-		return failed(BadProof, "the inclusion proof is for leaf %d of %d, not for the last of at most %d", p.LeafIndex, p.TreeSize, WindowSize)
+		return failed(badProof, "the inclusion proof is for leaf %d of %d, not for the last of at most %d", p.LeafIndex, p.TreeSize, WindowSize)
 	case root.UnmarshalText([]byte(r.MerkleRoot)) != nil:
-		return failed(Malformed, "merkle_root is not 64 hex digits")
+		return failed(malformed, "merkle_root is not 64 hex digits")
 	}
 	path := make(tlog.RecordProof, len(p.AuditPath))
 	for i, node := range p.AuditPath {
 		path[i] = tlog.Hash(node)
 	}
 	if tlog.CheckRecord(path, p.TreeSize, tlog.Hash(root), p.LeafIndex, tlog.RecordHash(p.Leaf[:])) != nil {
-		return failed(BadProof, "the inclusion proof does not lead to the receipt's merkle_root")
+		return failed(badProof, "the inclusion proof does not lead to the receipt's merkle_root")
 	}
 	return nil
 }

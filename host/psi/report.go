@@ -16,33 +16,33 @@ type Reason string
 
 // What can be wrong with a run's records.
 const (
-	Altered       Reason = "altered"
-	LeftOut       Reason = "left_out"
-	Moved         Reason = "moved"
-	Inserted      Reason = "inserted"
-	BrokenChain   Reason = "broken_chain" // altered or left out: the receipts cannot tell which
+	altered       Reason = "altered"
+	leftOut       Reason = "left_out"
+	moved         Reason = "moved"
+	inserted      Reason = "inserted"
+	brokenChain   Reason = "broken_chain" // altered or left out: the receipts cannot tell which
 	Uncovered     Reason = "uncovered"
-	FinalMismatch Reason = "final_mismatch"
+	finalMismatch Reason = "final_mismatch"
 )
 
 // What a run can lack that [VerifyOptions] demand.
 const (
-	NotClosed  Reason = "not_closed"
-	SealedLate Reason = "sealed_late"
-	NotSalted  Reason = "not_salted"
+	notClosed  Reason = "not_closed"
+	sealedLate Reason = "sealed_late"
+	notSalted  Reason = "not_salted"
 )
 
-// What can be wrong with a receipt. Malformed is for records too.
+// What can be wrong with a receipt. A record can be malformed too.
 const (
-	Malformed      Reason = "malformed"
-	BadSignature   Reason = "bad_signature"
-	BadProof       Reason = "bad_proof"
-	UnknownKey     Reason = "unknown_key"
-	RevokedKey     Reason = "revoked_key"
-	KeyNotValid    Reason = "key_not_valid"
-	NotYetValid    Reason = "not_yet_valid"
-	NotHybrid      Reason = "not_hybrid"
-	LedgerConflict Reason = "ledger_conflict"
+	malformed      Reason = "malformed"
+	badSignature   Reason = "bad_signature"
+	badProof       Reason = "bad_proof"
+	unknownKey     Reason = "unknown_key"
+	revokedKey     Reason = "revoked_key"
+	keyNotValid    Reason = "key_not_valid"
+	notYetValid    Reason = "not_yet_valid"
+	notHybrid      Reason = "not_hybrid"
+	ledgerConflict Reason = "ledger_conflict"
 )
 
 // A Problem is one way in which the evidence fails. The errors of

@@ -81,7 +81,7 @@ func Verify(records, receipts io.Reader, anchor *TrustAnchor, opts VerifyOptions
 		name, err = "receipts", v.readReceipts(receipts, anchor, opts)
 	}
 	if interceptor.KindOf(err) == interceptor.Invalid {
-		v.add(Problem{Reason: Malformed, Message: fmt.Sprintf("the %s file: %v", name, err)})
+		v.add(Problem{Reason: malformed, Message: fmt.Sprintf("the %s file: %v", name, err)})
 		return v.Report, nil
 	} else if err != nil {
 		return nil, err
@@ -177,7 +177,7 @@ func (c *candidate) check(anchor *TrustAnchor, opts VerifyOptions) error {
 		return err
 	}
 	if opts.RequireHybrid && c.Receipt.PQSignature == "" {
-		return failed(NotHybrid, "it has no ML-DSA-65 signature")
+		return failed(notHybrid, "it has no ML-DSA-65 signature")
 	}
 	return c.Proof.Check(c.Receipt)
 }
@@ -186,7 +186,7 @@ func (v *run) admit(c *candidate, ledgers map[[2]string]int) {
 	v.Receipts++
 	s := seal{line: c.line, action: -1}
 	if c.err != nil {
-		p := Problem{Reason: Malformed, ReceiptLine: c.line, Message: fmt.Sprintf("the receipt on line %d: %v", c.line, c.err)}
+		p := Problem{Reason: malformed, ReceiptLine: c.line, Message: fmt.Sprintf("the receipt on line %d: %v", c.line, c.err)}
 		if cause, ok := errors.AsType[*Problem](c.err); ok {
 			p.Reason = cause.Reason
 		}
@@ -227,7 +227,7 @@ func (v *run) checkLedgers() {
 	for i := 1; i < len(v.seals); i++ {
 		a, b := v.seals[i-1], v.seals[i]
 		if a.ledger == b.ledger && (a.sequence == b.sequence || (a.sequence+1 == b.sequence && b.prev != a.digest)) {
-			v.add(Problem{Reason: LedgerConflict, ReceiptLine: b.line, Message: fmt.Sprintf(
+			v.add(Problem{Reason: ledgerConflict, ReceiptLine: b.line, Message: fmt.Sprintf(
 				"the receipts on lines %d and %d disagree on which digest the issuer gave the number %d", a.line, b.line, a.sequence)})
 		}
 	}
@@ -247,9 +247,9 @@ func (v *run) checkEnd(opts VerifyOptions) {
 		v.Warnings = append(v.Warnings, "with no closing record and no final digest, "+
 			"the end of the records is not shown: a cut from both files cannot be seen")
 	case found:
-		v.reportRecord(FinalMismatch, at, "%s has the final digest, but the file goes on to %s", v.name(at), v.name(last))
+		v.reportRecord(finalMismatch, at, "%s has the final digest, but the file goes on to %s", v.name(at), v.name(last))
 	default:
-		v.reportRecord(FinalMismatch, last, "the file ends with %s, which does not have the final digest: the end was cut or altered", v.name(last))
+		v.reportRecord(finalMismatch, last, "the file ends with %s, which does not have the final digest: the end was cut or altered", v.name(last))
 	}
 }
 

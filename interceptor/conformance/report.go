@@ -39,7 +39,7 @@ type Report struct {
 	Checks  []Check `json:"checks"`
 }
 
-// String returns one line a check, with its hint, and then the [Report.Summary].
+// String returns one line a check, with its hint, and then the counts.
 func (r *Report) String() string {
 	var b strings.Builder
 	for _, c := range r.Checks {
@@ -48,11 +48,11 @@ func (r *Report) String() string {
 			fmt.Fprintf(&b, "%24shint: %s\n", "", c.Hint)
 		}
 	}
-	return b.String() + r.Summary()
+	return b.String() + r.summary()
 }
 
-// Summary counts the checks by status, in one line.
-func (r *Report) Summary() string {
+// summary counts the checks by status, in one line.
+func (r *Report) summary() string {
 	count := map[Status]int{}
 	for _, c := range r.Checks {
 		count[c.Status]++

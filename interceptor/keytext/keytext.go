@@ -13,24 +13,13 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/sealhost/sealhost/interceptor"
 )
-
-// Text returns data without a byte order mark, and in UTF-8 if the mark says that
-// it is UTF-16.
-func Text(data []byte) []byte {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return data
-	}
-	return text
-}
 
 // Unwrap returns what a file holds: the bytes that it spells in hex or base64, or
 // else the file itself.
 func Unwrap(data []byte) []byte {
-	if decoded, ok := Decode(string(Text(data))); ok {
+	if decoded, ok := Decode(string(interceptor.DecodeText(data))); ok {
 		return decoded
 	}
 	return data
@@ -67,7 +56,7 @@ func decodeBase64(text string) (data []byte, ok bool) {
 // Blocks returns the PEM blocks in data. If none is well-formed, it returns those
 // whose lines were joined, indented, quoted or escaped.
 func Blocks(data []byte) []*pem.Block {
-	text := Text(data)
+	text := interceptor.DecodeText(data)
 	var blocks []*pem.Block
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block)

@@ -2,7 +2,6 @@ package rpc
 
 import (
 	"strings"
-	"unicode/utf8"
 
 	"google.golang.org/grpc/codes"
 
@@ -41,14 +40,7 @@ func checkSize(message []byte) error {
 func validUTF8[S ~string](s S) string { return strings.ToValidUTF8(string(s), "\uFFFD") }
 
 // oneLine makes a plugin's words short and safe to show.
-func oneLine(s string) string {
-	// Escaping never shortens text, so what lies past the limit is not needed.
-	s = interceptor.Printable(s[:min(len(s), maxErrorText+utf8.UTFMax)])
-	if len(s) > maxErrorText {
-		return strings.ToValidUTF8(s[:maxErrorText], "") + "…"
-	}
-	return s
-}
+func oneLine(s string) string { return interceptor.Excerpt(s, maxErrorText) }
 
 func errorToWire(err error) *pb.Error {
 	if err == nil {

@@ -5,13 +5,11 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rsa"
-	"encoding/asn1"
-	"math/big"
-	"slices"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
 
 	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/ecsig"
 )
 
 // A scheme has the vault's names for an algorithm and, under ECDSA, its curve.
@@ -61,11 +59,6 @@ func prepare(v *version, algorithm interceptor.Algorithm, payload interceptor.Pa
 	return s, digest, err
 }
 
-type ecdsaSignature struct{ R, S *big.Int }
-
-// coordinateSize returns the length in bytes of a number on the curve.
-func coordinateSize(curve elliptic.Curve) int { return (curve.Params().BitSize + 7) / 8 }
-
 // fromService returns the vault's signature in our form: DER in place of r‖s.
 // It reports false if the signature has the wrong size.
 func fromService(public crypto.PublicKey, signature []byte) ([]byte, bool) {
@@ -73,12 +66,7 @@ func fromService(public crypto.PublicKey, signature []byte) ([]byte, bool) {
 	case *rsa.PublicKey:
 		return signature, len(signature) == key.Size()
 	case *ecdsa.PublicKey:
-		size := coordinateSize(key.Curve)
-		if len(signature) != 2*size {
-			return nil, false
-		}
-		der, err := asn1.Marshal(ecdsaSignature{new(big.Int).SetBytes(signature[:size]), new(big.Int).SetBytes(signature[size:])})
-		return der, err == nil
+		return ecsig.ToDER(signature), len(signature) == ecsig.Size(key.Curve)
 	}
 	return nil, false
 }
@@ -90,27 +78,6 @@ func toService(public crypto.PublicKey, signature []byte) ([]byte, bool) {
 	if !ok {
 		return fromService(public, signature)
 	}
-	var parsed ecdsaSignature
-	if _, err := asn1.Unmarshal(signature, &parsed); err != nil {
-		return nil, false
-	}
-	joined, ok := joinNumbers(key.Curve, parsed.R, parsed.S)
-	if !ok {
-		return nil, false
-	}
-	// This refuses negative numbers and bytes left over.
-	again, _ := fromService(public, joined)
-	return joined, slices.Equal(again, signature)
-}
-
-// joinNumbers writes two numbers at the curve's width, if they fit.
-func joinNumbers(curve elliptic.Curve, first, second *big.Int) ([]byte, bool) {
-	size := coordinateSize(curve)
-	if first.BitLen() > 8*size || second.BitLen() > 8*size {
-		return nil, false
-	}
-	joined := make([]byte, 2*size)
-	first.FillBytes(joined[:size])
-	second.FillBytes(joined[size:])
-	return joined, true
+	pair, err := ecsig.FromDER(key.Curve, signature)
+	return pair, err == nil
 }

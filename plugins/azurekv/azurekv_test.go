@@ -12,6 +12,7 @@ import (
 
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/interceptor/conformance"
+	"github.com/sealhost/sealhost/interceptor/ecsig"
 	"github.com/sealhost/sealhost/plugins/internal/cloudtest"
 	"github.com/sealhost/sealhost/testdata/clouds"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -87,7 +88,7 @@ func TestSignaturesSurviveTheChangeOfForm(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		key := &ecdsa.PublicKey{Curve: rapid.SampledFrom([]elliptic.Curve{elliptic.P256(), elliptic.P521()}).Draw(t, "curve")}
-		size := 2 * coordinateSize(key.Curve)
+		size := ecsig.Size(key.Curve)
 		// Leading zeros and high bits change a number's length in DER.
 		joined := rapid.SliceOfN(rapid.SampledFrom([]byte{0, 1, 0x7f, 0x80, 0xff}), size, size).Draw(t, "r‖s")
 		der, _ := fromService(key, joined)

@@ -14,6 +14,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
 
 	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/ecsig"
 	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
@@ -173,7 +174,7 @@ func publicKey(key azkeys.JSONWebKey) (crypto.PublicKey, error) {
 		if !ok {
 			return nil, fmt.Errorf("is on the curve %s", curveName)
 		}
-		point, _ := joinNumbers(curve, number(key.X), number(key.Y)) // an empty point is refused next
+		point, _ := ecsig.Join(curve, number(key.X), number(key.Y)) // an empty point is refused next
 		public, err := ecdsa.ParseUncompressedPublicKey(curve, append([]byte{4}, point...))
 		if err != nil {
 			return nil, fmt.Errorf("is no point on %s", curveName)

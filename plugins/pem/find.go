@@ -36,7 +36,7 @@ func findKey(file []byte) (*pem.Block, error) {
 	}
 	blocks := keytext.Blocks(data)
 	keys := slices.DeleteFunc(slices.Clone(blocks), func(b *pem.Block) bool { return !strings.HasSuffix(b.Type, "PRIVATE KEY") })
-	text := bytes.TrimSpace(keytext.Text(data))
+	text := bytes.TrimSpace(interceptor.DecodeText(data))
 	switch {
 	case len(keys) == 1:
 		return keys[0], nil

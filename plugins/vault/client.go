@@ -13,8 +13,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/hashicorp/vault/api"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/internal/cloud"
@@ -128,9 +126,7 @@ func trustCA(config *api.Config, path string) error {
 	if err != nil {
 		return err
 	}
-	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
-		return err
-	} else if len(text) == 0 {
+	if text = interceptor.DecodeText(text); len(text) == 0 {
 		return errors.New("the file is empty")
 	}
 	return config.ConfigureTLS(&api.TLSConfig{CACertBytes: text})

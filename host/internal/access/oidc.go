@@ -12,7 +12,6 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -37,7 +36,7 @@ func (*tokenRefusal) Error() string { return ErrStranger.Error() }
 func (*tokenRefusal) Unwrap() error { return ErrStranger }
 
 // forLog makes text from a token or an issuer short and safe to log.
-func forLog(s string) string { return interceptor.Printable(text.Clip(s, 512)) }
+func forLog(s string) string { return interceptor.Excerpt(s, 512) }
 
 // identify returns the first caller whose audience and claims the token has.
 func (i *issuer) identify(ctx context.Context, raw string) (*Caller, *audit.Auth, error) {

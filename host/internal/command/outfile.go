@@ -1,13 +1,14 @@
 package command
 
 import (
-	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+
+	"github.com/sealhost/sealhost/host/internal/disk"
 )
 
 // maxLinks is how many links in a row are followed, as on Linux.
@@ -107,27 +108,20 @@ func writeInPlace(path string, write func(io.Writer) error) error {
 // replaceFile writes target, which errors call path. It keeps the permissions of
 // the old file, if there is one.
 func replaceFile(path, target string, old fs.FileInfo, write func(io.Writer) error) error {
-	temp := filepath.Join(filepath.Dir(target), ".sealhost-tmp-"+rand.Text())
-	mode := fs.FileMode(0o666)
+	mode, created := fs.FileMode(0o666), false
 	if old != nil {
 		mode = old.Mode().Perm()
 	}
-	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
+	err := disk.Replace(target, mode, func(f *os.File) error {
+		if created = true; old != nil {
+			_ = f.Chmod(mode) // undoes the umask, where the file system has modes
+		}
+		return write(f)
+	})
+	if !created {
 		return cannotWrite(path, err)
 	}
-	defer os.Remove(temp)
-	defer f.Close()
-	if old != nil {
-		_ = f.Chmod(mode) // undoes the umask, where the file system has modes
-	}
-	if err := write(f); err != nil {
-		return err
-	}
-	if err := errors.Join(f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(temp, target)
+	return err
 }
 
 func cannotWrite(path string, err error) error {

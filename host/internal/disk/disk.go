@@ -2,6 +2,7 @@
 package disk
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io"
@@ -22,17 +23,39 @@ func IsTemp(name string) bool { return strings.HasPrefix(name, tempMark) }
 
 // WriteFile replaces the file at path, and returns once the change is durable.
 func WriteFile(path string, data []byte, perm fs.FileMode) error {
-	root, err := os.OpenRoot(filepath.Dir(path))
+	if err := Replace(path, perm, writing(data)); err != nil {
+		return named(path, err)
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+// Replace has write fill a new file, which gets the name path once it is whole and
+// on disk. [SyncDir] then makes the name durable.
+func Replace(path string, perm fs.FileMode, write func(*os.File) error) error {
+	temp := filepath.Join(filepath.Dir(path), tempMark+rand.Text())
+	defer os.Remove(temp)
+	if err := create(os.OpenFile, temp, perm, write); err != nil {
+		return err
+	}
+	return os.Rename(temp, path)
+}
+
+func create(open Opener, name string, perm fs.FileMode, write func(*os.File) error) error {
+	f, err := open(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	staged, err := Stage(root, filepath.Base(path), data, perm)
-	if err != nil {
+	if err = write(f); err == nil {
+		err = f.Sync()
+	}
+	return cmp.Or(err, f.Close())
+}
+
+func writing(data []byte) func(*os.File) error {
+	return func(f *os.File) error {
+		_, err := f.Write(data)
 		return err
 	}
-	defer staged.Discard()
-	return staged.Commit()
 }
 
 // A Staged file is whole and on disk, under a temporary name.
@@ -45,18 +68,9 @@ type Staged struct {
 // for want of space or permission. The caller must call Discard.
 func Stage(root *os.Root, name string, data []byte, perm fs.FileMode) (*Staged, error) {
 	s := &Staged{root: root, temp: tempMark + rand.Text(), name: name}
-	f, err := root.OpenFile(s.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
-	if err == nil {
-		if _, err = f.Write(data); err == nil {
-			err = f.Sync()
-		}
-		if closeErr := f.Close(); err == nil {
-			err = closeErr
-		}
-	}
-	if err != nil {
+	if err := create(root.OpenFile, s.temp, perm, writing(data)); err != nil {
 		s.Discard()
-		return nil, s.named(err)
+		return nil, named(filepath.Join(root.Name(), name), err)
 	}
 	return s, nil
 }
@@ -64,7 +78,7 @@ func Stage(root *os.Root, name string, data []byte, perm fs.FileMode) (*Staged, 
 // Commit gives the file its name.
 func (s *Staged) Commit() error {
 	if err := s.root.Rename(s.temp, s.name); err != nil {
-		return s.named(err)
+		return named(filepath.Join(s.root.Name(), s.name), err)
 	}
 	return SyncDir(s.root.Name())
 }
@@ -73,11 +87,11 @@ func (s *Staged) Commit() error {
 func (s *Staged) Discard() { _ = s.root.Remove(s.temp) }
 
 // named reports err under the name that the user knows.
-func (s *Staged) named(err error) error {
+func named(path string, err error) error {
 	if cause := errors.Unwrap(err); cause != nil {
 		err = cause
 	}
-	return &fs.PathError{Op: "write", Path: filepath.Join(s.root.Name(), s.name), Err: err}
+	return &fs.PathError{Op: "write", Path: path, Err: err}
 }
 
 // SyncDir makes the names in a folder durable.

@@ -2,28 +2,23 @@ package format
 
 import (
 	"crypto/ecdsa"
-	"encoding/asn1"
-	"encoding/base64"
-	"fmt"
-	"math/big"
 	"slices"
 
+	"github.com/go-jose/go-jose/v4"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/internal/format/subject"
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/ecsig"
 )
 
 // ParseClaims drops only the space between tokens, so each number keeps its
 // digits. It also returns the entry's subject.
 func ParseClaims(file []byte) (claims jsontext.Value, what string, err error) {
-	if claims, err = text.Decode(file); err != nil {
-		return nil, "", err
-	}
+	claims = interceptor.DecodeText(file)
 	// Verifiers differ on which of two members of one name counts.
 	if err := claims.Compact(jsontext.AllowDuplicateNames(false), jsontext.AllowInvalidUTF8(false)); err != nil {
 		return nil, "", err
@@ -51,24 +46,36 @@ func claimText(claim jsontext.Value) (text string) {
 
 // JWT returns the compact form of RFC 7515.
 func JWT(signer *api.Signer, claims []byte) (string, error) {
-	encode := base64.RawURLEncoding.EncodeToString
-	header := fmt.Appendf(nil, `{"alg":%q,"kid":%q,"typ":"JWT"}`, signer.Algorithm().JOSE(), signer.KeyID())
-	signed := encode(header) + "." + encode(claims)
-	signature, err := signer.SignMessage(nil, []byte(signed), signer.Algorithm().SignerOpts())
+	key := jose.SigningKey{Algorithm: jose.SignatureAlgorithm(signer.Algorithm().JOSE()), Key: joseSigner{signer}}
+	maker, err := jose.NewSigner(key, new(jose.SignerOptions).WithType("JWT"))
 	if err != nil {
 		return "", err
 	}
-	if key, ok := signer.Public().(*ecdsa.PublicKey); ok { // JOSE has r and s side by side, each at full width
-		var pair struct{ R, S *big.Int }
-		if _, err := asn1.Unmarshal(signature, &pair); err != nil {
-			return "", err
-		}
-		width := (key.Params().BitSize + 7) / 8
-		signature = make([]byte, 2*width)
-		pair.R.FillBytes(signature[:width])
-		pair.S.FillBytes(signature[width:])
+	token, err := maker.Sign(claims)
+	if err != nil {
+		return "", err
 	}
-	return signed + "." + encode(signature), nil
+	return token.CompactSerialize()
+}
+
+// A joseSigner signs whole messages, which the entry then describes. The library's
+// own adapter would hash them first.
+type joseSigner struct{ key *api.Signer }
+
+func (s joseSigner) Public() *jose.JSONWebKey {
+	return &jose.JSONWebKey{Key: s.key.Public(), KeyID: s.key.KeyID()}
+}
+
+func (s joseSigner) Algs() []jose.SignatureAlgorithm {
+	return []jose.SignatureAlgorithm{jose.SignatureAlgorithm(s.key.Algorithm().JOSE())}
+}
+
+func (s joseSigner) SignPayload(payload []byte, _ jose.SignatureAlgorithm) ([]byte, error) {
+	signature, err := s.key.SignMessage(nil, payload, s.key.Algorithm().SignerOpts())
+	if public, ok := s.key.Public().(*ecdsa.PublicKey); ok && err == nil {
+		return ecsig.FromDER(public.Curve, signature)
+	}
+	return signature, err
 }
 
 // KeySet returns the JWK Set of the keys that verify an identity's tokens, newest

@@ -2,14 +2,13 @@ package format
 
 import (
 	"crypto"
-	"encoding/asn1"
 	"fmt"
-	"math/big"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 
 	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/interceptor/ecsig"
 )
 
 // SSH signs data as an agent does. Under RSA, the flags choose the hash.
@@ -35,11 +34,11 @@ func SSH(signer *api.Signer, data []byte, flags agent.SignatureFlags) (*ssh.Sign
 		return nil, fmt.Errorf("(%s): %w", name, err)
 	}
 	if hash != 0 && !algorithm.IsRSA() { // ECDSA, which SSH has as two mpints
-		var pair struct{ R, S *big.Int }
-		if _, err := asn1.Unmarshal(blob, &pair); err != nil {
+		numbers, err := ecsig.Parse(blob)
+		if err != nil {
 			return nil, err
 		}
-		blob = ssh.Marshal(pair)
+		blob = ssh.Marshal(numbers)
 	}
 	return &ssh.Signature{Format: name, Blob: blob}, nil
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/certificate"
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -86,7 +85,7 @@ func verifyRun(c *call) error {
 // manifestOf is null for a certificate that only Python takes for JSON.
 func manifestOf(c *certificate.Certificate) jsontext.Value {
 	if c != nil {
-		if decoded, err := text.Decode(c.Raw); err == nil && jsontext.Value(decoded).IsValid(jsontext.AllowInvalidUTF8(true)) {
+		if decoded := jsontext.Value(interceptor.DecodeText(c.Raw)); decoded.IsValid(jsontext.AllowInvalidUTF8(true)) {
 			return decoded
 		}
 	}

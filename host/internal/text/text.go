@@ -19,17 +19,19 @@ func Decode(data []byte) ([]byte, error) {
 	return text, err
 }
 
-// NewReader is [Decode] for a stream.
+// NewReader is [interceptor.DecodeText] for a stream.
 func NewReader(r io.Reader) io.Reader {
 	return transform.NewReader(r, textunicode.BOMOverride(transform.Nop))
 }
 
-// Clip returns valid UTF-8 of at most about limit bytes.
+// Clip returns valid UTF-8 of at most limit bytes. It is for what is stored, and
+// [interceptor.Excerpt] for what is shown.
 func Clip(s string, limit int) string {
-	if len(s) > limit {
-		s = s[:limit] + "…"
+	const more = "…"
+	if s = strings.ToValidUTF8(s, "\uFFFD"); len(s) <= limit {
+		return s
 	}
-	return strings.ToValidUTF8(s, "\uFFFD")
+	return strings.ToValidUTF8(s[:max(0, limit-len(more))], "") + more
 }
 
 // Name makes a name or value from a document short and safe to print.

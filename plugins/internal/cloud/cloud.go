@@ -48,11 +48,7 @@ func InSetting(name string, err error) error {
 
 // Line makes a service's text fit for an error: short, printable and one line.
 func Line(text string) string {
-	line := interceptor.Printable(strings.Join(strings.Fields(text), " "))
-	if len(line) > maxLine {
-		return strings.ToValidUTF8(line[:maxLine], "") + "..."
-	}
-	return line
+	return interceptor.Excerpt(strings.Join(strings.Fields(text), " "), maxLine)
 }
 
 // NoAnswer describes a request that got no answer that could be read. The hint

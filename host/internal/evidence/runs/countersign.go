@@ -10,7 +10,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/evidence/vc"
-	"github.com/sealhost/sealhost/host/internal/text"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // CountersignOptions are those of [CertifyOptions] that apply to a later signature.
@@ -65,8 +65,7 @@ func (s Store) Countersign(
 	var stored struct {
 		Chain []jsontext.Value `json:"provenance_chain"`
 	}
-	decoded, _ := text.Decode(report.Certificate.Raw)
-	if err := json.Unmarshal(decoded, &stored); err != nil {
+	if err := json.Unmarshal(interceptor.DecodeText(report.Certificate.Raw), &stored); err != nil {
 		return nil, err
 	}
 	signed := report.Certificate.Message(certificate.Signature{})

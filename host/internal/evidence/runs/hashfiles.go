@@ -25,18 +25,40 @@ import (
 // core as it takes alone.
 const laneCost = 3
 
+// A fileBudget is what hashing may take of the process's limit on open files. The
+// limit is the process's, so all runs that are hashed at once share one budget.
+type fileBudget struct {
+	turns chan struct{} // one for each core that may hash
+	lanes bool          // whether a core may have more than one file open
+}
+
+var openFiles = sync.OnceValue(func() fileBudget {
+	const (
+		// reserved is for the trace, the chain and the plugins. Connections get half of the rest.
+		reserved = 24
+		// Opening a file in a root takes one more, for its folder.
+		perCore = sha3x4.Lanes + 1
+	)
+	cores := (openFileLimit() - reserved) / 2 / perCore
+	return fileBudget{turns: make(chan struct{}, max(1, cores)), lanes: cores > 0}
+})
+
 // A digest is the hash of a file, or why there is none.
 type digest struct {
 	hash string
 	err  error
 }
 
-// hashFiles hashes files of a run on all cores, and returns their digests in the
-// same order. Each core has at most four files open.
+// hashFiles hashes files of a run on all the cores that the budget allows, and
+// returns their digests in the same order.
 func hashFiles(ctx context.Context, run *os.Root, files []evidenceFile, m *meter) []digest {
 	digests := make([]digest, len(files))
-	cores := runtime.GOMAXPROCS(0)
+	budget := openFiles()
+	cores := min(runtime.GOMAXPROCS(0), cap(budget.turns))
 	large, small := planHashing(files, cores)
+	if !budget.lanes {
+		large.indexes, small.indexes = append(large.indexes, small.indexes...), nil
+	}
 	// openNext passes over the files that cannot be opened, and returns nil at the end.
 	openNext := func(q *fileQueue) sha3x4.Stream {
 		for i, ok := q.take(); ok; i, ok = q.take() {
@@ -51,6 +73,11 @@ func hashFiles(ctx context.Context, run *os.Root, files []evidenceFile, m *meter
 	var workers sync.WaitGroup
 	for range min(cores, len(files)) {
 		workers.Go(func() {
+			select {
+			case budget.turns <- struct{}{}:
+				defer func() { <-budget.turns }()
+			case <-ctx.Done(): // no file will be opened
+			}
 			var hasher sha3x4.Hasher
 			for f := openNext(large); f != nil; f = openNext(large) {
 				hasher.One(f)

@@ -47,7 +47,7 @@ func find(data []byte) (*Key, error) {
 	if IsDER(data) {
 		return fromDER(data)
 	}
-	text := bytes.TrimSpace(keytext.Text(data))
+	text := bytes.TrimSpace(interceptor.DecodeText(data))
 	switch {
 	case bytes.Contains(text, []byte("PRIVATE KEY")), bytes.HasPrefix(text, []byte("PuTTY-User-Key-File")):
 		return nil, errPrivate(string(text))

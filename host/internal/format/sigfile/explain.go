@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sealhost/sealhost/host/registry"
-	"github.com/sealhost/sealhost/interceptor/keytext"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // envelopes are the formats whose signature covers more than the file, so that no
@@ -30,7 +30,7 @@ const cmsText = "it is a CMS signature; check it with openssl cms -verify"
 
 // Foreign says what a file is that holds no bare signature. It is "" for any other.
 func Foreign(file []byte) string {
-	text := bytes.TrimSpace(keytext.Text(file))
+	text := bytes.TrimSpace(interceptor.DecodeText(file))
 	for _, e := range envelopes {
 		if regexp.MustCompile(e.pattern).Match(text) {
 			return e.text

@@ -19,7 +19,7 @@ import (
 	"github.com/sealhost/sealhost/host/internal/format/pubfile"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
-	"github.com/sealhost/sealhost/interceptor/keytext"
+	"github.com/sealhost/sealhost/interceptor/ecsig"
 )
 
 // maxExplained is the size of the largest file that is hashed again to explain a failure.
@@ -92,7 +92,7 @@ func nearMiss(key *registry.Key, m *message, signature []byte) string {
 		return ""
 	}
 	if len(signature) == pairSizes[key.Algorithm] {
-		signature = pairToDER(signature)
+		signature = ecsig.ToDER(signature)
 	}
 	exact := interceptor.Payload{Message: m.whole}
 	if h := key.Algorithm.Hash(); h != 0 {
@@ -121,7 +121,7 @@ func nearMiss(key *registry.Key, m *message, signature []byte) string {
 		return "the key signed this file with other line ends; a copy converted them, as git's autocrlf does, so mark it -text in .gitattributes"
 	case signed(bytes.TrimRight(m.whole, "\r\n")), signed(append(bytes.Clone(m.whole), '\n')):
 		return "the key signed this file with another ending: a final line end was added or lost"
-	case signed(keytext.Text(m.whole)), signed(keytext.Text(unix)):
+	case signed(interceptor.DecodeText(m.whole)), signed(interceptor.DecodeText(unix)):
 		return "the key signed this file before it was saved again with a byte order mark"
 	}
 	return ""

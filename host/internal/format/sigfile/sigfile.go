@@ -6,8 +6,6 @@ package sigfile
 import (
 	"bytes"
 	"cmp"
-	"encoding/asn1"
-	"math/big"
 	"regexp"
 	"slices"
 
@@ -15,6 +13,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/internal/format/pubfile"
 	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/ecsig"
 	"github.com/sealhost/sealhost/interceptor/keytext"
 )
 
@@ -45,7 +44,7 @@ func Readings(file []byte, algorithms []interceptor.Algorithm) [][]byte {
 		}
 	}
 	if slices.ContainsFunc(algorithms, isPair) {
-		add(pairToDER(decoded))
+		add(ecsig.ToDER(decoded))
 	}
 	if len(readings) == 0 {
 		add(decoded)
@@ -58,7 +57,7 @@ var label = regexp.MustCompile(`^"?vault:v\d+:|^[\w-]+ ?\(.*\) ?= `)
 
 // decode takes the text off a signature. The bytes of a raw one are never all text.
 func decode(file []byte) []byte {
-	text := bytes.TrimSpace(keytext.Text(file))
+	text := bytes.TrimSpace(interceptor.DecodeText(file))
 	if bytes.HasPrefix(text, []byte("{")) {
 		text = []byte(signatureMember(text))
 	}
@@ -85,10 +84,4 @@ func signatureMember(text []byte) string {
 		return ""
 	}
 	return cmp.Or(doc.Ours, doc.AWS, doc.Azure, doc.OldCosign, doc.Cosign.Signature, doc.Vault.Signature)
-}
-
-func pairToDER(pair []byte) []byte {
-	half := len(pair) / 2
-	der, _ := asn1.Marshal([]*big.Int{new(big.Int).SetBytes(pair[:half]), new(big.Int).SetBytes(pair[half:])}) // numbers always encode
-	return der
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // Cosign describes a message from cosign: an attestation, an image's signature,
@@ -44,7 +46,7 @@ func image(message []byte) string {
 		return ""
 	}
 	name, _, _ := strings.Cut(payload.Critical.Identity.Reference, "@")
-	return line("cosign image %s@%s", clip(name, maxField), clip(payload.Critical.Image.Digest, maxField))
+	return line("cosign image %s@%s", text.Clip(name, maxField), text.Clip(payload.Critical.Image.Digest, maxField))
 }
 
 // attestation reads an in-toto statement in DSSE's encoding for signing:
@@ -68,7 +70,7 @@ func attestation(message []byte) string {
 	}
 	var artefacts []string
 	for _, s := range statement.Subject {
-		parts := []string{clip(s.Name, maxField)}
+		parts := []string{text.Clip(s.Name, maxField)}
 		for _, hash := range slices.Sorted(maps.Keys(s.Digest)) {
 			parts = append(parts, hash+":"+s.Digest[hash])
 		}

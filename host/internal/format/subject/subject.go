@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 const (
@@ -17,20 +19,12 @@ const (
 	maxField = 300
 )
 
-// clip returns valid UTF-8 of at most limit bytes.
-func clip(text string, limit int) string {
-	const more = "…"
-	text = strings.ToValidUTF8(text, "\uFFFD")
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit-len(more)], "") + more
-}
-
 // field quotes a name, so that it cannot pass for the fields after it.
-func field(name string) string { return clip(strconv.Quote(name), maxField) }
+func field(name string) string { return text.Clip(strconv.Quote(name), maxField) }
 
-func line(format string, args ...any) string { return clip(fmt.Sprintf(format, args...), maxSubject) }
+func line(format string, args ...any) string {
+	return text.Clip(fmt.Sprintf(format, args...), maxSubject)
+}
 
 func sha256Of(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
 
@@ -39,18 +33,18 @@ func CSR(name string, alternatives []string) string {
 	if len(alternatives) == 0 {
 		return line("csr %s", name)
 	}
-	return line("csr %s for %s", clip(name, 2*maxField), strings.Join(alternatives, ", "))
+	return line("csr %s for %s", text.Clip(name, 2*maxField), strings.Join(alternatives, ", "))
 }
 
 // JWT describes a token by its claims "sub" and "iss", either of which may be
 // empty. The entry has the signature, so with all the claims it would be the token.
 func JWT(sub, iss string) string {
-	text := "jwt without sub"
+	what := "jwt without sub"
 	if sub != "" {
-		text = "jwt sub " + field(sub)
+		what = "jwt sub " + field(sub)
 	}
 	if iss != "" {
-		text += " iss " + field(iss)
+		what += " iss " + field(iss)
 	}
-	return text
+	return what
 }

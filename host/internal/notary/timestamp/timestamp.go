@@ -19,7 +19,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/host/internal/notary/peer"
 	"github.com/sealhost/sealhost/host/internal/record/store"
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -73,11 +72,8 @@ func (a *Authority) Stamp(ctx context.Context, data []byte) ([]byte, error) {
 // ReadRoots reads a file of PEM certificates.
 func ReadRoots(path string) (*x509.CertPool, error) {
 	data, err := disk.ReadRegular(os.OpenFile, path, maxRootsFile)
-	if err == nil {
-		data, err = text.Decode(data)
-	}
 	roots := x509.NewCertPool()
-	if err == nil && !roots.AppendCertsFromPEM(data) {
+	if err == nil && !roots.AppendCertsFromPEM(interceptor.DecodeText(data)) {
 		err = fmt.Errorf("%s has no PEM certificate", path)
 	}
 	if err != nil {

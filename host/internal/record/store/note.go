@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/sealhost/sealhost/host/internal/record/journal"
-	"github.com/sealhost/sealhost/host/internal/text"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // MaxStamp is the size of the largest time stamp.
@@ -44,11 +44,7 @@ func NotePrefix(size int64) string { return fmt.Sprintf("%020d-", size) }
 // Mark returns the origin and the size that the note states. No signature is
 // checked, since a mark can only stop a log.
 func (n *Note) Mark() (Mark, error) {
-	decoded, err := text.Decode(n.Text)
-	if err != nil {
-		return Mark{}, err
-	}
-	lines := strings.SplitN(string(bytes.TrimSpace(decoded)), "\n", 3)
+	lines := strings.SplitN(string(bytes.TrimSpace(interceptor.DecodeText(n.Text))), "\n", 3)
 	if len(lines) < 3 {
 		return Mark{}, errors.New("not a checkpoint: it needs an origin, a size and a root")
 	}

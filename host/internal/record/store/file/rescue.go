@@ -129,20 +129,14 @@ func (l *Log) rescue(o *orphan) error {
 
 // writeLines makes a durable file, which has its name only once it is whole.
 func (l *Log) writeLines(path string, lines io.Reader) error {
-	temp, err := os.CreateTemp(filepath.Dir(path), ".sealhost-tmp-")
+	err := disk.Replace(path, 0o600, func(temp *os.File) error {
+		f := l.wrap(temp)
+		if _, err := io.Copy(f, lines); err != nil {
+			return err
+		}
+		return errors.Join(temp.Chmod(0o640), f.Sync())
+	})
 	if err != nil {
-		return err
-	}
-	defer os.Remove(temp.Name())
-	f := l.wrap(temp)
-	if _, err := io.Copy(f, lines); err != nil {
-		f.Close()
-		return err
-	}
-	if err := errors.Join(temp.Chmod(0o640), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(temp.Name(), path); err != nil {
 		return err
 	}
 	return disk.SyncDir(filepath.Dir(path))
