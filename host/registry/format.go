@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sealhost/sealhost/host/internal/text"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 const version = 1
@@ -35,23 +35,19 @@ func explain(err error) error {
 
 // Parse reads a keyring.json.
 func Parse(data []byte) ([]*Key, error) {
-	decoded, err := text.Decode(data)
-	if err != nil {
-		return nil, err
-	}
 	// A misspelt "usage" must not come to mean every usage.
-	var file keyringFile
-	err = json.Unmarshal(decoded, &file, json.RejectUnknownMembers(true))
+	var stored keyringFile
+	err := json.Unmarshal(interceptor.DecodeText(data), &stored, json.RejectUnknownMembers(true))
 	switch {
-	case file.Version > version:
-		return nil, fmt.Errorf("it has version %d, which needs a newer sealhost", file.Version)
+	case stored.Version > version:
+		return nil, fmt.Errorf("it has version %d, which needs a newer sealhost", stored.Version)
 	case err != nil:
 		return nil, explain(err)
-	case file.Version != version || len(file.Keys) == 0 || slices.Contains(file.Keys, nil):
+	case stored.Version != version || len(stored.Keys) == 0 || slices.Contains(stored.Keys, nil):
 		return nil, errors.New("it needs version 1 and a list of keys")
 	}
 	seen, active := map[string]bool{}, 0
-	for i, k := range file.Keys {
+	for i, k := range stored.Keys {
 		if err := k.Complete(); err != nil {
 			return nil, fmt.Errorf("key %d: %w", i+1, err)
 		}
@@ -63,18 +59,14 @@ func Parse(data []byte) ([]*Key, error) {
 		}
 		seen[k.ID] = true
 	}
-	return file.Keys, nil
+	return stored.Keys, nil
 }
 
 // RevokedIn returns, by the ID of each key in a keyring.json, whether it is revoked.
 // It reads no more than that takes, so an algorithm or a member that only a later
 // release knows stops its own identity and no other.
 func RevokedIn(data []byte) (map[string]bool, error) {
-	decoded, err := text.Decode(data)
-	if err != nil {
-		return nil, err
-	}
-	var file struct {
+	var stored struct {
 		Version int `json:"version"`
 		Keys    []struct {
 			ID     string `json:"key_id"`
@@ -82,12 +74,12 @@ func RevokedIn(data []byte) (map[string]bool, error) {
 			Status string `json:"status"`
 		} `json:"keys"`
 	}
-	if json.Unmarshal(decoded, &file) != nil || file.Version != version || len(file.Keys) == 0 {
+	if json.Unmarshal(interceptor.DecodeText(data), &stored) != nil || stored.Version != version || len(stored.Keys) == 0 {
 		_, err := Parse(data)
 		return nil, err
 	}
 	revoked := map[string]bool{}
-	for i, k := range file.Keys {
+	for i, k := range stored.Keys {
 		status := Status(strings.ToLower(k.Status))
 		if status != Active && status != Retired && status != Revoked {
 			return nil, fmt.Errorf("key %d: status %q is not active, retired or revoked", i+1, k.Status)

@@ -25,7 +25,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -167,13 +166,9 @@ func (k *Key) PEM() []byte {
 }
 
 // ParsePEM returns the SPKI of the one public key in a PEM text.
-func ParsePEM(decoded []byte) ([]byte, error) {
-	decoded, err := text.Decode(decoded)
-	if err != nil {
-		return nil, err
-	}
+func ParsePEM(data []byte) ([]byte, error) {
 	var keys [][]byte
-	for block, rest := pem.Decode(decoded); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(interceptor.DecodeText(data)); block != nil; block, rest = pem.Decode(rest) {
 		if strings.HasSuffix(block.Type, "PRIVATE KEY") {
 			return nil, interceptor.Errorf(interceptor.Invalid, "it holds a private key").
 				WithHint("write the public half with: openssl pkey -pubout -in FILE")

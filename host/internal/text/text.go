@@ -12,13 +12,6 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-// Decode drops a byte order mark, and turns UTF-16 that has one into UTF-8.
-// Anything else passes unchanged, for its parser to judge.
-func Decode(data []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(textunicode.BOMOverride(transform.Nop), data)
-	return text, err
-}
-
 // NewReader is [interceptor.DecodeText] for a stream.
 func NewReader(r io.Reader) io.Reader {
 	return transform.NewReader(r, textunicode.BOMOverride(transform.Nop))
