@@ -41,7 +41,8 @@ func (r *ConfigureRequest) Decode(v any) error {
 	}
 	name := strings.Join(slices.Collect(semantic.JSONPointer.Tokens()), ".")
 	if errors.Is(err, json.ErrUnknownName) {
-		return Errorf(Invalid, "unknown setting %q", name).WithSetting(name).WithHint("correct its spelling or remove it")
+		return Errorf(Invalid, "unknown setting %q", name).WithSetting(name).
+			WithHint("correct its spelling or remove it")
 	}
 	return Errorf(Invalid, "setting %q must be of type %v", name, semantic.GoType).WithSetting(name)
 }

@@ -35,12 +35,15 @@ func (a Algorithm) CheckSignerOpts(opts crypto.SignerOpts) error {
 	if hash != a.Hash() || wantsPSS != a.isPSS() {
 		return a.mismatch(hash, wantsPSS)
 	}
-	if wantsPSS && pss.SaltLength != rsa.PSSSaltLengthAuto && pss.SaltLength != rsa.PSSSaltLengthEqualsHash && pss.SaltLength != hash.Size() {
-		return Errorf(Invalid, "a PSS salt of %d bytes was asked for, but the key is pinned with %s, whose salt has %d", pss.SaltLength, a, hash.Size()).
+	if wantsPSS && pss.SaltLength != rsa.PSSSaltLengthAuto && pss.SaltLength != rsa.PSSSaltLengthEqualsHash &&
+		pss.SaltLength != hash.Size() {
+		return Errorf(Invalid, "a PSS salt of %d bytes was asked for, but the key is pinned with %s, whose salt has %d",
+			pss.SaltLength, a, hash.Size()).
 			WithHint("ask for rsa.PSSSaltLengthEqualsHash")
 	}
 	if options, ok := opts.(*ed25519.Options); ok && options.Context != "" {
-		return Errorf(Invalid, "Ed25519 with a context was asked for, but the key is pinned with %s, which has none", a).
+		return Errorf(Invalid, "Ed25519 with a context was asked for, but the key is pinned with %s, which has none",
+			a).
 			WithHint("leave the context empty")
 	}
 	return nil
@@ -84,10 +87,12 @@ func (a Algorithm) JOSE() string {
 }
 
 func (a Algorithm) mismatch(hash crypto.Hash, pss bool) error {
-	err := Errorf(Invalid, "%s was asked for, but the key is pinned with %s (%s)", a.scheme(hash, pss), a, a.scheme(a.Hash(), a.isPSS()))
+	err := Errorf(Invalid, "%s was asked for, but the key is pinned with %s (%s)",
+		a.scheme(hash, pss), a, a.scheme(a.Hash(), a.isPSS()))
 	for _, other := range Algorithms() {
 		if other.Hash() == hash && other.IsRSA() == a.IsRSA() && other.isPSS() == pss {
-			return err.WithHint("use an identity that is pinned with %[1]s: sealhost key generate ID --algorithm %[1]s", other)
+			return err.WithHint("use an identity that is pinned with %[1]s: sealhost key generate ID --algorithm %[1]s",
+				other)
 		}
 	}
 	return err.WithHint("no algorithm does that with such a key; ask for %s", a.scheme(a.Hash(), a.isPSS()))
@@ -115,9 +120,11 @@ func (a Algorithm) CheckClassical() error {
 	const hint = "use an Ed25519, ECDSA or RSA key; this one can still sign with: sealhost sign-blob"
 	switch {
 	case !a.Known():
-		return Errorf(Unsupported, "the algorithm %.80q is opaque, so there is no public key for other tools", a).WithHint(hint)
+		return Errorf(Unsupported, "the algorithm %.80q is opaque, so there is no public key for other tools", a).
+			WithHint(hint)
 	case a == MLDSA65 || a == MLDSA87:
-		return Errorf(Unsupported, "the key is for %s, which cosign, OpenSSH and the X.509 and JOSE libraries do not take", a).WithHint(hint)
+		return Errorf(Unsupported,
+			"the key is for %s, which cosign, OpenSSH and the X.509 and JOSE libraries do not take", a).WithHint(hint)
 	}
 	return nil
 }

@@ -50,14 +50,16 @@ type conn struct {
 // connect needs the loading lock.
 func connect(config Config, l login, pins *pinGuard) (*conn, error) {
 	if l.token.Label == "" && l.token.Serial == "" {
-		return nil, interceptor.Errorf(interceptor.Invalid, "the token has neither a label nor a serial number to select it by")
+		return nil, invalid("the token has neither a label nor a serial number to select it by")
 	}
 	lib, err := cryptoki.New(config.Path)
 	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "loading the PKCS#11 module: %w", err).
+		return nil, invalid("loading the PKCS#11 module: %w", err).
 			WithHint("check the setting module, and that the libraries it needs are installed")
 	}
-	c := &conn{module: config.Path, as: l, pins: pins, lib: lib, searching: semaphore.NewWeighted(1), keys: map[URI]*key{}}
+	c := &conn{
+		module: config.Path, as: l, pins: pins, lib: lib, searching: semaphore.NewWeighted(1), keys: map[URI]*key{},
+	}
 	if err := c.login(config); err != nil {
 		lib.Destroy()
 		return nil, err
@@ -121,7 +123,8 @@ func (c *conn) login(config Config) error {
 	}
 	var err error
 	c.signer, err = crypto11.Configure(settings)
-	if err != nil && try == nil && refusal == nil && code(err) == cryptoki.CKR_OK && l.token.Serial != "" && l.token.Label != "" {
+	if err != nil && try == nil && refusal == nil && code(err) == cryptoki.CKR_OK && l.token.Serial != "" &&
+		l.token.Label != "" {
 		// crypto11 selects by one of the two, and Google's tokens all have one serial.
 		settings.TokenSerial, settings.TokenLabel = "", l.token.Label
 		c.signer, err = crypto11.Configure(settings)
@@ -152,7 +155,7 @@ func (c *conn) checkNeedsNoPIN() error {
 		return err
 	}
 	if c.needsLogin() {
-		return interceptor.Errorf(interceptor.Invalid, "token %v needs a PIN, but its PIN source is %q", c.as.token, NoPIN).
+		return invalid("token %v needs a PIN, but its PIN source is %q", c.as.token, NoPIN).
 			WithHint("set pin_source to env:NAME or file:/path")
 	}
 	return nil

@@ -15,7 +15,9 @@ import (
 
 // signDirectly signs on c.session, without crypto11. It needs c.searching, so the
 // keys that crypto11 cannot use sign one at a time.
-func (c *conn) signDirectly(ctx context.Context, k *key, algorithm interceptor.Algorithm, input []byte) ([]byte, error) {
+func (c *conn) signDirectly(
+	ctx context.Context, k *key, algorithm interceptor.Algorithm, input []byte,
+) ([]byte, error) {
 	mechanism, data, err := mechanismFor(algorithm, input)
 	if err != nil {
 		return nil, err
@@ -93,9 +95,9 @@ var hashes = map[crypto.Hash]struct {
 	mechanism, mgf uint
 	oid            asn1.ObjectIdentifier
 }{
-	crypto.SHA256: {cryptoki.CKM_SHA256, cryptoki.CKG_MGF1_SHA256, asn1.ObjectIdentifier{2, 16, 840, 1, 101, 3, 4, 2, 1}},
-	crypto.SHA384: {cryptoki.CKM_SHA384, cryptoki.CKG_MGF1_SHA384, asn1.ObjectIdentifier{2, 16, 840, 1, 101, 3, 4, 2, 2}},
-	crypto.SHA512: {cryptoki.CKM_SHA512, cryptoki.CKG_MGF1_SHA512, asn1.ObjectIdentifier{2, 16, 840, 1, 101, 3, 4, 2, 3}},
+	crypto.SHA256: {cryptoki.CKM_SHA256, cryptoki.CKG_MGF1_SHA256, []int{2, 16, 840, 1, 101, 3, 4, 2, 1}},
+	crypto.SHA384: {cryptoki.CKM_SHA384, cryptoki.CKG_MGF1_SHA384, []int{2, 16, 840, 1, 101, 3, 4, 2, 2}},
+	crypto.SHA512: {cryptoki.CKM_SHA512, cryptoki.CKG_MGF1_SHA512, []int{2, 16, 840, 1, 101, 3, 4, 2, 3}},
 }
 
 // digestInfo is what PKCS#1 v1.5 signs.
@@ -117,6 +119,7 @@ func mechanismFor(algorithm interceptor.Algorithm, input []byte) (*cryptoki.Mech
 		params := cryptoki.NewPSSParams(hash.mechanism, hash.mgf, algorithm.Hash().Size())
 		return cryptoki.NewMechanismWithParams(cryptoki.CKM_RSA_PKCS_PSS, params), input, nil
 	}
-	data, err := asn1.Marshal(digestInfo{pkix.AlgorithmIdentifier{Algorithm: hash.oid, Parameters: asn1.NullRawValue}, input})
+	named := pkix.AlgorithmIdentifier{Algorithm: hash.oid, Parameters: asn1.NullRawValue}
+	data, err := asn1.Marshal(digestInfo{named, input})
 	return cryptoki.NewMechanism(cryptoki.CKM_RSA_PKCS, nil), data, err
 }

@@ -45,14 +45,14 @@ func explain(err error, format string, args ...any) error {
 		cryptoki.CKR_TEMPLATE_INCONSISTENT, cryptoki.CKR_TEMPLATE_INCOMPLETE,
 		cryptoki.CKR_ATTRIBUTE_TYPE_INVALID, cryptoki.CKR_ATTRIBUTE_VALUE_INVALID:
 		return interceptor.Errorf(interceptor.Unsupported, "the token does not support %s: %w", doing, err).
-			WithHint("choose an algorithm that the token and the key allow; pkcs11-tool --list-mechanisms shows the token's")
+			WithHint("choose an algorithm that the token and the key allow; " +
+				"pkcs11-tool --list-mechanisms shows the token's")
 	case cryptoki.CKR_TOKEN_WRITE_PROTECTED, cryptoki.CKR_SESSION_READ_ONLY,
 		cryptoki.CKR_ATTRIBUTE_READ_ONLY, cryptoki.CKR_ACTION_PROHIBITED:
 		return interceptor.Errorf(interceptor.Unsupported, "the token does not allow %s: %w", doing, err).
 			WithHint("manage its keys with the vendor's tool, then run sealhost key pin or key rotate")
 	case cryptoki.CKR_DATA_LEN_RANGE, cryptoki.CKR_DATA_INVALID:
-		return interceptor.Errorf(interceptor.Invalid, "the token refused the message when %s: %w", doing, err).
-			WithHint(longMessage)
+		return invalid("the token refused the message when %s: %w", doing, err).WithHint(longMessage)
 	case cryptoki.CKR_FUNCTION_REJECTED:
 		return interceptor.Errorf(interceptor.Denied, "the token rejected %s: %w", doing, err)
 	case cryptoki.CKR_SESSION_COUNT:
@@ -76,4 +76,8 @@ func withoutRetry(err error) error {
 	}
 	return interceptor.Errorf(interceptor.Unavailable, "%s", err.Error()).
 		WithHint("check the device, and list its keys before you try again: the change may have been made")
+}
+
+func invalid(format string, args ...any) *interceptor.Error {
+	return interceptor.Errorf(interceptor.Invalid, format, args...)
 }

@@ -20,7 +20,9 @@ const idSize = 16
 //
 // A key that is already there is an error, unless req.Rotate is set. Then it
 // stays on the token, with ".retired-" and the time added to its label.
-func (m *Module) Generate(ctx context.Context, u URI, req *interceptor.GenerateRequest) (public *interceptor.PublicKey, err error) {
+func (m *Module) Generate(
+	ctx context.Context, u URI, req *interceptor.GenerateRequest,
+) (public *interceptor.PublicKey, err error) {
 	if err := checkAlgorithm(req.Algorithm); err != nil {
 		return nil, err
 	}
@@ -55,22 +57,27 @@ func (m *Module) Generate(ctx context.Context, u URI, req *interceptor.GenerateR
 
 // checkRotatable refuses a key that a successor cannot replace by taking its label.
 func (c *conn) checkRotatable(u URI, old cryptoki.ObjectHandle) error {
-	const hint = "make a key with the vendor's tool, put its URI in the setting keys, then run sealhost key rotate"
+	const hint = "make a key with the vendor's tool, put its URI in the setting keys, " +
+		"then run sealhost key rotate"
 	name, err := c.nameOf(old)
 	switch {
 	case err != nil:
 		return err
 	case u.ID != "":
-		return interceptor.Errorf(interceptor.Unsupported, "the key %s is selected by its ID, which a successor cannot share", u.describe()).WithHint(hint)
+		return interceptor.Errorf(interceptor.Unsupported,
+			"the key %s is selected by its ID, which a successor cannot share", u.describe()).WithHint(hint)
 	case name.Label != u.Label:
-		return interceptor.Errorf(interceptor.Unsupported, "the key %s is selected by its public half, which a successor cannot share", u.describe()).WithHint(hint)
+		return interceptor.Errorf(interceptor.Unsupported,
+			"the key %s is selected by its public half, which a successor cannot share", u.describe()).WithHint(hint)
 	}
 	return nil
 }
 
 // generate makes the new key before it retires the old one, if there is one. A
 // crash in between leaves both under one label, which look-ups refuse and list.
-func (c *conn) generate(u URI, req *interceptor.GenerateRequest, old []cryptoki.ObjectHandle) (*interceptor.PublicKey, error) {
+func (c *conn) generate(
+	u URI, req *interceptor.GenerateRequest, old []cryptoki.ObjectHandle,
+) (*interceptor.PublicKey, error) {
 	id, err := c.newID(u)
 	if err != nil {
 		return nil, err
@@ -129,17 +136,21 @@ func (c *conn) explainGenerating(err error, algorithm interceptor.Algorithm) err
 	explained := explain(err, "generating a key for %s", algorithm)
 	switch {
 	case code(err) == cryptoki.CKR_USER_TYPE_INVALID: // a YubiKey
-		return interceptor.Errorf(interceptor.Unsupported, "token %v makes keys only for its security officer: %w", c.as.token, err).WithHint(ownTool)
+		return interceptor.Errorf(interceptor.Unsupported, "token %v makes keys only for its security officer: %w",
+			c.as.token, err).WithHint(ownTool)
 	case interceptor.KindOf(explained) != interceptor.Unsupported:
 		return explained
 	case c.info.Model == modelGoogleKMS: // it wants attributes of its own
-		return interceptor.Errorf(interceptor.Unsupported, "%w", explained).WithHint("use the gcpkms plugin, or %s", ownTool)
+		return interceptor.Errorf(interceptor.Unsupported, "%w", explained).
+			WithHint("use the gcpkms plugin, or %s", ownTool)
 	}
 	return interceptor.Errorf(interceptor.Unsupported, "%w", explained).
 		WithHint("choose an algorithm and a size that pkcs11-tool --list-mechanisms shows, or %s", ownTool)
 }
 
-func (c *conn) generatePair(label, id string, req *interceptor.GenerateRequest, hidePublic bool) (crypto11.Signer, error) {
+func (c *conn) generatePair(
+	label, id string, req *interceptor.GenerateRequest, hidePublic bool,
+) (crypto11.Signer, error) {
 	public, private := crypto11.NewAttributeSet(), crypto11.NewAttributeSet()
 	public.AddIfNotPresent(append(selector(label, id),
 		cryptoki.NewAttribute(cryptoki.CKA_PRIVATE, hidePublic),
@@ -158,7 +169,8 @@ func (c *conn) generatePair(label, id string, req *interceptor.GenerateRequest, 
 		return c.signer.GenerateEd25519KeyPairWithAttributes(public, private)
 	case interceptor.RSAPSS, interceptor.RSAPSSSHA384, interceptor.RSAPSSSHA512,
 		interceptor.RSAPKCS1, interceptor.RSAPKCS1SHA384, interceptor.RSAPKCS1SHA512:
-		return c.signer.GenerateRSAKeyPairWithAttributes(public, private, cmp.Or(req.RSABits, interceptor.DefaultRSABits))
+		return c.signer.GenerateRSAKeyPairWithAttributes(public, private,
+			cmp.Or(req.RSABits, interceptor.DefaultRSABits))
 	default:
 		return c.signer.GenerateECDSAKeyPairWithAttributes(public, private, curveOf(req.Algorithm))
 	}
@@ -172,8 +184,7 @@ func (c *conn) retireOldKey(u URI, old []cryptoki.ObjectHandle) error {
 	case err != nil:
 		return err
 	case len(now) != len(old)+1:
-		return interceptor.Errorf(interceptor.Invalid, "another client changed the key %s at the same time", u.describe()).
-			WithHint("try again")
+		return invalid("another client changed the key %s at the same time", u.describe()).WithHint("try again")
 	case len(old) == 0:
 		return nil
 	}
@@ -197,6 +208,6 @@ func (c *conn) retireOldKey(u URI, old []cryptoki.ObjectHandle) error {
 }
 
 func errExists(u URI) error {
-	return interceptor.Errorf(interceptor.Invalid, "a key %s already exists", u.describe()).
+	return invalid("a key %s already exists", u.describe()).
 		WithHint("adopt it with sealhost key pin, or replace it with sealhost key rotate --generate")
 }

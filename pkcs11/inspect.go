@@ -32,7 +32,10 @@ func (c *conn) inspect(u URI, handle cryptoki.ObjectHandle) (*key, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &key{uri: u, handle: handle, label: string(a[cryptoki.CKA_LABEL]), id: string(a[cryptoki.CKA_ID]), algorithm: algorithm}
+	k := &key{
+		uri: u, handle: handle, label: string(a[cryptoki.CKA_LABEL]), id: string(a[cryptoki.CKA_ID]),
+		algorithm: algorithm,
+	}
 	k.isPrivate = !a.isFalse(cryptoki.CKA_PRIVATE)
 	k.needsPIN = a.isTrue(cryptoki.CKA_ALWAYS_AUTHENTICATE)
 	k.direct = k.needsPIN || curve == lunaEd25519
@@ -110,5 +113,6 @@ func unusable(u URI, why string) error {
 
 func errMLDSA() error {
 	return interceptor.Errorf(interceptor.Unsupported, "ML-DSA keys on PKCS#11 tokens are not supported").
-		WithHint(`keep the ML-DSA key in another back end, such as pem or awskms, by listing that one first for "*@pqc"`)
+		WithHint(`keep the ML-DSA key in another back end, such as pem or awskms, ` +
+			`by listing that one first for "*@pqc"`)
 }

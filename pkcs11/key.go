@@ -148,7 +148,8 @@ func (c *conn) find(u URI) (*key, error) {
 		return nil, err
 	case len(handles) == 0:
 		return nil, interceptor.Errorf(interceptor.NotFound, "%w %s", ErrNoKey, u.describe()).
-			WithHint("make one with sealhost key generate, or list the token's keys with pkcs11-tool --login --list-objects")
+			WithHint("make one with sealhost key generate, " +
+				"or list the token's keys with pkcs11-tool --login --list-objects")
 	case len(handles) > 1:
 		return nil, c.ambiguous(u, handles)
 	}
@@ -194,6 +195,6 @@ func (c *conn) ambiguous(u URI, handles []cryptoki.ObjectHandle) error {
 		names = append(names, name)
 	}
 	slices.Sort(names)
-	return interceptor.Errorf(interceptor.Invalid, "there are %d keys %s: %s", len(handles), u.describe(), joinNames(names)).
+	return invalid("there are %d keys %s: %s", len(handles), u.describe(), joinNames(names)).
 		WithHint(`choose one in the setting keys, with a URI like "pkcs11:object=LABEL;id=%%01%%ab"`)
 }

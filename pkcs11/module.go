@@ -75,12 +75,12 @@ type login struct {
 // NewModule checks config. It loads nothing until a key is needed.
 func NewModule(config Config) (*Module, error) {
 	if !filepath.IsAbs(config.Path) {
-		return nil, interceptor.Errorf(interceptor.Invalid, "module must be an absolute path, not %q", config.Path).WithSetting("module").
+		return nil, invalid("module must be an absolute path, not %q", config.Path).WithSetting("module").
 			WithHint("set module to the full path of the vendor's PKCS#11 library")
 	}
 	config.MaxSessions = cmp.Or(config.MaxSessions, defaultSessions)
 	if config.MaxSessions <= reservedSessions {
-		return nil, interceptor.Errorf(interceptor.Invalid, "max_sessions must be %d or more", reservedSessions+1).WithSetting("max_sessions").
+		return nil, invalid("max_sessions must be %d or more", reservedSessions+1).WithSetting("max_sessions").
 			WithHint("one session holds the login, one looks keys up, and at least one more must be free to sign")
 	}
 	return &Module{
@@ -105,7 +105,7 @@ func (m *Module) Close() error {
 // was lost.
 func (m *Module) do(ctx context.Context, u URI, f func(*conn) error) error {
 	if u.Label == "" && u.ID == "" {
-		return interceptor.Errorf(interceptor.Invalid, "the key has neither a label nor an ID to select it by")
+		return invalid("the key has neither a label nor an ID to select it by")
 	}
 	for attempt := 1; ; attempt++ {
 		epoch, err := m.try(ctx, login{u.Token, u.PINSource}, f)

@@ -26,7 +26,8 @@ func selector(label, id string) []*cryptoki.Attribute {
 
 // search lists the objects of a class. It needs c.searching.
 func (c *conn) search(class uint, label, id string) ([]cryptoki.ObjectHandle, error) {
-	err := c.lib.FindObjectsInit(c.session, append(selector(label, id), cryptoki.NewAttribute(cryptoki.CKA_CLASS, class)))
+	err := c.lib.FindObjectsInit(c.session,
+		append(selector(label, id), cryptoki.NewAttribute(cryptoki.CKA_CLASS, class)))
 	if err != nil {
 		return nil, explain(err, "looking for a key")
 	}

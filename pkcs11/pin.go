@@ -52,7 +52,10 @@ type pinTry struct {
 
 // begin returns the PIN if it may be tried, having noted that it will be.
 func (g *pinGuard) begin(l login, info cryptoki.TokenInfo, user uint) (*pinTry, error) {
-	try := &pinTry{login: l, path: g.notePath(l.pinSource, info, user), loginPath: g.notePath(l.pinSource, info, cryptoki.CKU_USER)}
+	try := &pinTry{
+		login: l, path: g.notePath(l.pinSource, info, user),
+		loginPath: g.notePath(l.pinSource, info, cryptoki.CKU_USER),
+	}
 	pin, err := interceptor.ReadSecret(l.pinSource)
 	if err != nil {
 		return nil, fmt.Errorf("the PIN of token %v: %w", l.token, err)
@@ -68,12 +71,13 @@ func (g *pinGuard) begin(l login, info cryptoki.TokenInfo, user uint) (*pinTry, 
 	case last == noteRefused:
 		return nil, errWrongPIN(l)
 	case info.Flags&cryptoki.CKF_USER_PIN_FINAL_TRY != 0:
-		return nil, interceptor.Errorf(interceptor.Invalid, "token %v is on its final PIN try, which is never made automatically", l.token).
+		return nil, invalid("token %v is on its final PIN try, which is never made automatically", l.token).
 			WithHint("log in once with the vendor's tool and the right PIN, which resets the count")
 	case last == noteUnanswered && info.Flags&cryptoki.CKF_USER_PIN_COUNT_LOW == 0:
 		next = noteAbandoned
 	case last != "":
-		return nil, interceptor.Errorf(interceptor.Unavailable, "token %v gave no verdict on its PIN, and another login could use up the tries", l.token).
+		return nil, interceptor.Errorf(interceptor.Unavailable,
+			"token %v gave no verdict on its PIN, and another login could use up the tries", l.token).
 			WithHint("check the device and the PIN, then restart sealhost")
 	}
 	if err := g.note(try, next); err != nil {
@@ -92,14 +96,13 @@ func (g *pinGuard) end(try *pinTry, err error) error {
 	switch code(err) {
 	case cryptoki.CKR_OK:
 		if err != nil { // crypto11 objects to a second PIN for a token that is logged in
-			err = interceptor.Errorf(interceptor.Invalid, "logging in to token %v: %w", try.token, err).
+			err = invalid("logging in to token %v: %w", try.token, err).
 				WithHint("give all keys on one token the same PIN source")
 		}
 	case cryptoki.CKR_PIN_LOCKED:
 		err = errLocked(try.token)
 	case cryptoki.CKR_PIN_EXPIRED, cryptoki.CKR_USER_PIN_NOT_INITIALIZED:
-		err = interceptor.Errorf(interceptor.Invalid, "token %v needs a new PIN: %w", try.token, err).
-			WithHint("set one with the vendor's tool")
+		err = invalid("token %v needs a new PIN: %w", try.token, err).WithHint("set one with the vendor's tool")
 	case cryptoki.CKR_DEVICE_REMOVED, cryptoki.CKR_DEVICE_ERROR, cryptoki.CKR_TOKEN_NOT_PRESENT,
 		cryptoki.CKR_SESSION_CLOSED, cryptoki.CKR_SESSION_HANDLE_INVALID, cryptoki.CKR_USER_NOT_LOGGED_IN:
 		err = explain(err, "logging in to token %v", try.token)
@@ -195,11 +198,10 @@ func (g *pinGuard) notePath(source string, info cryptoki.TokenInfo, user uint) s
 }
 
 func errWrongPIN(l login) error {
-	return interceptor.Errorf(interceptor.Invalid, "wrong PIN for token %v, from %s", l.token, l.pinSource).
+	return invalid("wrong PIN for token %v, from %s", l.token, l.pinSource).
 		WithHint("correct it: to spare the token's tries, a refused PIN is not sent again until sealhost restarts")
 }
 
 func errLocked(token Token) error {
-	return interceptor.Errorf(interceptor.Invalid, "the PIN of token %v is locked", token).
-		WithHint("have the token's security officer unlock it")
+	return invalid("the PIN of token %v is locked", token).WithHint("have the token's security officer unlock it")
 }

@@ -83,7 +83,8 @@ func (c *conn) publicHalf(ctx context.Context, k *key, pin string) (crypto.Publi
 			}
 		}
 	}
-	return nil, interceptor.Errorf(interceptor.Unsupported, "the key %s has no public key or certificate on the token", k.uri.describe()).
+	return nil, interceptor.Errorf(interceptor.Unsupported, "the key %s has no public key or certificate on the token",
+		k.uri.describe()).
 		WithHint("pin it from a file with sealhost key import --public-key, or write its public key to the token")
 }
 
@@ -116,7 +117,9 @@ func (c *conn) publicKeys(name URI, algorithm interceptor.Algorithm) ([]crypto.P
 }
 
 // readCertificate returns a certificate's key, or nil if it has none for algorithm.
-func (c *conn) readCertificate(handle cryptoki.ObjectHandle, algorithm interceptor.Algorithm) (crypto.PublicKey, error) {
+func (c *conn) readCertificate(
+	handle cryptoki.ObjectHandle, algorithm interceptor.Algorithm,
+) (crypto.PublicKey, error) {
 	a, err := c.read(handle, cryptoki.CKA_VALUE)
 	if err != nil {
 		return nil, err

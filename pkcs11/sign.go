@@ -47,7 +47,9 @@ func (m *Module) Sign(ctx context.Context, u URI, req *interceptor.SignRequest) 
 
 // signOnAnySession signs on a session of the pool, or on c.session if those are
 // all busy and it is not. On a token across a network, sessions limit the rate.
-func (c *conn) signOnAnySession(ctx context.Context, k *key, algorithm interceptor.Algorithm, input []byte) ([]byte, error) {
+func (c *conn) signOnAnySession(
+	ctx context.Context, k *key, algorithm interceptor.Algorithm, input []byte,
+) ([]byte, error) {
 	if err := k.checkSuits(algorithm); err != nil {
 		return nil, err
 	}
@@ -96,7 +98,7 @@ func (k *key) signInPool(algorithm interceptor.Algorithm, input []byte) ([]byte,
 
 func (k *key) checkSuits(algorithm interceptor.Algorithm) error {
 	if k.algorithm != algorithm && (!k.algorithm.IsRSA() || !algorithm.IsRSA()) {
-		return interceptor.Errorf(interceptor.Invalid, "the key %s is for %s, not %s", k.uri.describe(), k.algorithm, algorithm).
+		return invalid("the key %s is for %s, not %s", k.uri.describe(), k.algorithm, algorithm).
 			WithHint("if it was replaced on purpose, adopt it with sealhost key rotate")
 	}
 	return nil
@@ -106,7 +108,8 @@ func (k *key) checkSuits(algorithm interceptor.Algorithm) error {
 func (k *key) explainSigning(err error, algorithm interceptor.Algorithm, input []byte) error {
 	// A YubiHSM 2 answers so for a message of more than 2 or 3 KB.
 	if code(err) == cryptoki.CKR_ARGUMENTS_BAD && algorithm == interceptor.Ed25519 {
-		return interceptor.Errorf(interceptor.Unsupported, "the token refused a message of %d bytes for the key %s: %w", len(input), k.uri.describe(), err).
+		return interceptor.Errorf(interceptor.Unsupported, "the token refused a message of %d bytes for the key %s: %w",
+			len(input), k.uri.describe(), err).
 			WithHint(longMessage)
 	}
 	return explain(err, "signing by %s with the key %s", algorithm, k.uri.describe())
@@ -126,7 +129,8 @@ func checkAlgorithm(algorithm interceptor.Algorithm) error {
 	case algorithm == interceptor.MLDSA65 || algorithm == interceptor.MLDSA87:
 		return errMLDSA()
 	case !algorithm.Known():
-		return interceptor.Errorf(interceptor.Unsupported, "the algorithm %q is not supported on PKCS#11 tokens", algorithm).
+		return interceptor.Errorf(interceptor.Unsupported, "the algorithm %q is not supported on PKCS#11 tokens",
+			algorithm).
 			WithHint("use Ed25519, ECDSA or RSA")
 	default:
 		return nil

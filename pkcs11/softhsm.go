@@ -34,7 +34,7 @@ func lockSoftHSM(ctx context.Context, module string) (done func(), err error) {
 		_, err = lock.TryLockContext(ctx, lockPoll)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, interceptor.Errorf(interceptor.Invalid, "SOFTHSM2_CONF names %q, which does not exist", config).
+		return nil, invalid("SOFTHSM2_CONF names %q, which does not exist", config).
 			WithHint("correct the variable, or make a token with sealhost softhsm init")
 	} else if err != nil {
 		return nil, interceptor.Errorf(interceptor.Unavailable, "waiting for a turn to log in to SoftHSM: %w", err).

@@ -18,7 +18,8 @@ func (c *conn) diagnose(token Token, cause error) error {
 		defer func() { _ = c.lib.Finalize() }()
 	} else if code(err) != cryptoki.CKR_CRYPTOKI_ALREADY_INITIALIZED {
 		return interceptor.Errorf(interceptor.Unavailable, "the PKCS#11 module did not start: %w", err).
-			WithHint("check the module's own configuration, and list the variables that it reads in the interceptor's env")
+			WithHint("check the module's own configuration, " +
+				"and list the variables that it reads in the interceptor's env")
 	}
 	if err := c.findToken(token); err != nil {
 		return err
@@ -51,12 +52,14 @@ func (c *conn) findToken(want Token) error {
 	}
 	switch len(matches) {
 	case 0:
-		return interceptor.Errorf(interceptor.NotFound, "%w %v; the module shows %s", errNoToken, want, joinNames(others)).
-			WithHint("check the settings token and serial, and the module's own configuration (SOFTHSM2_CONF for SoftHSM)")
+		return interceptor.Errorf(interceptor.NotFound, "%w %v; the module shows %s",
+			errNoToken, want, joinNames(others)).
+			WithHint("check the settings token and serial, " +
+				"and the module's own configuration (SOFTHSM2_CONF for SoftHSM)")
 	case 1:
 		return nil
 	default:
-		return interceptor.Errorf(interceptor.Invalid, "%d tokens match %v: %s", len(matches), want, joinNames(matches)).
+		return invalid("%d tokens match %v: %s", len(matches), want, joinNames(matches)).
 			WithHint("choose one by its serial")
 	}
 }

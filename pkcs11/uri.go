@@ -74,7 +74,8 @@ func ParseURI(text string) (URI, error) {
 	case strings.Contains(strings.ToLower(rest), "pin-value"):
 		// Looked for everywhere: after a wrong separator it would pass as part
 		// of a label, and labels appear in messages.
-		return URI{}, badURI("holds a PIN").WithHint("replace pin-value with ?pin-source=env:NAME or ?pin-source=file:/path")
+		return URI{}, badURI("holds a PIN").
+			WithHint("replace pin-value with ?pin-source=env:NAME or ?pin-source=file:/path")
 	}
 	pathText, queryText, _ := strings.Cut(rest, "?")
 	path, err := parseAttributes("path", pathText, ";", slices.Concat(pathAttributes, placeAttributes))
@@ -86,8 +87,12 @@ func ParseURI(text string) (URI, error) {
 		return URI{}, err
 	}
 	u := URI{
-		Token: Token{Label: unpad(path["token"]), Serial: unpad(path["serial"]), Manufacturer: unpad(path["manufacturer"]), Model: unpad(path["model"])},
-		Label: path["object"], ID: path["id"], PINSource: secretSource(query["pin-source"]), Module: query["module-path"],
+		Token: Token{
+			Label: unpad(path["token"]), Serial: unpad(path["serial"]),
+			Manufacturer: unpad(path["manufacturer"]), Model: unpad(path["model"]),
+		},
+		Label: path["object"], ID: path["id"],
+		PINSource: secretSource(query["pin-source"]), Module: query["module-path"],
 	}
 	if err := u.checkSelects(path); err != nil {
 		return URI{}, err
@@ -112,7 +117,8 @@ var (
 	queryAttributes = []string{"pin-source", "module-path"}
 	// placeAttributes say where a tool saw the token. They select nothing here.
 	placeAttributes = []string{
-		"slot-id", "slot-description", "slot-manufacturer", "library-description", "library-manufacturer", "library-version",
+		"slot-id", "slot-description", "slot-manufacturer",
+		"library-description", "library-manufacturer", "library-version",
 	}
 )
 
@@ -157,7 +163,8 @@ func parseAttributes(part, text, separator string, known []string) (map[string]s
 		_, repeated := values[name]
 		switch {
 		case err != nil:
-			return nil, badURI("has a bad percent escape in %s", name).WithHint("write a byte as %%01, and a percent sign as %%25")
+			return nil, badURI("has a bad percent escape in %s", name).
+				WithHint("write a byte as %%01, and a percent sign as %%25")
 		case value == "" && (part == "query" || name == "type"):
 			return nil, errNoValue(name)
 		case repeated:
@@ -197,6 +204,6 @@ func secretSource(source string) string {
 }
 
 func badURI(format string, args ...any) *interceptor.Error {
-	return interceptor.Errorf(interceptor.Invalid, "the URI %s", fmt.Sprintf(format, args...)).
+	return invalid("the URI %s", fmt.Sprintf(format, args...)).
 		WithHint("write it like pkcs11:token=ci;object=release;id=%%01?pin-source=env:HSM_PIN")
 }

@@ -30,7 +30,9 @@ func FindModule() (string, error) {
 		return filepath.Abs(path)
 	}
 	for _, prefix := range prefixes() {
-		for _, lib := range []string{"lib/softhsm", "lib64/pkcs11", "lib64/softhsm", "lib/pkcs11", multiarch() + "/softhsm"} {
+		for _, lib := range []string{
+			"lib/softhsm", "lib64/pkcs11", "lib64/softhsm", "lib/pkcs11", multiarch() + "/softhsm",
+		} {
 			if path := filepath.Join(prefix, lib, moduleName); filepath.IsAbs(path) && isFile(path) {
 				return path, nil
 			}

@@ -58,7 +58,8 @@ func Init(dir string) (*Token, error) {
 		return nil, err
 	}
 	if strings.ContainsAny(dir, "#=\r\n") || len(dir) > maxPath {
-		return nil, fmt.Errorf("SoftHSM cannot keep a token in %q: choose a path of at most %d bytes without #, = or a line break", dir, maxPath)
+		return nil, fmt.Errorf("SoftHSM cannot keep a token in %q: "+
+			"choose a path of at most %d bytes without #, = or a line break", dir, maxPath)
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -79,7 +80,8 @@ func Init(dir string) (*Token, error) {
 	}
 	for _, pattern := range []string{pinName, objectsName + "/*/token.object"} {
 		if found, _ := fs.Glob(os.DirFS(home), pattern); len(found) == 0 {
-			return nil, fmt.Errorf("%s is not a whole token, as it has no %s: move it away, or choose another folder", home, pattern)
+			return nil, fmt.Errorf("%s is not a whole token, as it has no %s: move it away, or choose another folder",
+				home, pattern)
 		}
 	}
 	// The configuration holds an absolute path, and the folder may have moved.

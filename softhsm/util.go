@@ -42,7 +42,8 @@ func initToken(module, configFile, soPIN, pin string) error {
 		err = cmd.Wait()
 	}
 	if err != nil {
-		return fmt.Errorf("softhsm2-util could not make a token (%w): %s", err, strings.Join(strings.Fields(complaint.String()), " "))
+		return fmt.Errorf("softhsm2-util could not make a token (%w): %s",
+			err, strings.Join(strings.Fields(complaint.String()), " "))
 	}
 	return nil
 }

@@ -94,7 +94,8 @@ func (c *Certificate) readManifest(m *vc.Manifest) (err error) {
 	case !strings.HasPrefix(m.Version, "3."):
 		return fmt.Errorf("vc_version is %q, and only version 3 is supported", text.Name(m.Version))
 	case m.HashAlgorithm != "" && !strings.EqualFold(m.HashAlgorithm, vc.HashAlgorithm):
-		return fmt.Errorf("hash_algorithm is %q, and only %s is supported", text.Name(m.HashAlgorithm), vc.HashAlgorithm)
+		return fmt.Errorf("hash_algorithm is %q, and only %s is supported",
+			text.Name(m.HashAlgorithm), vc.HashAlgorithm)
 	case m.RunID == "" || m.TraceFile == "":
 		return errors.New("run_id or trace_file is missing")
 	case !isHash(m.TraceHash):
@@ -143,7 +144,8 @@ func (c *Certificate) readMetadata(metadata map[string]jsontext.Value) (err erro
 	case err != nil:
 		return fmt.Errorf("in metadata.sealhost, %s", describeJSONError(err))
 	case ext.Version != vc.ExtensionVersion:
-		return fmt.Errorf("metadata.sealhost has version %d, and this release reads only %d", ext.Version, vc.ExtensionVersion)
+		return fmt.Errorf("metadata.sealhost has version %d, and this release reads only %d",
+			ext.Version, vc.ExtensionVersion)
 	case len(ext.Signers) > vc.MaxSignatures:
 		return fmt.Errorf("it names more than the limit of %d signers", vc.MaxSignatures)
 	}

@@ -55,7 +55,8 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	p := page{Report: r}
 	p.Verdict, p.Status = r.verdict()
 	if c := r.Certificate; c != nil {
-		p.Authentic = len(r.Signers) > 0 && !slices.ContainsFunc(r.Signers, func(s SignerResult) bool { return s.Status != Passed })
+		p.Authentic = len(r.Signers) > 0 &&
+			!slices.ContainsFunc(r.Signers, func(s SignerResult) bool { return s.Status != Passed })
 		p.addFacts(c)
 		p.addBars(c.Metrics)
 	}

@@ -23,7 +23,8 @@ func RunOf(algorithm interceptor.Algorithm, p interceptor.Payload) (string, erro
 		return "", err
 	}
 	if !bytes.Equal(c.signed, p.Message) {
-		return "", failf(Malformed, "not the signed bytes of a certificate, which are in Python's form and have no %s", vc.ChainMember)
+		return "", failf(Malformed, "not the signed bytes of a certificate, which are in Python's form and have no %s",
+			vc.ChainMember)
 	}
 	return c.RunID, nil
 }

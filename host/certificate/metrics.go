@@ -20,7 +20,9 @@ const (
 	cappedScore = 0.49
 
 	maxMetricsSize = 1 << 20
-	metricsHint    = "give a JSON object with safety, security, reliability, fairness, explainability, privacy and resilience, each a number from 0 to 1"
+	metricsHint    = "give a JSON object with safety, security, reliability, fairness, explainability, " +
+		"privacy and resilience, " +
+		"each a number from 0 to 1"
 )
 
 // Metrics are the scores of the Weighted Severity Model, each from 0 to 1.

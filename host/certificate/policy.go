@@ -175,7 +175,8 @@ func (p *Policy) checkCommit(certified string) error {
 	case have == want, strings.HasPrefix(have, want) && vc.CheckGitHash(have) == nil: // not "<hash>-dirty"
 		return nil
 	case strings.HasPrefix(want, have):
-		return failf(CommitMismatch, "the certificate names only %s, which other commits than %s can start with", have, want)
+		return failf(CommitMismatch, "the certificate names only %s, which other commits than %s can start with",
+			have, want)
 	}
 	return failf(CommitMismatch, "the certificate is for commit %s, not %s", text.Name(certified), want)
 }

@@ -38,7 +38,8 @@ func (r *Report) checkPostQuantum() {
 	var errs []error
 	for _, identity := range identities {
 		if !covered[partyName(identity)] {
-			errs = append(errs, failf(MissingSigner, "%s issued the certificate with no ML-DSA signature; certify the run with --pqc", text.Name(identity)))
+			errs = append(errs, failf(MissingSigner,
+				"%s issued the certificate with no ML-DSA signature; certify the run with --pqc", text.Name(identity)))
 		}
 	}
 	r.Add("pqc", "each issuer signed with ML-DSA", errs...)

@@ -137,7 +137,8 @@ func (p *Policy) checkVoter(identity string, votes []vote) error {
 	case !slices.ContainsFunc(votes, own):
 		return failf(MissingSigner, "%s has no valid signature", text.Name(identity))
 	case !slices.ContainsFunc(votes, func(v vote) bool { return own(v) && p.allows(v) }):
-		return failf(MissingSigner, "%s signed with another key than the one that the policy names", text.Name(identity))
+		return failf(MissingSigner, "%s signed with another key than the one that the policy names",
+			text.Name(identity))
 	case p.RequireAlgorithm == "":
 		return nil
 	}
@@ -153,7 +154,8 @@ func (p *Policy) checkVoter(identity string, votes []vote) error {
 			return nil
 		}
 	}
-	return failf(Quorum, "%s has no %s signature that counts", text.Name(identity), vc.KeyAlgorithm(string(p.RequireAlgorithm)))
+	return failf(Quorum, "%s has no %s signature that counts",
+		text.Name(identity), vc.KeyAlgorithm(string(p.RequireAlgorithm)))
 }
 
 // allows reports whether v's key is one that the policy accepts for its identity.

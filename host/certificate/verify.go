@@ -127,7 +127,8 @@ func (r *Report) checkSignatures(ctx context.Context, verifier Verifier) {
 		}
 		if result.Opaque {
 			how = "opaque"
-			r.Warnf("the signature of %s is opaque: its interceptor vouched for it, and no public key was checked", result.Identity)
+			r.Warnf("the signature of %s is opaque: its interceptor vouched for it, and no public key was checked",
+				result.Identity)
 		}
 		result.Status = r.Add("signature", fmt.Sprintf("%s (%s, %s)", result.Identity, result.Algorithm, how), err)
 		r.Signers = append(r.Signers, result)
@@ -143,7 +144,8 @@ func verifySignature(ctx context.Context, verifier Verifier, claim *Claim) (Key,
 	}
 	key, err := verifier.Verify(ctx, claim)
 	if err == nil && !strings.EqualFold(string(key.Algorithm), string(claim.Algorithm)) {
-		err = failf(BadSignature, "the signature is labelled %q, but the key is for %s", text.Name(string(claim.Algorithm)), key.Algorithm)
+		err = failf(BadSignature, "the signature is labelled %q, but the key is for %s",
+			text.Name(string(claim.Algorithm)), key.Algorithm)
 	}
 	return key, err
 }
@@ -157,7 +159,8 @@ func (r *Report) checkIssuers() {
 		for i, s := range c.Signatures {
 			// One that did not verify has already kept the report from being OK.
 			result := r.Signers[i]
-			present = present || s.isBy(want) && (result.Status != Passed || strings.EqualFold(result.KeyID, want.KeyID))
+			present = present ||
+				s.isBy(want) && (result.Status != Passed || strings.EqualFold(result.KeyID, want.KeyID))
 		}
 		if !present {
 			errs = append(errs, failf(MissingSigner, "the %s signature that %s issued the certificate with is gone",

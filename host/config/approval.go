@@ -39,9 +39,11 @@ func (v *validator) approval(at string, a Approval) {
 	v.need(len(a.Approvers) > 0, at+".approvers", "an approval rule needs approvers")
 	for i, name := range a.Approvers {
 		v.need(plainName(name), at+".approvers", "%q is not the name of a caller", name)
-		v.need(!slices.Contains(a.Approvers[:i], name), at+".approvers", "%q is listed twice, and would count once", name)
+		v.need(!slices.Contains(a.Approvers[:i], name), at+".approvers", "%q is listed twice, and would count once",
+			name)
 	}
-	v.need(a.needed() >= 1 && a.needed() <= len(a.Approvers), at+".quorum", "quorum must be from 1 to %d, the number of approvers", len(a.Approvers))
+	v.need(a.needed() >= 1 && a.needed() <= len(a.Approvers), at+".quorum",
+		"quorum must be from 1 to %d, the number of approvers", len(a.Approvers))
 	v.need(a.Expires.Duration <= journal.MaxApprovalLife, at+".expires", `expires must be at most "720h"`)
 	for _, identity := range []string{v.c.Audit.Identity, v.c.PSI.Identity, v.c.PSI.PQIdentity} {
 		v.need(identity == "" || !text.Covers(a.Identities, identity), at+".identities",
@@ -56,15 +58,18 @@ func (c *Config) ValidateApprovers() error {
 	size := 0
 	for i, a := range c.Approvals {
 		size += len(fmt.Sprintf("%q%q", a.Identities, a.Approvers)) + 70 // the names of the members, and two numbers
-		v.need(size <= maxRulesSize, fmt.Sprintf("approval.%d", i), "the approval rules are larger than the limit of 60 KiB; join some, or use patterns")
+		v.need(size <= maxRulesSize, fmt.Sprintf("approval.%d", i),
+			"the approval rules are larger than the limit of 60 KiB; join some, or use patterns")
 		for _, name := range a.Approvers {
 			at := slices.IndexFunc(c.Server.Callers, func(caller Caller) bool { return caller.Name == name })
 			key := fmt.Sprintf("approval.%d.approvers", i)
 			v.need(at >= 0, key, "the approver %q is no [[server.caller]]", name)
-			v.need(at < 0 || c.Server.Callers[at].has("approve"), key, `the approver %q lacks the action "approve"`, name)
+			v.need(at < 0 || c.Server.Callers[at].has("approve"), key, `the approver %q lacks the action "approve"`,
+				name)
 		}
 		v.need(c.someoneCanAsk(a), fmt.Sprintf("approval.%d.quorum", i),
-			"each caller that may sign under this rule is one of its approvers, and the others are too few for the quorum")
+			"each caller that may sign under this rule is one of its approvers, "+
+				"and the others are too few for the quorum")
 	}
 	return cmp.Or(v.err, c.Validate())
 }
@@ -79,7 +84,8 @@ func (c *Config) someoneCanAsk(a Approval) bool {
 	signers := slices.DeleteFunc(slices.Clone(c.Server.Callers), func(caller Caller) bool {
 		return !caller.has("sign") && !caller.has("certify")
 	})
-	if a.needed() < len(a.Approvers) || slices.ContainsFunc(signers, func(caller Caller) bool { return !slices.Contains(a.Approvers, caller.Name) }) {
+	if a.needed() < len(a.Approvers) ||
+		slices.ContainsFunc(signers, func(caller Caller) bool { return !slices.Contains(a.Approvers, caller.Name) }) {
 		return true
 	}
 	// An approver may sign with other identities only.

@@ -44,7 +44,8 @@ func Load(path string) (*Config, error) {
 			return &Config{}, nil
 		}
 		// A file that cannot be seen may still be there, so this is not the same as none.
-		hint = fmt.Sprintf("this path comes from %[1]s; set %[1]s to a folder that this user can read, or name a file with --config", configDirVariable(dir))
+		hint = fmt.Sprintf("this path comes from %[1]s; "+
+			"set %[1]s to a folder that this user can read, or name a file with --config", configDirVariable(dir))
 	}
 	f, err := os.Open(path)
 	var data []byte
@@ -82,7 +83,8 @@ func Parse(name string, data []byte) (*Config, error) {
 	// The library's long form of an error quotes the file, which may hold a secret.
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: unknown setting %q", name, line, strings.Join(unknown.Errors[0].Key(), ".")).
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: unknown setting %q",
+			name, line, strings.Join(unknown.Errors[0].Key(), ".")).
 			WithHint("correct its spelling or remove it; a plugin's own settings go in its config table")
 	} else if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := syntax.Position()
@@ -91,9 +93,11 @@ func Parse(name string, data []byte) (*Config, error) {
 			if match[1] == "table" {
 				hint = "a name with dots, such as a nested claim's, needs quotes around all of it; " + hint
 			}
-			return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: this setting cannot be a TOML %s", name, line, match[1]).WithHint("%s", hint)
+			return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: this setting cannot be a TOML %s",
+				name, line, match[1]).WithHint("%s", hint)
 		}
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: %s", name, line, strings.TrimPrefix(syntax.Error(), "toml: ")).
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: %s",
+			name, line, strings.TrimPrefix(syntax.Error(), "toml: ")).
 			WithHint("the file is TOML, in UTF-8; strings need straight quotes, and a Windows path single ones")
 	} else if err != nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)

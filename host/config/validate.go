@@ -39,8 +39,10 @@ func (c *Config) Validate() error {
 		v.name(at, ic.Name, names)
 		v.program(at, ic.Program)
 		v.need(ic.Name != "pem" || ic.Plugin == "pem", at+".name", `the name "pem" belongs to that plugin`)
-		v.need(ic.Plugin != "pem" || c.Registry.AllowPEM == nil || *c.Registry.AllowPEM, at+".plugin", "allow_pem = false under [registry] forbids this plugin")
-		v.need(ic.Identities == nil || len(ic.Identities) > 0, at+".identities", "identities is empty; leave it out to be asked about all")
+		v.need(ic.Plugin != "pem" || c.Registry.AllowPEM == nil || *c.Registry.AllowPEM, at+".plugin",
+			"allow_pem = false under [registry] forbids this plugin")
+		v.need(ic.Identities == nil || len(ic.Identities) > 0, at+".identities",
+			"identities is empty; leave it out to be asked about all")
 		v.patterns(at+".identities", ic.Identities)
 		if ic.Opaque != "" {
 			_, unknown := interceptor.ParseAlgorithm(ic.Opaque)
@@ -74,7 +76,8 @@ type validator struct {
 
 func (v *validator) need(ok bool, key, format string, args ...any) {
 	if !ok && v.err == nil {
-		v.err = interceptor.Errorf(interceptor.Invalid, "%s: %s", cmp.Or(v.c.Locate(key), key), fmt.Sprintf(format, args...))
+		v.err = interceptor.Errorf(interceptor.Invalid, "%s: %s",
+			cmp.Or(v.c.Locate(key), key), fmt.Sprintf(format, args...))
 	}
 }
 
@@ -125,8 +128,10 @@ func (v *validator) patterns(at string, patterns []string) {
 
 func (v *validator) program(at string, p Program) {
 	v.need((p.Plugin == "") != (len(p.Command) == 0), at, "it needs either plugin or command")
-	v.need(p.Plugin == "" || plainName(p.Plugin), at+".plugin", "plugin is the name of a bundled plugin; a path goes in command")
-	v.need(len(p.Command) == 0 || filepath.IsAbs(p.Command[0]), at+".command", "command must start with an absolute path")
+	v.need(p.Plugin == "" || plainName(p.Plugin), at+".plugin",
+		"plugin is the name of a bundled plugin; a path goes in command")
+	v.need(len(p.Command) == 0 || filepath.IsAbs(p.Command[0]), at+".command",
+		"command must start with an absolute path")
 	v.need(p.SHA256 == "" || sha256Hex(p.SHA256), at+".sha256", "sha256 must be 64 hex digits")
 	for i, variable := range p.Env {
 		name, _, _ := strings.Cut(variable, "=")
@@ -137,7 +142,8 @@ func (v *validator) program(at string, p Program) {
 
 func (v *validator) gate(g Gate) {
 	v.need(g.Quorum >= 0, "gate.quorum", "quorum cannot be negative")
-	v.need(g.MinScore == nil || (*g.MinScore >= 0 && *g.MinScore <= 1), "gate.min_score", "min_score must be from 0 to 1")
+	v.need(g.MinScore == nil || (*g.MinScore >= 0 && *g.MinScore <= 1), "gate.min_score",
+		"min_score must be from 0 to 1")
 	v.need(g.RetiredGraceDays == nil || (*g.RetiredGraceDays >= 0 && *g.RetiredGraceDays <= 36500),
 		"gate.retired_grace_days", "retired_grace_days must be from 0 to 36500")
 	v.need(g.Hash == "" || commitHex(g.Hash), "gate.hash", "hash must be a commit of 7 to 64 hex digits")
@@ -159,7 +165,8 @@ func (v *validator) reserved() {
 	for _, s := range [][2]string{{"audit.identity", audit}, {"psi.identity", psi}, {"psi.pq_identity", pq}} {
 		v.need(s[1] == "" || registry.CheckIdentity(s[1]) == nil, s[0], "%q is not a valid identity", s[1])
 	}
-	v.need(audit == "" || (audit != psi && audit != pq), "audit.identity", "checkpoints and receipts need separate identities")
+	v.need(audit == "" || (audit != psi && audit != pq), "audit.identity",
+		"checkpoints and receipts need separate identities")
 	if pq == "" {
 		return
 	}
@@ -168,7 +175,8 @@ func (v *validator) reserved() {
 	for _, ic := range v.c.Interceptors {
 		if ic.Plugin != "" && text.Covers(ic.Identities, psi) {
 			v.need(ic.Plugin != "awskms", "psi.pq_identity",
-				"a hybrid receipt is longer than the 4,096 bytes that AWS KMS signs with Ed25519; keep %q elsewhere or drop pq_identity", psi)
+				"a hybrid receipt is longer than the 4,096 bytes that AWS KMS signs with Ed25519; "+
+					"keep %q elsewhere or drop pq_identity", psi)
 			return
 		}
 	}
@@ -181,7 +189,8 @@ func (v *validator) server(s Server) {
 	}
 	v.need((s.TLSCert == "") == (s.TLSKey == ""), "server.tls_cert", "tls_cert and tls_key go together")
 	v.need(s.ClientCA == "" || s.TLSCert != "", "server.client_ca", "client_ca needs tls_cert and tls_key")
-	v.need(s.MaxBodyBytes >= 0 && s.MaxBodyBytes <= 2*interceptor.MaxMessage, "server.max_body_bytes", "max_body_bytes must be at most 128 MiB")
+	v.need(s.MaxBodyBytes >= 0 && s.MaxBodyBytes <= 2*interceptor.MaxMessage, "server.max_body_bytes",
+		"max_body_bytes must be at most 128 MiB")
 	v.patterns("server.public_runs", s.PublicRuns)
 	v.need(s.MaxConnections >= 0 && s.MaxInFlight >= 0, "server", "a limit cannot be negative")
 	names, proofs := map[string]bool{}, map[string]bool{}
@@ -196,9 +205,11 @@ func (v *validator) server(s Server) {
 }
 
 func (v *validator) caller(at string, c Caller, s Server) {
-	ways := slices.DeleteFunc([]bool{c.TokenSHA256 != "", c.ClientName != "", c.OIDC != nil}, func(set bool) bool { return !set })
+	ways := slices.DeleteFunc([]bool{c.TokenSHA256 != "", c.ClientName != "", c.OIDC != nil},
+		func(set bool) bool { return !set })
 	v.need(len(ways) == 1, at, "a caller needs exactly one of token_sha256, client_name and oidc")
-	v.need(c.TokenSHA256 == "" || sha256Hex(c.TokenSHA256), at+".token_sha256", "token_sha256 must be 64 hex digits, as from: sealhost token")
+	v.need(c.TokenSHA256 == "" || sha256Hex(c.TokenSHA256), at+".token_sha256",
+		"token_sha256 must be 64 hex digits, as from: sealhost token")
 	v.need(c.ClientName == "" || s.ClientCA != "", at+".client_name", "client_name needs client_ca under [server]")
 	v.need(c.Rate >= 0 && !math.IsInf(c.Rate, 0) && c.Burst >= 0, at+".rate", "rate and burst cannot be negative")
 	v.patterns(at+".identities", c.Identities)
@@ -208,7 +219,8 @@ func (v *validator) caller(at string, c Caller, s Server) {
 	}
 	if o := c.OIDC; o != nil {
 		issuer, err := url.Parse(o.Issuer)
-		v.need(err == nil && issuer.Host != "" && (issuer.Scheme == "https" || (issuer.Scheme == "http" && net.ParseIP(issuer.Hostname()).IsLoopback())),
+		v.need(err == nil && issuer.Host != "" &&
+			(issuer.Scheme == "https" || (issuer.Scheme == "http" && net.ParseIP(issuer.Hostname()).IsLoopback())),
 			at+".oidc.issuer", "issuer must be an https URL")
 		v.need(o.Audience != "", at+".oidc", "oidc needs an audience")
 		// A CI service issues tokens to all its customers, for any audience.
@@ -220,7 +232,8 @@ func (v *validator) caller(at string, c Caller, s Server) {
 		// They go into each of the caller's entries, whose size has a limit.
 		names := strings.Join(slices.Concat(slices.Collect(maps.Keys(o.Claims)), o.Record), "   ")
 		v.need(len(names) <= 2048, at+".oidc", "the names under claims and record take more than 2,048 bytes")
-		v.need(!strings.ContainsFunc(names, unicode.IsControl), at+".oidc", "the name of a claim has a control character")
+		v.need(!strings.ContainsFunc(names, unicode.IsControl), at+".oidc",
+			"the name of a claim has a control character")
 		v.need(!slices.Contains(o.Record, ""), at+".oidc.record", "record has an empty name")
 	}
 }

@@ -23,8 +23,10 @@ func (v *validator) witnesses(witnesses []Witness) {
 		u := v.serviceURL(at+".url", w.URL)
 		loopback := u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()
 		v.need(u.Scheme == "https" || loopback, at+".url", "url must be https, unless the witness is on loopback")
-		v.need(u.RawQuery == "" && u.Fragment == "", at+".url", "url is what comes before /add-checkpoint, and has no query")
-		v.need(!strings.HasSuffix(strings.TrimRight(u.Path, "/"), "/add-checkpoint"), at+".url", "url is what comes before /add-checkpoint; leave that out")
+		v.need(u.RawQuery == "" && u.Fragment == "", at+".url",
+			"url is what comes before /add-checkpoint, and has no query")
+		v.need(!strings.HasSuffix(strings.TrimRight(u.Path, "/"), "/add-checkpoint"), at+".url",
+			"url is what comes before /add-checkpoint; leave that out")
 		key, err := cosig.ParseKey(w.Key)
 		if err != nil {
 			v.need(false, at+".key", "%v", err)
@@ -38,7 +40,8 @@ func (v *validator) witnesses(witnesses []Witness) {
 func (v *validator) timestamp(t *Timestamp) {
 	if t != nil {
 		v.serviceURL("audit.timestamp.url", t.URL)
-		v.need(t.CACert != "", "audit.timestamp.ca_cert", "it needs ca_cert, a PEM file with the authority's root certificate")
+		v.need(t.CACert != "", "audit.timestamp.ca_cert",
+			"it needs ca_cert, a PEM file with the authority's root certificate")
 	}
 }
 
@@ -49,7 +52,8 @@ func (v *validator) serviceURL(at, text string) *url.URL {
 	if err != nil {
 		u = &url.URL{}
 	}
-	v.need(u.Hostname() != "" && (u.Scheme == "https" || u.Scheme == "http"), at, `it needs a url such as "https://example.com"`)
+	v.need(u.Hostname() != "" && (u.Scheme == "https" || u.Scheme == "http"), at,
+		`it needs a url such as "https://example.com"`)
 	v.need(u.User == nil, at, "url cannot have a user or a password")
 	return u
 }

@@ -176,7 +176,8 @@ func (a *TrustAnchor) Check(r *Receipt) error {
 		return failed(malformed, "its schema is %.40q, not %s", r.Schema, schema)
 	case r.MerkleProfile != merkleProfile:
 		return failed(malformed, "its merkle_profile is %.40q, not %s", r.MerkleProfile, merkleProfile)
-	case errors.Join(h.UnmarshalText([]byte(r.DecisionHash)), h.UnmarshalText([]byte(r.PrevHash)), h.UnmarshalText([]byte(r.MerkleRoot))) != nil:
+	case errors.Join(h.UnmarshalText([]byte(r.DecisionHash)), h.UnmarshalText([]byte(r.PrevHash)),
+		h.UnmarshalText([]byte(r.MerkleRoot))) != nil:
 		return failed(malformed, "decision_hash, prev_hash and merkle_root must each be 64 hex digits")
 	case badTime != nil:
 		return failed(malformed, "issued_at is not a time in the form of RFC 3339")
@@ -200,7 +201,9 @@ func (a *TrustAnchor) Check(r *Receipt) error {
 	return nil
 }
 
-func (a *TrustAnchor) checkSignature(signed *Receipt, issued time.Time, algorithm interceptor.Algorithm, keyID, signature string) error {
+func (a *TrustAnchor) checkSignature(
+	signed *Receipt, issued time.Time, algorithm interceptor.Algorithm, keyID, signature string,
+) error {
 	i := slices.IndexFunc(a.Keys, func(k Key) bool { return strings.EqualFold(k.ID, keyID) })
 	if i < 0 {
 		return failed(unknownKey, "its %s key %.64q is not in the trust anchor", algorithm, keyID)
@@ -209,7 +212,8 @@ func (a *TrustAnchor) checkSignature(signed *Receipt, issued time.Time, algorith
 	public, badKey := k.public()
 	raw, badHex := hex.DecodeString(signature)
 	message, err := signed.MarshalJSON()
-	if errors.Join(badKey, badHex, err) != nil || !algorithm.Verify(public, interceptor.Payload{Message: message}, raw) {
+	if errors.Join(badKey, badHex, err) != nil ||
+		!algorithm.Verify(public, interceptor.Payload{Message: message}, raw) {
 		return failed(badSignature, "its %s signature does not match the receipt and the key %.16q", algorithm, k.ID)
 	}
 	// A revocation holds for the key, under whichever ID it is listed.

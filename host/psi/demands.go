@@ -45,7 +45,8 @@ func (v *run) checkDemands(opts VerifyOptions) {
 	case endsClosing:
 		v.reportRecord(notClosed, last, "the closing record, %s, is not sealed", v.name(last))
 	default:
-		v.reportRecord(notClosed, last, "the run ends with %s and no closing record: its end was cut, or its recorder did not finish", v.name(last))
+		v.reportRecord(notClosed, last,
+			"the run ends with %s and no closing record: its end was cut, or its recorder did not finish", v.name(last))
 	}
 	if !opts.SealedBefore.IsZero() {
 		for first, names := range v.stretches(func(i int) bool { return v.sealedAt(i).After(opts.SealedBefore) }) {

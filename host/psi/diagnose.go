@@ -73,8 +73,9 @@ func (v *run) findAltered() {
 			next = a.seal + 1
 		case !a.covered && !a.blamed && next < len(v.seals) && v.seals[next].action < 0:
 			a.blamed, v.seals[next].action = true, i
-			v.add(Problem{Reason: altered, Record: i + 1, Line: a.line, ReceiptLine: v.seals[next].line, Message: fmt.Sprintf(
-				"%s was altered: its digest is not the one in the receipt on line %d", v.name(i), v.seals[next].line)})
+			line := v.seals[next].line
+			v.add(Problem{Reason: altered, Record: i + 1, Line: a.line, ReceiptLine: line, Message: fmt.Sprintf(
+				"%s was altered: its digest is not the one in the receipt on line %d", v.name(i), line)})
 			next++
 		}
 	}
@@ -94,7 +95,8 @@ func (v *run) findLeftOut(mostSealed bool) {
 		what := "a record was left out"
 		why := fmt.Sprintf("none matches the receipt on line %d", p.ReceiptLine)
 		if s > first {
-			what, why = fmt.Sprintf("%d records were left out", s-first+1), fmt.Sprintf("none matches the receipts from line %d to line %d", p.ReceiptLine, v.seals[s].line)
+			what = fmt.Sprintf("%d records were left out", s-first+1)
+			why = fmt.Sprintf("none matches the receipts from line %d to line %d", p.ReceiptLine, v.seals[s].line)
 		}
 		last, where := len(v.actions)-1, ""
 		switch {
@@ -132,7 +134,8 @@ func (v *run) findBreaks(mostSealed bool) {
 			}
 			started = started || a.covered
 		case i > 0 && !v.actions[i-1].covered:
-			v.reportRecord(brokenChain, i-1, "%s was altered, or a record after it was left out: it is not the prev of %s", v.name(i-1), v.name(i))
+			v.reportRecord(brokenChain, i-1,
+				"%s was altered, or a record after it was left out: it is not the prev of %s", v.name(i-1), v.name(i))
 		case a.covered:
 			v.reportRecord(leftOut, i, "a record was left out before %s: none has the digest in its prev", v.name(i))
 		}

@@ -28,14 +28,16 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 })
 
 var problemTitles = map[Reason]string{
-	altered: "A record was changed", leftOut: "Something was left out", moved: "A record was moved", inserted: "A record was put in",
-	brokenChain: "The chain is broken", Uncovered: "Not sealed", finalMismatch: "The run has another end",
-	notClosed: "The end is missing", sealedLate: "Sealed too late", notSalted: "No salt", malformed: "Unreadable",
+	altered: "A record was changed", leftOut: "Something was left out", moved: "A record was moved",
+	inserted: "A record was put in", brokenChain: "The chain is broken", Uncovered: "Not sealed",
+	finalMismatch: "The run has another end", notClosed: "The end is missing", sealedLate: "Sealed too late",
+	notSalted: "No salt", malformed: "Unreadable",
 }
 
 var eventWords = map[string]string{
-	"tool_start": "tool call began", "tool_end": "tool call", "tool_error": "tool call failed", "tool_task": "tool call became a task",
-	"tool_cancelled": "tool call cancelled", "tool_unanswered": "tool call not answered", "llm_end": "model call",
+	"tool_start": "tool call began", "tool_end": "tool call", "tool_error": "tool call failed",
+	"tool_task": "tool call became a task", "tool_cancelled": "tool call cancelled",
+	"tool_unanswered": "tool call not answered", "llm_end": "model call",
 }
 
 // A page is what report.html shows.
@@ -70,7 +72,8 @@ func (r *Report) WriteHTML(w io.Writer, title string) error {
 	p := &page{Report: r, Title: interceptor.Printable(title)}
 	for _, problem := range r.Problems {
 		p.Findings = append(p.Findings, finding{
-			cmp.Or(problemTitles[problem.Reason], "A receipt is not valid"), interceptor.Printable(problem.Message), problem.Record,
+			cmp.Or(problemTitles[problem.Reason], "A receipt is not valid"), interceptor.Printable(problem.Message),
+			problem.Record,
 		})
 	}
 	for _, warning := range r.Warnings {

@@ -29,7 +29,8 @@ func (p *Proof) Check(r *Receipt) error {
 	case !r.isFor(p.Leaf):
 		return failed(badProof, "the inclusion proof is for another digest")
 	case p.TreeSize < 1 || p.TreeSize > WindowSize || p.LeafIndex != p.TreeSize-1:
-		return failed(badProof, "the inclusion proof is for leaf %d of %d, not for the last of at most %d", p.LeafIndex, p.TreeSize, WindowSize)
+		return failed(badProof, "the inclusion proof is for leaf %d of %d, not for the last of at most %d",
+			p.LeafIndex, p.TreeSize, WindowSize)
 	case root.UnmarshalText([]byte(r.MerkleRoot)) != nil:
 		return failed(malformed, "merkle_root is not 64 hex digits")
 	}

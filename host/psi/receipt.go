@@ -133,8 +133,8 @@ type Entry struct {
 func Issue(ctx context.Context, e *Entry, key, pq Signer) (*Receipt, error) {
 	r := &Receipt{
 		Schema: schema, ID: e.ReceiptID, LedgerID: e.LedgerID, SequenceNumber: e.SequenceNumber,
-		DecisionHash: e.Digest.String(), PrevHash: e.Prev.String(), MerkleProfile: merkleProfile, MerkleRoot: e.Root.String(),
-		IssuedAt: e.Time.UTC().Format(timeLayout), KeyID: key.KeyID(),
+		DecisionHash: e.Digest.String(), PrevHash: e.Prev.String(), MerkleProfile: merkleProfile,
+		MerkleRoot: e.Root.String(), IssuedAt: e.Time.UTC().Format(timeLayout), KeyID: key.KeyID(),
 	}
 	var err error
 	if pq != nil {

@@ -113,9 +113,11 @@ func parseRecord(data []byte) (*Record, error) {
 		return nil, errors.New(`"name" is missing, empty or not a string`)
 	case m.Result == nil && m.Outputs == nil:
 		return nil, errors.New(`it has neither "result" nor "outputs"`)
-	case r.salted && (len(salt) < saltBytes || (len(salt) < 2*saltBytes && strings.Trim(salt, "0123456789abcdefABCDEF") == "")):
+	case r.salted &&
+		(len(salt) < saltBytes || (len(salt) < 2*saltBytes && strings.Trim(salt, "0123456789abcdefABCDEF") == "")):
 		return nil, errors.New(`"salt" must be a string of 128 bits or more, such as 32 hex digits`)
-	case isGiven(m.Prev) && r.Prev.UnmarshalText([]byte(strings.TrimPrefix(strings.ToLower(stringOf(m.Prev)), digestPrefix))) != nil:
+	case isGiven(m.Prev) &&
+		r.Prev.UnmarshalText([]byte(strings.TrimPrefix(strings.ToLower(stringOf(m.Prev)), digestPrefix))) != nil:
 		return nil, errors.New(`"prev" is not sha256: and 64 hex digits`)
 	}
 	return r, nil

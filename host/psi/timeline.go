@@ -96,7 +96,8 @@ func (t *timeline) add(r *Record) {
 	}
 	if n.Kind == marker {
 		e.Groups[1].Title = "Content"
-		e.Groups[2].Fields = append(e.Groups[2].Fields, field{"why it is kept as text", readable(n.Reason, maxFieldText)})
+		e.Groups[2].Fields = append(e.Groups[2].Fields,
+			field{"why it is kept as text", readable(n.Reason, maxFieldText)})
 	}
 	t.excerpts = append(t.excerpts, e)
 }

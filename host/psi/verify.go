@@ -186,7 +186,9 @@ func (v *run) admit(c *candidate, ledgers map[[2]string]int) {
 	v.Receipts++
 	s := seal{line: c.line, action: -1}
 	if c.err != nil {
-		p := Problem{Reason: malformed, ReceiptLine: c.line, Message: fmt.Sprintf("the receipt on line %d: %v", c.line, c.err)}
+		p := Problem{
+			Reason: malformed, ReceiptLine: c.line, Message: fmt.Sprintf("the receipt on line %d: %v", c.line, c.err),
+		}
 		if cause, ok := errors.AsType[*Problem](c.err); ok {
 			p.Reason = cause.Reason
 		}
@@ -228,7 +230,8 @@ func (v *run) checkLedgers() {
 		a, b := v.seals[i-1], v.seals[i]
 		if a.ledger == b.ledger && (a.sequence == b.sequence || (a.sequence+1 == b.sequence && b.prev != a.digest)) {
 			v.add(Problem{Reason: ledgerConflict, ReceiptLine: b.line, Message: fmt.Sprintf(
-				"the receipts on lines %d and %d disagree on which digest the issuer gave the number %d", a.line, b.line, a.sequence)})
+				"the receipts on lines %d and %d disagree on which digest the issuer gave the number %d",
+				a.line, b.line, a.sequence)})
 		}
 	}
 }
@@ -237,7 +240,8 @@ func (v *run) checkEnd(opts VerifyOptions) {
 	final, last := opts.Final, len(v.actions)-1
 	v.FinalDigest = v.actions[last].digest.Digest()
 	if !v.Chained {
-		v.Warnings = append(v.Warnings, "the records are not chained, so one that was left out together with its receipt cannot be seen")
+		v.Warnings = append(v.Warnings,
+			"the records are not chained, so one that was left out together with its receipt cannot be seen")
 	}
 	at, found := v.index[final]
 	v.EndShown = final == v.actions[last].digest || (final == Hash{} && v.Closed)
@@ -247,9 +251,11 @@ func (v *run) checkEnd(opts VerifyOptions) {
 		v.Warnings = append(v.Warnings, "with no closing record and no final digest, "+
 			"the end of the records is not shown: a cut from both files cannot be seen")
 	case found:
-		v.reportRecord(finalMismatch, at, "%s has the final digest, but the file goes on to %s", v.name(at), v.name(last))
+		v.reportRecord(finalMismatch, at, "%s has the final digest, but the file goes on to %s",
+			v.name(at), v.name(last))
 	default:
-		v.reportRecord(finalMismatch, last, "the file ends with %s, which does not have the final digest: the end was cut or altered", v.name(last))
+		v.reportRecord(finalMismatch, last,
+			"the file ends with %s, which does not have the final digest: the end was cut or altered", v.name(last))
 	}
 }
 

@@ -146,7 +146,8 @@ func (s *suite) exit() Check {
 
 func newSuite(ctx context.Context, opts Options) (*suite, error) {
 	if opts.Identity == "" {
-		return nil, interceptor.Errorf(interceptor.Invalid, "the conformance suite needs an identity").WithHint("set Options.Identity")
+		return nil, interceptor.Errorf(interceptor.Invalid, "the conformance suite needs an identity").
+			WithHint("set Options.Identity")
 	}
 	opts.Timeout = cmp.Or(opts.Timeout, defaultTimeout)
 	s := &suite{Options: opts, report: &Report{OK: true, Identity: opts.Identity}}

@@ -89,7 +89,8 @@ func (s *suite) publicKey() Check {
 	case err != nil && !lacking:
 		return failed(err)
 	case !lacking && s.Key != nil && !bytes.Equal(reported.SPKI, s.Key.SPKI):
-		return fail("it has the key %s, not the expected %s", interceptor.KeyID(reported.SPKI), interceptor.KeyID(s.Key.SPKI)).
+		return fail("it has the key %s, not the expected %s",
+			interceptor.KeyID(reported.SPKI), interceptor.KeyID(s.Key.SPKI)).
 			hint("if it was replaced on purpose: sealhost key rotate " + s.Identity)
 	}
 	key := s.Key
@@ -110,7 +111,8 @@ func (s *suite) publicKey() Check {
 func (s *suite) useKey(key *interceptor.PublicKey) error {
 	public, err := interceptor.ParsePublicKey(key.SPKI)
 	if err != nil {
-		return interceptor.Errorf(interceptor.Invalid, "%w", err).WithHint("a key is the DER of a SubjectPublicKeyInfo, not PEM or raw bytes")
+		return interceptor.Errorf(interceptor.Invalid, "%w", err).
+			WithHint("a key is the DER of a SubjectPublicKeyInfo, not PEM or raw bytes")
 	}
 	own, _ := interceptor.DefaultAlgorithm(public) // ParsePublicKey checked it
 	algorithm := cmp.Or(key.Algorithm, own)
@@ -129,7 +131,8 @@ func (s *suite) stableKey() Check {
 	if err != nil {
 		return failed(err)
 	}
-	if !bytes.Equal(now.SPKI, s.reported.SPKI) || now.Algorithm != s.reported.Algorithm || now.MaxMessage != s.reported.MaxMessage {
+	if !bytes.Equal(now.SPKI, s.reported.SPKI) || now.Algorithm != s.reported.Algorithm ||
+		now.MaxMessage != s.reported.MaxMessage {
 		return fail("PublicKey gives another answer than at first")
 	}
 	return pass("PublicKey gives the same answer as at first")
@@ -149,7 +152,8 @@ func (s *suite) unknownIdentity() Check {
 			return warn("it claims an identity that has no key")
 		}
 		if _, err := s.sign(req); err == nil {
-			return fail("it signs for an identity that has no key").hint("say no in CanSign, or answer Sign with kind not_found")
+			return fail("it signs for an identity that has no key").
+				hint("say no in CanSign, or answer Sign with kind not_found")
 		} else if interceptor.KindOf(err) == interceptor.Unavailable {
 			return fail("Sign takes a missing key for an outage: %v", err).hint("answer with kind not_found")
 		}
@@ -158,7 +162,8 @@ func (s *suite) unknownIdentity() Check {
 		if _, err := s.askKey(req.Identity); err == nil {
 			return fail("it tells a public key for an identity that has none").hint("answer with kind not_found")
 		} else if kind := interceptor.KindOf(err); kind != interceptor.NotFound && kind != interceptor.Denied {
-			return fail("PublicKey reports a missing key with kind %s: %v", kind, err).hint("answer with kind not_found")
+			return fail("PublicKey reports a missing key with kind %s: %v", kind, err).
+				hint("answer with kind not_found")
 		}
 	}
 	return pass("it does not sign for an identity that has no key")

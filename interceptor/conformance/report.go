@@ -57,7 +57,8 @@ func (r *Report) summary() string {
 	for _, c := range r.Checks {
 		count[c.Status]++
 	}
-	return fmt.Sprintf("%d passed, %d failed, %d warned, %d skipped", count[Pass], count[Fail], count[Warn], count[Skip])
+	return fmt.Sprintf("%d passed, %d failed, %d warned, %d skipped",
+		count[Pass], count[Fail], count[Warn], count[Skip])
 }
 
 func (r *Report) add(name string, c Check) {

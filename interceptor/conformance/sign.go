@@ -110,7 +110,8 @@ func (s *suite) pastLimit() Check {
 	case isRefusal(err):
 		return pass("it refuses more than %s", sizeText(s.limit()))
 	}
-	return fail("one byte past its limit: %v", err).hint("refuse it with kind invalid or unsupported, and name the limit")
+	return fail("one byte past its limit: %v", err).
+		hint("refuse it with kind invalid or unsupported, and name the limit")
 }
 
 func (s *suite) digestOf(p interceptor.Payload) interceptor.Payload {

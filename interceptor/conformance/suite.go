@@ -190,7 +190,8 @@ func (s *suite) roundTrip(p interceptor.Payload) (*interceptor.Signature, error)
 func encodingHint(algorithm interceptor.Algorithm) string {
 	switch {
 	case algorithm.IsRSA():
-		return fmt.Sprintf("hash a message once with %v, and a digest not at all; a PSS salt has %d bytes", algorithm.Hash(), algorithm.Hash().Size())
+		return fmt.Sprintf("hash a message once with %v, and a digest not at all; a PSS salt has %d bytes",
+			algorithm.Hash(), algorithm.Hash().Size())
 	case algorithm.Hash() != 0:
 		return "ECDSA signatures are DER; hash a message once, and a digest not at all"
 	default:

@@ -50,7 +50,8 @@ type forgery struct {
 func (s *suite) rejects(detail string, forgeries ...forgery) Check {
 	for _, f := range forgeries {
 		if valid, err := s.verify(f.payload, f.signature); err != nil {
-			return fail("%s gives an error: %v", f.what, err).hint("a bad signature is a verdict: answer false, with no error")
+			return fail("%s gives an error: %v", f.what, err).
+				hint("a bad signature is a verdict: answer false, with no error")
 		} else if valid {
 			return fail("it accepts %s", f.what)
 		}

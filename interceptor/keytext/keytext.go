@@ -74,7 +74,8 @@ var (
 	escapedSpace  = regexp.MustCompile("\\\\+[nrt]|`[nr]")
 	legacyHeaders = regexp.MustCompile(`^\s*Proc-Type: 4,ENCRYPTED\s*DEK-Info: (\S+)`)
 	// Some JSON encoders escape these, and source code quotes each line.
-	unescape = strings.NewReplacer(`\u002B`, "+", `\u002b`, "+", `\u003D`, "=", `\u003d`, "=", `\`, "", `"`, "", "'", "")
+	unescape = strings.NewReplacer(`\u002B`, "+", `\u002b`, "+", `\u003D`, "=", `\u003d`, "=",
+		`\`, "", `"`, "", "'", "")
 )
 
 func flattenedBlocks(text string) (blocks []*pem.Block) {

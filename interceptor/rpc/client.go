@@ -57,7 +57,9 @@ func (c *Client) Sign(ctx context.Context, req *interceptor.SignRequest) (*inter
 // other results are those of Sign. It sends nothing and returns
 // [interceptor.ErrNotImplemented] if the plugin lacks the call, or the message is
 // too large for it.
-func (c *Client) SignIfCan(ctx context.Context, req *interceptor.SignRequest) (yes bool, sig *interceptor.Signature, err error) {
+func (c *Client) SignIfCan(
+	ctx context.Context, req *interceptor.SignRequest,
+) (yes bool, sig *interceptor.Signature, err error) {
 	if !c.signsIfCan || !fitsStream(req) {
 		return false, nil, interceptor.ErrNotImplemented
 	}
@@ -82,12 +84,15 @@ func queuedSignRequest(req *interceptor.SignRequest) *pb.SignRequest {
 	return wire
 }
 
-func (c *Client) signature(ctx context.Context, resp *pb.SignResponse, transport error) (*interceptor.Signature, error) {
+func (c *Client) signature(
+	ctx context.Context, resp *pb.SignResponse, transport error,
+) (*interceptor.Signature, error) {
 	if err := c.check(ctx, resp.GetError(), transport); err != nil {
 		return nil, err
 	}
 	if len(resp.GetSignature()) == 0 {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "the plugin answered with neither a signature nor an error")
+		return nil, interceptor.Errorf(interceptor.Unavailable,
+			"the plugin answered with neither a signature nor an error")
 	}
 	return &interceptor.Signature{
 		Bytes: resp.GetSignature(), Algorithm: algorithmFromWire(resp.GetAlgorithm()), Proof: resp.GetProof(),
@@ -178,7 +183,8 @@ func (c *Client) check(ctx context.Context, answered *pb.Error, transport error)
 		return interceptor.ErrNotImplemented
 	}
 	if c.disconnected(s) {
-		return interceptor.Errorf(interceptor.Unavailable, "the plugin ended in the middle of a call (%s)", c.process.describeExit()).
+		return interceptor.Errorf(interceptor.Unavailable, "the plugin ended in the middle of a call (%s)",
+			c.process.describeExit()).
 			WithHint("try again: the host restarts it; --log-level debug shows what it printed")
 	}
 	return interceptor.Errorf(interceptor.Unavailable, "%s", oneLine(s.Message()))

@@ -40,7 +40,10 @@ type process struct {
 
 func newProcess(command, env []string, log hclog.Logger) *process {
 	cmd := &exec.Cmd{Path: command[0], Args: command, Env: append([]string{}, env...), SysProcAttr: processAttributes()}
-	return &process{cmd: cmd, log: log, exited: make(chan struct{}), stderrRead: make(chan struct{}), stderrTail: excerpt{tail: true}}
+	return &process{
+		cmd: cmd, log: log, exited: make(chan struct{}), stderrRead: make(chan struct{}),
+		stderrTail: excerpt{tail: true},
+	}
 }
 
 func (p *process) Start(context.Context) error {
@@ -199,10 +202,12 @@ func (p *process) explain(ctx context.Context, cause error) error {
 	switch {
 	case strings.Count(line, "|") >= 3:
 		reason, _, _ := strings.Cut(cause.Error(), "\n")
-		return interceptor.Errorf(interceptor.Unavailable, "the plugin's handshake \"%s\" is unusable: %s", oneLine(line), oneLine(reason)).
+		return interceptor.Errorf(interceptor.Unavailable, "the plugin's handshake \"%s\" is unusable: %s",
+			oneLine(line), oneLine(reason)).
 			WithHint("it must print 1|1|unix|SOCKET|grpc once it listens")
 	case p.stdoutHead.String() != "":
-		return interceptor.Errorf(interceptor.Unavailable, "the plugin printed \"%s\" in place of the handshake", oneLine(line)).
+		return interceptor.Errorf(interceptor.Unavailable, "the plugin printed \"%s\" in place of the handshake",
+			oneLine(line)).
 			WithHint("the first line on its standard output belongs to the handshake; print to standard error instead")
 	case ctx.Err() != nil || (limited && time.Now().After(deadline)):
 		return interceptor.Errorf(interceptor.Unavailable, "the plugin did not finish starting in time").

@@ -111,7 +111,9 @@ func (s *interceptorServer) PublicKey(ctx context.Context, req *pb.PublicKeyRequ
 	return &pb.PublicKeyResponse{Error: errorToWire(err), Key: keyToWire(key)}, nil
 }
 
-func (s *interceptorServer) GenerateKey(ctx context.Context, req *pb.GenerateKeyRequest) (*pb.GenerateKeyResponse, error) {
+func (s *interceptorServer) GenerateKey(
+	ctx context.Context, req *pb.GenerateKeyRequest,
+) (*pb.GenerateKeyResponse, error) {
 	defer exitIfStuck(ctx)()
 	impl, ok := s.impl.(interceptor.KeyGenerator)
 	if !ok {

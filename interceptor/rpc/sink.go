@@ -30,7 +30,8 @@ func (s *sinkServer) List(ctx context.Context, req *pb.ListRequest) (*pb.ListRes
 	if err == nil && page != nil {
 		resp.Next = page.Next
 		for _, o := range page.Objects {
-			resp.Objects = append(resp.Objects, &pb.Object{Name: validUTF8(o.Name), Version: o.Version, Deleted: o.Deleted})
+			resp.Objects = append(resp.Objects,
+				&pb.Object{Name: validUTF8(o.Name), Version: o.Version, Deleted: o.Deleted})
 		}
 	}
 	return resp, nil
@@ -59,7 +60,8 @@ func (c *Client) List(ctx context.Context, req *interceptor.ListRequest) (*inter
 	}
 	page := &interceptor.Listing{Next: resp.GetNext()}
 	for _, o := range resp.GetObjects() {
-		page.Objects = append(page.Objects, interceptor.Object{Name: o.GetName(), Version: o.GetVersion(), Deleted: o.GetDeleted()})
+		page.Objects = append(page.Objects,
+			interceptor.Object{Name: o.GetName(), Version: o.GetVersion(), Deleted: o.GetDeleted()})
 	}
 	return page, nil
 }

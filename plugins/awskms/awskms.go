@@ -153,8 +153,10 @@ func (p *Interceptor) pinned(ctx context.Context, identity, keyID string) (*key,
 	return briefly(ctx, func() (*key, error) {
 		k, err := p.keys.Get(ctx, identity, suits)
 		if err == nil && !suits(k) {
-			return nil, interceptor.Errorf(interceptor.Invalid, "the key of %q is now %s, which is %w", identity, k.arn, errOtherKey).
-				WithHint("%s; or else point it back at the pinned key or, if the change was meant, run: sealhost key rotate %s", lagHint, identity)
+			return nil, interceptor.Errorf(interceptor.Invalid, "the key of %q is now %s, which is %w",
+				identity, k.arn, errOtherKey).
+				WithHint("%s; or else point it back at the pinned key or, if the change was meant, run: "+
+					"sealhost key rotate %s", lagHint, identity)
 		}
 		return k, err
 	})

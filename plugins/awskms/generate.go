@@ -26,7 +26,9 @@ const (
 
 // GenerateKey implements [interceptor.KeyGenerator]. It makes a key and points
 // the identity's alias at it. After a rotation the old key stays enabled.
-func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.GenerateRequest) (*interceptor.PublicKey, error) {
+func (p *Interceptor) GenerateKey(
+	ctx context.Context, req *interceptor.GenerateRequest,
+) (*interceptor.PublicKey, error) {
 	spec, err := keySpec(req)
 	if err != nil {
 		return nil, err
@@ -47,7 +49,8 @@ func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.Generate
 	}
 	if interceptor.KindOf(err) == interceptor.Unavailable {
 		return nil, interceptor.Errorf(interceptor.Unavailable, "%w", err).
-			WithHint(`the key may exist even so: look for one described as "sealhost %s" that has no alias`, req.Identity)
+			WithHint(`the key may exist even so: look for one described as "sealhost %s" that has no alias`,
+				req.Identity)
 	} else if err != nil {
 		return nil, err
 	}
@@ -100,9 +103,11 @@ func (p *Interceptor) vacantAlias(ctx context.Context, req *interceptor.Generate
 		return "", err
 	case exists && !req.Rotate:
 		return "", interceptor.Errorf(interceptor.Invalid, "%q already has the KMS key %s", req.Identity, name).
-			WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate", req.Identity)
+			WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate",
+				req.Identity)
 	case !strings.HasPrefix(name, "alias/"):
-		return "", interceptor.Errorf(interceptor.Unsupported, "the settings tie %q to %s, so a new key cannot take its place", req.Identity, name).
+		return "", interceptor.Errorf(interceptor.Unsupported,
+			"the settings tie %q to %s, so a new key cannot take its place", req.Identity, name).
 			WithHint(`list the identity as "alias/NAME" under keys, or make the key in AWS and list that`)
 	}
 	return name, nil
@@ -134,7 +139,8 @@ func (p *Interceptor) pointAlias(ctx context.Context, req *interceptor.GenerateR
 	case mayBeLag(err):
 		return errNotReady(req, alias, keyARN, err)
 	case awsclient.Code(err) == "AlreadyExistsException": // though it did not show a moment ago
-		taken := interceptor.Errorf(interceptor.Invalid, "%w", err).WithHint("%s; then use the alias's key with: sealhost key pin %s", lagHint, req.Identity)
+		taken := interceptor.Errorf(interceptor.Invalid, "%w", err).
+			WithHint("%s; then use the alias's key with: sealhost key pin %s", lagHint, req.Identity)
 		return p.scheduleDeletion(ctx, keyARN, taken)
 	default:
 		return p.scheduleDeletion(ctx, keyARN, err)
@@ -153,8 +159,10 @@ func errNotReady(req *interceptor.GenerateRequest, alias, keyARN string, cause e
 	if req.Rotate {
 		point, adopt = "update-alias", "rotate"
 	}
-	return interceptor.Errorf(interceptor.Unavailable, "KMS has made the key %s, but did not show it in time: %w", keyARN, cause).
-		WithHint("in a few minutes, run: aws kms %s --alias-name %s --target-key-id %s; then: sealhost key %s %s --algorithm %s",
+	return interceptor.Errorf(interceptor.Unavailable, "KMS has made the key %s, but did not show it in time: %w",
+		keyARN, cause).
+		WithHint("in a few minutes, run: aws kms %s --alias-name %s --target-key-id %s; "+
+			"then: sealhost key %s %s --algorithm %s",
 			point, alias, keyARN, adopt, req.Identity, req.Algorithm)
 }
 
@@ -164,7 +172,8 @@ func (p *Interceptor) scheduleDeletion(ctx context.Context, keyARN string, cause
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
 	defer cancel()
 	_, err := call(ctx, p, "deleting "+keyARN, func(c *kms.Client) (*kms.ScheduleKeyDeletionOutput, error) {
-		return c.ScheduleKeyDeletion(ctx, &kms.ScheduleKeyDeletionInput{KeyId: &keyARN, PendingWindowInDays: aws.Int32(deletionDays)})
+		return c.ScheduleKeyDeletion(ctx,
+			&kms.ScheduleKeyDeletionInput{KeyId: &keyARN, PendingWindowInDays: aws.Int32(deletionDays)})
 	})
 	if err != nil {
 		return fmt.Errorf("%w; the unused key %s remains, so schedule its deletion", cause, keyARN)

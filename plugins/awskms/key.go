@@ -93,14 +93,16 @@ func (p *Interceptor) lookUp(ctx context.Context, identity string) (*key, error)
 func (p *Interceptor) fetch(ctx context.Context, identity, name string) (*key, error) {
 	var region string
 	out, err := call(ctx, p, "reading the KMS key "+name, func(c *kms.Client) (*kms.GetPublicKeyOutput, error) {
-		return c.GetPublicKey(ctx, &kms.GetPublicKeyInput{KeyId: &name}, regionOf(name), func(o *kms.Options) { region = o.Region })
+		return c.GetPublicKey(ctx, &kms.GetPublicKeyInput{KeyId: &name}, regionOf(name),
+			func(o *kms.Options) { region = o.Region })
 	})
 	if interceptor.KindOf(err) == interceptor.NotFound {
 		missing := interceptor.Errorf(interceptor.NotFound, "no KMS key %s in %s", name, region)
 		if !strings.HasPrefix(name, "alias/") {
 			return nil, missing.WithHint("check the entry %q under keys, the region and the account", identity)
 		}
-		return nil, missing.WithHint("%s; or else check the region and the account, or run: sealhost key generate %s", lagHint, identity)
+		return nil, missing.WithHint("%s; or else check the region and the account, or run: sealhost key generate %s",
+			lagHint, identity)
 	} else if err != nil {
 		return nil, mentionLag(err)
 	}
@@ -114,12 +116,14 @@ func newKey(out *kms.GetPublicKeyOutput) (*key, error) {
 			WithHint("check the endpoint and any proxy on the way to it")
 	}
 	if out.KeyUsage != types.KeyUsageTypeSignVerify {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s is for %s, not for signing", k.arn, cloud.Line(string(out.KeyUsage))).
+		return nil, interceptor.Errorf(interceptor.Unsupported, "%s is for %s, not for signing",
+			k.arn, cloud.Line(string(out.KeyUsage))).
 			WithHint("use a key whose usage is SIGN_VERIFY")
 	}
 	var err error
 	if k.public, err = interceptor.ParsePublicKey(out.PublicKey); err != nil {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s (%s): %w", k.arn, cloud.Line(string(out.KeySpec)), err).
+		return nil, interceptor.Errorf(interceptor.Unsupported, "%s (%s): %w",
+			k.arn, cloud.Line(string(out.KeySpec)), err).
 			WithHint("use an Ed25519, NIST ECDSA, RSA, ML-DSA-65 or ML-DSA-87 key")
 	}
 	info, err := interceptor.NewPublicKey(k.public)
@@ -162,6 +166,7 @@ func (k *key) input(algorithm interceptor.Algorithm, payload interceptor.Payload
 	if len(input) == 0 {
 		return []byte{}, types.MessageTypeRaw, nil // the SDK takes nil for a missing member
 	}
-	return nil, "", interceptor.Errorf(interceptor.Unsupported, "AWS KMS signs at most %d bytes with Ed25519, and the message has %d", maxRaw, len(input)).
+	return nil, "", interceptor.Errorf(interceptor.Unsupported,
+		"AWS KMS signs at most %d bytes with Ed25519, and the message has %d", maxRaw, len(input)).
 		WithHint("certify with --prehash, or use an ECDSA, RSA or ML-DSA key")
 }

@@ -27,7 +27,8 @@ var errOtherKey = errors.New("not the pinned key")
 
 // mayBeLag reports whether err is one that KMS gives for a change that has not spread.
 func mayBeLag(err error) bool {
-	return interceptor.KindOf(err) == interceptor.NotFound || awsclient.Code(err) == "KMSInvalidStateException" || errors.Is(err, errOtherKey)
+	return interceptor.KindOf(err) == interceptor.NotFound || awsclient.Code(err) == "KMSInvalidStateException" ||
+		errors.Is(err, errOtherKey)
 }
 
 // mentionLag adds to the hint of an error that may pass by itself. A refusal is

@@ -41,7 +41,8 @@ func schemeFor(algorithm interceptor.Algorithm) (scheme, error) {
 	s, ok := schemes[algorithm]
 	if !ok {
 		return scheme{}, interceptor.Errorf(interceptor.Unsupported, "Azure Key Vault has no algorithm %q", algorithm).
-			WithHint("use --algorithm %s, or another of ECDSA or RSA; or keep this key in another back end", interceptor.ECDSAP256)
+			WithHint("use --algorithm %s, or another of ECDSA or RSA; or keep this key in another back end",
+				interceptor.ECDSAP256)
 	}
 	return s, nil
 }

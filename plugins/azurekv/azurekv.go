@@ -82,10 +82,11 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 		return nil, err
 	}
 	var raw *http.Response
-	answer, err := cloud.Call(ctx, p.client, "signing with "+v.Name, func(c *azkeys.Client) (azkeys.SignResponse, error) {
-		parameters := azkeys.SignParameters{Algorithm: &s.name, Value: digest}
-		return c.Sign(policy.WithCaptureResponse(ctx, &raw), v.Detail.name, v.Detail.version, parameters, nil)
-	})
+	answer, err := cloud.Call(ctx, p.client, "signing with "+v.Name,
+		func(c *azkeys.Client) (azkeys.SignResponse, error) {
+			parameters := azkeys.SignParameters{Algorithm: &s.name, Value: digest}
+			return c.Sign(policy.WithCaptureResponse(ctx, &raw), v.Detail.name, v.Detail.version, parameters, nil)
+		})
 	if err != nil {
 		p.versions.Doubt(req.Identity, v, err)
 		return nil, err
@@ -119,10 +120,11 @@ func (p *Interceptor) Verify(ctx context.Context, req *interceptor.VerifyRequest
 	if !ok {
 		return false, nil
 	}
-	answer, err := cloud.Call(ctx, p.client, "verifying with "+v.Name, func(c *azkeys.Client) (azkeys.VerifyResponse, error) {
-		parameters := azkeys.VerifyParameters{Algorithm: &s.name, Digest: digest, Signature: signature}
-		return c.Verify(ctx, v.Detail.name, v.Detail.version, parameters, nil)
-	})
+	answer, err := cloud.Call(ctx, p.client, "verifying with "+v.Name,
+		func(c *azkeys.Client) (azkeys.VerifyResponse, error) {
+			parameters := azkeys.VerifyParameters{Algorithm: &s.name, Digest: digest, Signature: signature}
+			return c.Verify(ctx, v.Detail.name, v.Detail.version, parameters, nil)
+		})
 	if err != nil {
 		p.versions.Doubt(req.Identity, v, err)
 		return false, err

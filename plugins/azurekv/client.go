@@ -13,8 +13,6 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
-
-	"github.com/sealhost/sealhost/interceptor"
 )
 
 // maxIdleConnections lets a burst of signatures keep its connections.
@@ -42,11 +40,13 @@ func newCredential(options azcore.ClientOptions) (credential azcore.TokenCredent
 	defer func() {
 		// The SDK reads PKCS#12 with SHA-1, which panics under fips140=only.
 		if fips140.Enforced() && recover() != nil {
-			err = interceptor.Errorf(interceptor.Invalid, "the Azure credentials are stored in a way that fips140=only forbids").
+			err = invalid("the Azure credentials are stored in a way that fips140=only forbids").
 				WithHint("use fips140=on, or name a PEM file in AZURE_CLIENT_CERTIFICATE_PATH")
 		}
 	}()
-	credential, err = azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{ClientOptions: options})
+	credential, err = azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{
+		ClientOptions: options,
+	})
 	if err != nil {
 		return nil, describeTokenError(err)
 	}
@@ -77,11 +77,11 @@ func (v *vault) newTransport() (vaultTransport, error) {
 	}
 	certificates, err := os.ReadFile(v.caCert)
 	if err != nil {
-		return vaultTransport{}, interceptor.Errorf(interceptor.Invalid, "reading ca_cert: %w", err).WithHint("give the absolute path of a PEM file")
+		return vaultTransport{}, invalid("reading ca_cert: %w", err).WithHint("give the absolute path of a PEM file")
 	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(certificates) {
-		return vaultTransport{}, interceptor.Errorf(interceptor.Invalid, "%s holds no certificate", v.caCert).WithHint("set ca_cert to a PEM file")
+		return vaultTransport{}, invalid("%s holds no certificate", v.caCert).WithHint("set ca_cert to a PEM file")
 	}
 	base.TLSClientConfig = &tls.Config{RootCAs: roots}
 	return vaultTransport{v, base}, nil

@@ -95,8 +95,7 @@ func describe(doing string, err error) error {
 		return describeNoAnswer(doing, err)
 	}
 	if answer.StatusCode == http.StatusUnauthorized {
-		return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, errCredentials).
-			WithHint(credentialsHint + ", in the vault's tenant")
+		return invalid("%s: %w", doing, errCredentials).WithHint(credentialsHint + ", in the vault's tenant")
 	}
 	var body struct {
 		Error apiError `json:"error"`
@@ -139,11 +138,11 @@ func classify(api apiError, status int) (kind interceptor.Kind, hint string) {
 func describeNoAnswer(doing string, err error) error {
 	// The SDK has no type for this error, and its text advises turning the check off.
 	if strings.HasPrefix(err.Error(), "challenge resource") {
-		return interceptor.Errorf(interceptor.Invalid, "%s: the server asks for a token for another domain than its own", doing).
+		return invalid("%s: the server asks for a token for another domain than its own", doing).
 			WithHint("set url to the vault's own address, also behind a private endpoint")
 	}
 	if errors.Is(err, errElsewhere) {
-		return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, errElsewhere).WithHint(proxyHint)
+		return invalid("%s: %w", doing, errElsewhere).WithHint(proxyHint)
 	}
 	return cloud.NoAnswer(doing, err, "name the certificate authority in ca_cert")
 }
@@ -156,16 +155,18 @@ func describeTokenError(cause error) error {
 	}
 	failure, ok := errors.AsType[*azidentity.AuthenticationFailedError](cause)
 	if !ok {
-		return interceptor.Errorf(interceptor.Invalid, "%w: %s", errNoCredentials, cloud.Line(withoutVariables(cause.Error()))).
+		return invalid("%w: %s", errNoCredentials, cloud.Line(withoutVariables(cause.Error()))).
 			WithHint(credentialsHint)
 	}
 	answer := failure.RawResponse
 	if answer == nil {
-		return interceptor.Errorf(interceptor.Unavailable, "%s: the source of credentials gave no usable answer", doing).
+		return interceptor.Errorf(interceptor.Unavailable, "%s: the source of credentials gave no usable answer",
+			doing).
 			WithHint("check that it is reachable, and that AZURE_TENANT_ID is the vault's tenant; " + credentialsHint)
 	}
 	if answer.StatusCode == http.StatusTooManyRequests || answer.StatusCode >= http.StatusInternalServerError {
-		outage := interceptor.Errorf(interceptor.Unavailable, "%s: HTTP %d", doing, answer.StatusCode).WithHint("try again later")
+		outage := interceptor.Errorf(interceptor.Unavailable, "%s: HTTP %d", doing, answer.StatusCode).
+			WithHint("try again later")
 		return cloud.WithRetryAfter(outage, answer.Header)
 	}
 	var body struct {
@@ -175,7 +176,7 @@ func describeTokenError(cause error) error {
 	if readBody(answer, &body) && len(body.Codes) > 0 {
 		code = fmt.Sprint("AADSTS", body.Codes[0])
 	}
-	return interceptor.Errorf(interceptor.Invalid, "%s: %w (%s)", doing, errCredentials, code).WithHint(credentialsHint)
+	return invalid("%s: %w (%s)", doing, errCredentials, code).WithHint(credentialsHint)
 }
 
 // withoutVariables replaces the values of Azure's variables with their names. The
@@ -193,4 +194,8 @@ func withoutVariables(text string) string {
 		}
 	}
 	return text
+}
+
+func invalid(format string, args ...any) *interceptor.Error {
+	return interceptor.Errorf(interceptor.Invalid, format, args...)
 }

@@ -17,7 +17,9 @@ var rsaSizes = []int{2048, 3072, 4096}
 // GenerateKey implements [interceptor.KeyGenerator]. It makes a key, or a new
 // version for a rotation, that can only sign and verify. Older versions stay
 // enabled.
-func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.GenerateRequest) (*interceptor.PublicKey, error) {
+func (p *Interceptor) GenerateKey(
+	ctx context.Context, req *interceptor.GenerateRequest,
+) (*interceptor.PublicKey, error) {
 	wanted, err := schemeFor(req.Algorithm)
 	if err != nil {
 		return nil, err
@@ -37,9 +39,10 @@ func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.Generate
 		return nil, err
 	}
 	parameters := p.vault.keyParameters(wanted, req.RSABits, old)
-	answer, err := cloud.CallOnce(ctx, p.client, "creating "+p.vault.id(s), func(c *azkeys.Client) (azkeys.CreateKeyResponse, error) {
-		return c.CreateKey(ctx, s.name, parameters, nil)
-	})
+	answer, err := cloud.CallOnce(ctx, p.client, "creating "+p.vault.id(s),
+		func(c *azkeys.Client) (azkeys.CreateKeyResponse, error) {
+			return c.CreateKey(ctx, s.name, parameters, nil)
+		})
 	if err != nil {
 		return nil, p.describeRefusedKey(req, s, err)
 	}
@@ -61,7 +64,7 @@ func checkRSABits(req *interceptor.GenerateRequest) error {
 	case req.RSABits == 0:
 		return nil
 	case !req.Algorithm.IsRSA():
-		return interceptor.Errorf(interceptor.Invalid, "a key for %s has no RSA size", req.Algorithm).WithHint("leave the size out")
+		return invalid("a key for %s has no RSA size", req.Algorithm).WithHint("leave the size out")
 	case !slices.Contains(rsaSizes, req.RSABits):
 		return interceptor.Errorf(interceptor.Unsupported, "Azure Key Vault has no RSA key of %d bits", req.RSABits).
 			WithHint("use one of the sizes %v", rsaSizes)
@@ -71,7 +74,9 @@ func checkRSABits(req *interceptor.GenerateRequest) error {
 
 // predecessor returns the latest version for a rotation. For a first key it
 // checks that the name is free, since the vault would just add a version.
-func (p *Interceptor) predecessor(ctx context.Context, req *interceptor.GenerateRequest, s selector) (azkeys.KeyBundle, error) {
+func (p *Interceptor) predecessor(
+	ctx context.Context, req *interceptor.GenerateRequest, s selector,
+) (azkeys.KeyBundle, error) {
 	old, err := p.fetch(ctx, req.Identity, s)
 	switch {
 	case req.Rotate:
@@ -112,10 +117,12 @@ func (p *Interceptor) describeRefusedKey(req *interceptor.GenerateRequest, s sel
 	api := apiErrorOf(err)
 	switch {
 	case api.isAboutDeletedKey():
-		return interceptor.Errorf(interceptor.Invalid, "the name of %s still belongs to a deleted key", p.vault.id(s)).
-			WithHint("bring it back with az keyvault key recover, free the name with az keyvault key purge, or give %q another name under keys", req.Identity)
+		return invalid("the name of %s still belongs to a deleted key", p.vault.id(s)).
+			WithHint("bring it back with az keyvault key recover, free the name with az keyvault key purge, "+
+				"or give %q another name under keys", req.Identity)
 	case api.Code == "BadParameter" && p.vault.hsm:
-		return interceptor.Errorf(interceptor.Unsupported, "%w", err).WithHint("keys in an HSM need the Premium tier or a Managed HSM")
+		return interceptor.Errorf(interceptor.Unsupported, "%w", err).
+			WithHint("keys in an HSM need the Premium tier or a Managed HSM")
 	}
 	return cloud.MayExist(req, err)
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
 
-	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
@@ -42,7 +41,7 @@ type vault struct {
 func newVault(s settings) (*vault, error) {
 	address, err := url.Parse(strings.TrimSuffix(s.URL, "/"))
 	if err != nil || cloud.CheckURL("url", s.URL) != nil || address.Scheme != "https" || address.Path != "" {
-		return nil, interceptor.Errorf(interceptor.Invalid, `setting "url" must be the https address of a vault, without a path`).WithSetting("url").
+		return nil, invalid(`setting "url" must be the https address of a vault, without a path`).WithSetting("url").
 			WithHint(`write it as "https://NAME.vault.azure.net" or "https://NAME.managedhsm.azure.net"`)
 	}
 	// The SDK compares the host with the vault's challenge letter by letter.
@@ -96,14 +95,14 @@ func (v *vault) parseSelector(identity, text string) (selector, error) {
 	address, err := url.Parse(text)
 	if err == nil && address.Host != "" {
 		if !v.holds(address) {
-			return selector{}, interceptor.Errorf(interceptor.Invalid, "the entry %q under keys is not in the vault %s", identity, v.url).
+			return selector{}, invalid("the entry %q under keys is not in the vault %s", identity, v.url).
 				WithHint("give each vault an interceptor of its own")
 		}
 		text = strings.TrimPrefix(address.Path, "/keys/")
 	}
 	match := selectorPattern.FindStringSubmatch(text)
 	if match == nil {
-		return selector{}, interceptor.Errorf(interceptor.Invalid, "the entry %q under keys does not name a key of a vault", identity).
+		return selector{}, invalid("the entry %q under keys does not name a key of a vault", identity).
 			WithHint(`write "NAME", "NAME/VERSION" for one version, or the key's identifier`)
 	}
 	return selector{match[1], match[2]}, nil

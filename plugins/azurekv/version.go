@@ -44,9 +44,10 @@ func isDisabled(attributes *azkeys.KeyAttributes) bool {
 
 // fetch reads the version that s names, or else the latest.
 func (p *Interceptor) fetch(ctx context.Context, identity string, s selector) (azkeys.KeyBundle, error) {
-	answer, err := cloud.Call(ctx, p.client, "reading "+p.vault.id(s), func(c *azkeys.Client) (azkeys.GetKeyResponse, error) {
-		return c.GetKey(ctx, s.name, s.version, nil)
-	})
+	answer, err := cloud.Call(ctx, p.client, "reading "+p.vault.id(s),
+		func(c *azkeys.Client) (azkeys.GetKeyResponse, error) {
+			return c.GetKey(ctx, s.name, s.version, nil)
+		})
 	if interceptor.KindOf(err) == interceptor.NotFound {
 		return azkeys.KeyBundle{}, interceptor.Errorf(interceptor.NotFound, "no key %s", p.vault.id(s)).
 			WithHint("check the name, recover the key if it was deleted, or run: sealhost key generate %s", identity)
@@ -124,7 +125,10 @@ func (p *Interceptor) list(ctx context.Context, identity string) ([]selector, er
 // Dates of validity are left to the vault, whose clock decides.
 func (v *vault) newVersion(asked selector, bundle azkeys.KeyBundle) (*version, error) {
 	key := valueOf(bundle.Key)
-	d := detail{selector: parseID(key.KID), keyType: valueOf(key.Kty), exportable: valueOf(valueOf(bundle.Attributes).Exportable)}
+	d := detail{
+		selector: parseID(key.KID), keyType: valueOf(key.Kty),
+		exportable: valueOf(valueOf(bundle.Attributes).Exportable),
+	}
 	if !asked.covers(d.selector) {
 		return nil, strangeAnswer("version of " + v.id(asked))
 	}
@@ -148,11 +152,12 @@ func (v *vault) checkUse(name string, bundle azkeys.KeyBundle) error {
 	signs := func(operation *azkeys.KeyOperation) bool { return valueOf(operation) == azkeys.KeyOperationSign }
 	switch {
 	case isDisabled(bundle.Attributes):
-		return interceptor.Errorf(interceptor.Invalid, "%s is disabled", name).WithHint(stateHint)
+		return invalid("%s is disabled", name).WithHint(stateHint)
 	case !slices.ContainsFunc(bundle.Key.KeyOps, signs):
-		return interceptor.Errorf(interceptor.Unsupported, "%s is not for signing", name).WithHint("add sign to its permitted operations")
+		return interceptor.Errorf(interceptor.Unsupported, "%s is not for signing", name).
+			WithHint("add sign to its permitted operations")
 	case v.hsm && !inHSM(valueOf(bundle.Key.Kty)):
-		return interceptor.Errorf(interceptor.Invalid, "%s is a software key, and the settings demand an HSM", name).
+		return invalid("%s is a software key, and the settings demand an HSM", name).
 			WithHint("rotate to a new version with --generate, or remove hsm = true")
 	}
 	return nil

@@ -52,7 +52,8 @@ const algorithmsHint = "use ED25519, ECDSA on P-256 or P-384, RSA-PSS or RSA-PKC
 func schemeNamed(owner string, name kmspb.CryptoKeyVersion_CryptoKeyVersionAlgorithm) (scheme, error) {
 	i := slices.IndexFunc(schemes, func(s scheme) bool { return s.name == name })
 	if i < 0 {
-		return scheme{}, interceptor.Errorf(interceptor.Unsupported, "%s is for %s, which sealhost cannot sign with", owner, name).
+		return scheme{}, interceptor.Errorf(interceptor.Unsupported, "%s is for %s, which sealhost cannot sign with",
+			owner, name).
 			WithHint(algorithmsHint)
 	}
 	return schemes[i], nil
@@ -71,13 +72,15 @@ func schemeFor(algorithm interceptor.Algorithm, rsaBits int) (scheme, error) {
 		sizes = append(sizes, s.rsaBits)
 	}
 	if len(sizes) == 0 {
-		return scheme{}, interceptor.Errorf(interceptor.Unsupported, "Cloud KMS has no algorithm %q", algorithm).WithHint(algorithmsHint)
+		return scheme{}, interceptor.Errorf(interceptor.Unsupported, "Cloud KMS has no algorithm %q", algorithm).
+			WithHint(algorithmsHint)
 	}
 	if !algorithm.IsRSA() {
-		return scheme{}, interceptor.Errorf(interceptor.Invalid, "a key for %s has no RSA size", algorithm).WithHint("leave the size out")
+		return scheme{}, invalid("a key for %s has no RSA size", algorithm).WithHint("leave the size out")
 	}
 	slices.Sort(sizes)
-	return scheme{}, interceptor.Errorf(interceptor.Unsupported, "Cloud KMS has no key of %d bits for %s", rsaBits, algorithm).
+	return scheme{}, interceptor.Errorf(interceptor.Unsupported, "Cloud KMS has no key of %d bits for %s",
+		rsaBits, algorithm).
 		WithHint("use one of the sizes %v", sizes)
 }
 
@@ -106,9 +109,11 @@ func (s scheme) maxMessage(level kmspb.ProtectionLevel) int {
 }
 
 // signRequest returns the request for v's signature of the payload.
-func signRequest(v *version, algorithm interceptor.Algorithm, payload interceptor.Payload) (*kmspb.AsymmetricSignRequest, error) {
+func signRequest(
+	v *version, algorithm interceptor.Algorithm, payload interceptor.Payload,
+) (*kmspb.AsymmetricSignRequest, error) {
 	if algorithm != v.Info.Algorithm {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s signs only with %s, not %s", v.Name, v.Info.Algorithm, algorithm).
+		return nil, invalid("%s signs only with %s, not %s", v.Name, v.Info.Algorithm, algorithm).
 			WithHint("pin it with its own algorithm, or rotate to a new version")
 	}
 	input, err := algorithm.Input(payload)
@@ -142,7 +147,8 @@ func dataRequest(v *version, message []byte) (*kmspb.AsymmetricSignRequest, erro
 			WithHint("use an ECDSA or RSA key")
 	}
 	if len(message) > v.Info.MaxMessage {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s signs at most %d bytes, and the message has %d", v.Name, v.Info.MaxMessage, len(message)).
+		return nil, interceptor.Errorf(interceptor.Unsupported, "%s signs at most %d bytes, and the message has %d",
+			v.Name, v.Info.MaxMessage, len(message)).
 			WithHint("certify with --prehash, or use an ECDSA or RSA key")
 	}
 	return &kmspb.AsymmetricSignRequest{Name: v.Name, Data: message, DataCrc32C: checksum(message)}, nil

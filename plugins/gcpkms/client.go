@@ -12,7 +12,6 @@ import (
 	kms "cloud.google.com/go/kms/apiv1"
 	"google.golang.org/api/option"
 
-	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
@@ -24,21 +23,22 @@ func (s *settings) newClient() (*kms.KeyManagementClient, error) {
 	found, err := credentials.DetectDefault(&credentials.DetectOptions{Scopes: kms.DefaultAuthScopes(), Logger: silent})
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
 		// The path is not quoted: people put the key itself into the variable.
-		return nil, interceptor.Errorf(interceptor.Invalid, "reading the file that GOOGLE_APPLICATION_CREDENTIALS names: %w", file.Err).
+		return nil, invalid("reading the file that GOOGLE_APPLICATION_CREDENTIALS names: %w", file.Err).
 			WithHint("set it to the absolute path of a credentials file, not to the file's content")
 	}
 	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "found no usable Google credentials: %s", cloud.Line(err.Error())).
-			WithHint(credentialsHint)
+		return nil, invalid("found no usable Google credentials: %s", cloud.Line(err.Error())).WithHint(credentialsHint)
 	}
 	found.TokenProvider = markedTokens{found.TokenProvider}
-	options := []option.ClientOption{option.WithAuthCredentials(found), option.WithLogger(silent), option.WithTelemetryDisabled()}
+	options := []option.ClientOption{
+		option.WithAuthCredentials(found), option.WithLogger(silent), option.WithTelemetryDisabled(),
+	}
 	if s.Endpoint != "" {
 		options = append(options, option.WithEndpoint(strings.TrimSuffix(s.Endpoint, "/")))
 	}
 	client, err := kms.NewKeyManagementRESTClient(context.Background(), options...)
 	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "setting up the client of Cloud KMS: %s", cloud.Line(err.Error())).
+		return nil, invalid("setting up the client of Cloud KMS: %s", cloud.Line(err.Error())).
 			WithHint("check the GOOGLE_* variables")
 	}
 	// The SDK's own retries would hide an outage until the deadline.

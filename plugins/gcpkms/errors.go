@@ -21,10 +21,11 @@ import (
 )
 
 const (
-	credentialsHint = "give or renew credentials by GOOGLE_APPLICATION_CREDENTIALS, gcloud auth application-default login, or the machine's service account"
-	proxyHint       = "check the endpoint and any proxy on the way to it"
-	stateHint       = "enable or restore the version, or rotate to a new one"
-	trustHint       = "name the certificate authority in SSL_CERT_FILE"
+	credentialsHint = "give or renew credentials by GOOGLE_APPLICATION_CREDENTIALS, " +
+		"gcloud auth application-default login, or the machine's service account"
+	proxyHint = "check the endpoint and any proxy on the way to it"
+	stateHint = "enable or restore the version, or rotate to a new one"
+	trustHint = "name the certificate authority in SSL_CERT_FILE"
 )
 
 var (
@@ -83,7 +84,7 @@ func describe(doing string, err error) error {
 		return cloud.NoAnswer(doing, err, trustHint)
 	}
 	if answer.Code == http.StatusUnauthorized {
-		return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, errCredentials).WithHint(credentialsHint)
+		return invalid("%s: %w", doing, errCredentials).WithHint(credentialsHint)
 	}
 	var body struct {
 		Error *apiError `json:"error"`
@@ -93,7 +94,8 @@ func describe(doing string, err error) error {
 	}
 	api := body.Error
 	if api.beingGenerated() {
-		return cloud.Unusable(interceptor.Errorf(interceptor.Unavailable, "%s: %w", doing, errBeingGenerated).WithHint("try again in a moment"))
+		return cloud.Unusable(interceptor.Errorf(interceptor.Unavailable, "%s: %w", doing, errBeingGenerated).
+			WithHint("try again in a moment"))
 	}
 	kind, hint := classify(api, answer.Code)
 	described := interceptor.Errorf(kind, "%s: %w", doing, api).WithHint("%s", hint)
@@ -113,7 +115,8 @@ func classify(api *apiError, code int) (kind interceptor.Kind, hint string) {
 	case api.Status == "INVALID_ARGUMENT" && strings.Contains(strings.ToLower(api.Message), "crc32c"):
 		return interceptor.Unavailable, "the request was damaged; " + proxyHint
 	case code == http.StatusForbidden:
-		return interceptor.Denied, "grant the permission on the key or its key ring, and check that the Cloud KMS API is enabled"
+		return interceptor.Denied, "grant the permission on the key or its key ring, " +
+			"and check that the Cloud KMS API is enabled"
 	case code == http.StatusTooManyRequests:
 		return interceptor.Throttled, "send fewer requests, or raise the project's quota or the plugin's timeout"
 	case api.Status == "ABORTED" || code == http.StatusRequestTimeout || code >= http.StatusInternalServerError:
@@ -128,17 +131,19 @@ func describeTokenError(cause error) error {
 		return cloud.NoAnswer(doing, cause, trustHint)
 	}
 	if errors.Is(cause, context.DeadlineExceeded) || errors.Is(cause, context.Canceled) {
-		return interceptor.Errorf(interceptor.Unavailable, "%s: no answer came in time", doing).WithHint("raise the plugin's timeout")
+		return interceptor.Errorf(interceptor.Unavailable, "%s: no answer came in time", doing).
+			WithHint("raise the plugin's timeout")
 	}
 	status := tokenStatus(cause)
-	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError {
+	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests ||
+		status >= http.StatusInternalServerError {
 		return interceptor.Errorf(interceptor.Unavailable, "%s: HTTP %d", doing, status).WithHint("try again later")
 	}
 	refused := errCredentials
 	if status != 0 {
 		refused = fmt.Errorf("%w (HTTP %d)", errCredentials, status)
 	}
-	return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, refused).
+	return invalid("%s: %w", doing, refused).
 		WithHint("see the cause with: gcloud auth application-default print-access-token; " + credentialsHint)
 }
 
@@ -159,4 +164,8 @@ func tokenStatus(cause error) int {
 	}
 	status, _ := strconv.Atoi(match[1]) // three digits
 	return status
+}
+
+func invalid(format string, args ...any) *interceptor.Error {
+	return interceptor.Errorf(interceptor.Invalid, format, args...)
 }

@@ -85,13 +85,14 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	answer, err := cloud.Call(ctx, p.client, "signing with "+v.Name, func(c *kms.KeyManagementClient) (*kmspb.AsymmetricSignResponse, error) {
-		answer, err := c.AsymmetricSign(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		return answer, checkSignature(request, answer)
-	})
+	answer, err := cloud.Call(ctx, p.client, "signing with "+v.Name,
+		func(c *kms.KeyManagementClient) (*kmspb.AsymmetricSignResponse, error) {
+			answer, err := c.AsymmetricSign(ctx, request)
+			if err != nil {
+				return nil, err
+			}
+			return answer, checkSignature(request, answer)
+		})
 	if err != nil {
 		p.versions.Doubt(req.Identity, v, err)
 		return nil, err

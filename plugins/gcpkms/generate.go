@@ -14,7 +14,9 @@ import (
 // GenerateKey implements [interceptor.KeyGenerator]. It makes a key, or a new
 // version for a rotation, and waits until that is generated. Older versions stay
 // enabled.
-func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.GenerateRequest) (*interceptor.PublicKey, error) {
+func (p *Interceptor) GenerateKey(
+	ctx context.Context, req *interceptor.GenerateRequest,
+) (*interceptor.PublicKey, error) {
 	wanted, err := schemeFor(req.Algorithm, req.RSABits)
 	if err != nil {
 		return nil, err
@@ -40,7 +42,7 @@ func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.Generate
 			WithHint("once it is enabled, adopt it with: %s", cloud.AdoptCommand(req))
 	}
 	if v.Info.Algorithm != req.Algorithm {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s was made for %s, since the key was changed meanwhile", v.Name, v.Info.Algorithm).
+		return nil, invalid("%s was made for %s, since the key was changed meanwhile", v.Name, v.Info.Algorithm).
 			WithHint("disable that version, and try again")
 	}
 	p.versions.Add(req.Identity, v)
@@ -48,17 +50,20 @@ func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.Generate
 }
 
 // createKey makes a key with its first version. Cloud KMS refuses a name that is taken.
-func (p *Interceptor) createKey(ctx context.Context, req *interceptor.GenerateRequest, s selector, wanted scheme) (listing, error) {
+func (p *Interceptor) createKey(
+	ctx context.Context, req *interceptor.GenerateRequest, s selector, wanted scheme,
+) (listing, error) {
 	template := &kmspb.CryptoKeyVersionTemplate{Algorithm: wanted.name, ProtectionLevel: kmspb.ProtectionLevel_SOFTWARE}
 	if p.settings.HSM {
 		template.ProtectionLevel = kmspb.ProtectionLevel_HSM
 	}
-	_, err := cloud.CallOnce(ctx, p.client, "creating "+s.keyName(), func(c *kms.KeyManagementClient) (*kmspb.CryptoKey, error) {
-		return c.CreateCryptoKey(ctx, &kmspb.CreateCryptoKeyRequest{
-			Parent: s.ring, CryptoKeyId: s.id,
-			CryptoKey: &kmspb.CryptoKey{Purpose: kmspb.CryptoKey_ASYMMETRIC_SIGN, VersionTemplate: template},
+	_, err := cloud.CallOnce(ctx, p.client, "creating "+s.keyName(),
+		func(c *kms.KeyManagementClient) (*kmspb.CryptoKey, error) {
+			return c.CreateCryptoKey(ctx, &kmspb.CreateCryptoKeyRequest{
+				Parent: s.ring, CryptoKeyId: s.id,
+				CryptoKey: &kmspb.CryptoKey{Purpose: kmspb.CryptoKey_ASYMMETRIC_SIGN, VersionTemplate: template},
+			})
 		})
-	})
 	switch {
 	case err == nil:
 		return listing{name: s.versionName("1"), algorithm: wanted.name}, nil
@@ -76,7 +81,9 @@ func (p *Interceptor) createKey(ctx context.Context, req *interceptor.GenerateRe
 
 // createVersion adds a version to a key. It takes its algorithm from the key's
 // template, so that is changed first if need be.
-func (p *Interceptor) createVersion(ctx context.Context, req *interceptor.GenerateRequest, s selector, wanted scheme) (listing, error) {
+func (p *Interceptor) createVersion(
+	ctx context.Context, req *interceptor.GenerateRequest, s selector, wanted scheme,
+) (listing, error) {
 	name := s.keyName()
 	key, err := cloud.Call(ctx, p.client, "reading "+name, func(c *kms.KeyManagementClient) (*kmspb.CryptoKey, error) {
 		return c.GetCryptoKey(ctx, &kmspb.GetCryptoKeyRequest{Name: name})
@@ -85,7 +92,8 @@ func (p *Interceptor) createVersion(ctx context.Context, req *interceptor.Genera
 		return listing{}, err
 	}
 	if key.GetPurpose() != kmspb.CryptoKey_ASYMMETRIC_SIGN {
-		return listing{}, interceptor.Errorf(interceptor.Unsupported, "%s is for %s, not for signing", name, key.GetPurpose()).
+		return listing{}, interceptor.Errorf(interceptor.Unsupported, "%s is for %s, not for signing",
+			name, key.GetPurpose()).
 			WithHint("use a key whose purpose is ASYMMETRIC_SIGN")
 	}
 	if err := p.settings.checkProtection(name, key.GetVersionTemplate().GetProtectionLevel()); err != nil {
@@ -96,13 +104,15 @@ func (p *Interceptor) createVersion(ctx context.Context, req *interceptor.Genera
 			return listing{}, err
 		}
 	}
-	made, err := cloud.CallOnce(ctx, p.client, "adding a version to "+name, func(c *kms.KeyManagementClient) (listing, error) {
-		v, err := c.CreateCryptoKeyVersion(ctx, &kmspb.CreateCryptoKeyVersionRequest{Parent: name, CryptoKeyVersion: &kmspb.CryptoKeyVersion{}})
-		if err != nil {
-			return listing{}, err
-		}
-		return newListing(s, v)
-	})
+	made, err := cloud.CallOnce(ctx, p.client, "adding a version to "+name,
+		func(c *kms.KeyManagementClient) (listing, error) {
+			v, err := c.CreateCryptoKeyVersion(ctx,
+				&kmspb.CreateCryptoKeyVersionRequest{Parent: name, CryptoKeyVersion: &kmspb.CryptoKeyVersion{}})
+			if err != nil {
+				return listing{}, err
+			}
+			return newListing(s, v)
+		})
 	return made, cloud.MayExist(req, err)
 }
 
@@ -113,11 +123,13 @@ func serves(template *kmspb.CryptoKeyVersionTemplate, req *interceptor.GenerateR
 }
 
 func (p *Interceptor) changeTemplate(ctx context.Context, name string, wanted scheme) error {
-	_, err := cloud.Call(ctx, p.client, "changing the algorithm of "+name, func(c *kms.KeyManagementClient) (*kmspb.CryptoKey, error) {
-		return c.UpdateCryptoKey(ctx, &kmspb.UpdateCryptoKeyRequest{
-			CryptoKey:  &kmspb.CryptoKey{Name: name, VersionTemplate: &kmspb.CryptoKeyVersionTemplate{Algorithm: wanted.name}},
-			UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"version_template.algorithm"}},
+	template := &kmspb.CryptoKeyVersionTemplate{Algorithm: wanted.name}
+	_, err := cloud.Call(ctx, p.client, "changing the algorithm of "+name,
+		func(c *kms.KeyManagementClient) (*kmspb.CryptoKey, error) {
+			return c.UpdateCryptoKey(ctx, &kmspb.UpdateCryptoKeyRequest{
+				CryptoKey:  &kmspb.CryptoKey{Name: name, VersionTemplate: template},
+				UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"version_template.algorithm"}},
+			})
 		})
-	})
 	return err
 }

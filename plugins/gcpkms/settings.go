@@ -25,7 +25,8 @@ const (
 var (
 	ringPattern = regexp.MustCompile(`^` + ringSyntax + `$`)
 	// selectorPattern matches an optional key ring, a key, and an optional version.
-	selectorPattern = regexp.MustCompile(`^(?:(` + ringSyntax + `)` + keysPath + `)?([\w-]{1,63})(?:` + versionsPath + `([1-9]\d{0,8}))?$`)
+	selectorPattern = regexp.MustCompile(
+		`^(?:(` + ringSyntax + `)` + keysPath + `)?([\w-]{1,63})(?:` + versionsPath + `([1-9]\d{0,8}))?$`)
 
 	nameRule = cloud.NameRule{Refused: ".@", Mark: '_', MaxLength: 63}
 )
@@ -39,11 +40,10 @@ type settings struct {
 
 func (s *settings) check() error {
 	if s.KeyRing == "" && len(s.Keys) == 0 {
-		return interceptor.Errorf(interceptor.Invalid, `setting "key_ring" is missing`).WithSetting("key_ring").
-			WithHint("write it as %q", ringExample)
+		return invalid(`setting "key_ring" is missing`).WithSetting("key_ring").WithHint("write it as %q", ringExample)
 	}
 	if s.KeyRing != "" && !ringPattern.MatchString(s.KeyRing) {
-		return interceptor.Errorf(interceptor.Invalid, `setting "key_ring" is not the name of a key ring`).WithSetting("key_ring").
+		return invalid(`setting "key_ring" is not the name of a key ring`).WithSetting("key_ring").
 			WithHint("write it as %q", ringExample)
 	}
 	if s.Endpoint == "" {
@@ -60,15 +60,14 @@ func checkEndpoint(endpoint string) error {
 	u, _ := url.Parse(endpoint) // CheckURL has parsed it
 	address, _ := netip.ParseAddr(u.Hostname())
 	if u.Scheme == "http" && u.Hostname() != "localhost" && !address.IsLoopback() {
-		return interceptor.Errorf(interceptor.Invalid, "endpoint must be https, unless it is on this machine").
-			WithHint(`write it as "https://host"`)
+		return invalid("endpoint must be https, unless it is on this machine").WithHint(`write it as "https://host"`)
 	}
 	return nil
 }
 
 func (s *settings) checkProtection(name string, level kmspb.ProtectionLevel) error {
 	if s.HSM && !inHSM(level) {
-		return interceptor.Errorf(interceptor.Invalid, "%s has the protection level %s, and the settings demand an HSM", name, level).
+		return invalid("%s has the protection level %s, and the settings demand an HSM", name, level).
 			WithHint("a key's level cannot change, so name another key under keys, or remove hsm = true")
 	}
 	return nil
@@ -105,7 +104,7 @@ func (s *settings) parseSelector(identity string) (selector, error) {
 	// A full resource name starts with the service.
 	match := selectorPattern.FindStringSubmatch(strings.TrimPrefix(s.Keys[identity], "//cloudkms.googleapis.com/"))
 	if match == nil {
-		return selector{}, interceptor.Errorf(interceptor.Invalid, "the entry %q under keys does not name a Cloud KMS key", identity).
+		return selector{}, invalid("the entry %q under keys does not name a Cloud KMS key", identity).
 			WithHint(`write "KEY" or "%s/cryptoKeys/KEY", and add "/cryptoKeyVersions/3" for one version`, ringExample)
 	}
 	parsed := selector{ring: match[1], id: match[2], version: match[3]}
@@ -113,7 +112,7 @@ func (s *settings) parseSelector(identity string) (selector, error) {
 		parsed.ring = s.KeyRing
 	}
 	if parsed.ring == "" {
-		return selector{}, interceptor.Errorf(interceptor.Invalid, "the entry %q under keys names no key ring", identity).
+		return selector{}, invalid("the entry %q under keys names no key ring", identity).
 			WithHint("set key_ring, or write the key's whole resource name")
 	}
 	return parsed, nil
@@ -128,7 +127,8 @@ func (p *Interceptor) selector(identity string) (selector, error) {
 		return selector{}, err
 	}
 	if p.settings.KeyRing == "" {
-		return selector{}, interceptor.Errorf(interceptor.NotFound, "the settings name no Cloud KMS key for %q", identity).
+		return selector{}, interceptor.Errorf(interceptor.NotFound, "the settings name no Cloud KMS key for %q",
+			identity).
 			WithHint("list it under keys, or set key_ring")
 	}
 	return selector{ring: p.settings.KeyRing, id: id}, nil

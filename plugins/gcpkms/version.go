@@ -53,19 +53,21 @@ func (p *Interceptor) list(ctx context.Context, identity string) ([]listing, err
 	if s.version != "" {
 		return []listing{{name: s.versionName(s.version), state: kmspb.CryptoKeyVersion_ENABLED}}, nil
 	}
-	all, err := cloud.Call(ctx, p.client, "listing the versions of "+s.keyName(), func(c *kms.KeyManagementClient) (all []listing, _ error) {
-		for v, err := range c.ListCryptoKeyVersions(ctx, &kmspb.ListCryptoKeyVersionsRequest{Parent: s.keyName()}).All() {
-			if err != nil {
-				return nil, err
+	all, err := cloud.Call(ctx, p.client, "listing the versions of "+s.keyName(),
+		func(c *kms.KeyManagementClient) (all []listing, _ error) {
+			request := &kmspb.ListCryptoKeyVersionsRequest{Parent: s.keyName()}
+			for v, err := range c.ListCryptoKeyVersions(ctx, request).All() {
+				if err != nil {
+					return nil, err
+				}
+				l, err := newListing(s, v)
+				if err != nil {
+					return nil, err
+				}
+				all = append(all, l)
 			}
-			l, err := newListing(s, v)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, l)
-		}
-		return all, nil
-	})
+			return all, nil
+		})
 	if interceptor.KindOf(err) == interceptor.NotFound {
 		return nil, interceptor.Errorf(interceptor.NotFound, "no Cloud KMS key %s", s.keyName()).
 			WithHint("check the project, the location and the key ring, or run: sealhost key generate %s", identity)
@@ -74,7 +76,7 @@ func (p *Interceptor) list(ctx context.Context, identity string) ([]listing, err
 		return nil, err
 	}
 	if len(all) == 0 {
-		return nil, cloud.Unusable(interceptor.Errorf(interceptor.Invalid, "%s has no version", s.keyName()).
+		return nil, cloud.Unusable(invalid("%s has no version", s.keyName()).
 			WithHint("add one with: gcloud kms keys versions create"))
 	}
 	slices.SortFunc(all, func(a, b listing) int { return cmp.Compare(b.number, a.number) })
@@ -88,13 +90,15 @@ func (p *Interceptor) currentVersion(ctx context.Context, identity string) (*ver
 	if err != nil {
 		return nil, err
 	}
-	for _, state := range []kmspb.CryptoKeyVersion_CryptoKeyVersionState{kmspb.CryptoKeyVersion_ENABLED, kmspb.CryptoKeyVersion_PENDING_GENERATION} {
+	for _, state := range []kmspb.CryptoKeyVersion_CryptoKeyVersionState{
+		kmspb.CryptoKeyVersion_ENABLED, kmspb.CryptoKeyVersion_PENDING_GENERATION,
+	} {
 		i := slices.IndexFunc(all, func(l listing) bool { return l.state == state })
 		if i >= 0 {
 			return p.readWhenGenerated(ctx, all[i])
 		}
 	}
-	return nil, cloud.Unusable(interceptor.Errorf(interceptor.Invalid, "%s is %s, and no other version is enabled", all[0].name, all[0].state).
+	return nil, cloud.Unusable(invalid("%s is %s, and no other version is enabled", all[0].name, all[0].state).
 		WithHint(stateHint))
 }
 
@@ -184,7 +188,8 @@ func (p *Interceptor) newVersion(name string, answer *kmspb.PublicKey) (*version
 	}
 	public, err := parsePublicKey(s, answer)
 	if err != nil || !s.suits(public) {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "the answer about %s holds no public key for %s", name, s.name).
+		return nil, interceptor.Errorf(interceptor.Unavailable, "the answer about %s holds no public key for %s",
+			name, s.name).
 			WithHint(proxyHint)
 	}
 	v, err := cloud.NewVersion(name, public, detail{externalMu: s.externalMu})

@@ -56,7 +56,8 @@ func (r *keyReader) readEncrypted(der []byte) (crypto.PrivateKey, error) {
 	p, err := parsePBES2(der)
 	if errors.Is(err, errOtherScheme) {
 		return nil, unsupported("the key's encryption is not PBES2 with AES or 3DES in CBC mode, at a usual cost").
-			WithHint("convert it with: openssl pkcs8 -topk8 -v2 aes256 -provider default -provider legacy -in OLD -out NEW")
+			WithHint("convert it with: " +
+				"openssl pkcs8 -topk8 -v2 aes256 -provider default -provider legacy -in OLD -out NEW")
 	} else if err != nil {
 		return nil, err
 	}

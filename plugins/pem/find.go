@@ -35,13 +35,15 @@ func findKey(file []byte) (*pem.Block, error) {
 		return &pem.Block{Type: form, Bytes: data}, nil
 	}
 	blocks := keytext.Blocks(data)
-	keys := slices.DeleteFunc(slices.Clone(blocks), func(b *pem.Block) bool { return !strings.HasSuffix(b.Type, "PRIVATE KEY") })
+	keys := slices.DeleteFunc(slices.Clone(blocks),
+		func(b *pem.Block) bool { return !strings.HasSuffix(b.Type, "PRIVATE KEY") })
 	text := bytes.TrimSpace(interceptor.DecodeText(data))
 	switch {
 	case len(keys) == 1:
 		return keys[0], nil
 	case len(keys) > 1:
-		return nil, invalid("found %d private keys in PEM form, want one", len(keys)).WithHint("keep only the block of the key that signs")
+		return nil, invalid("found %d private keys in PEM form, want one", len(keys)).
+			WithHint("keep only the block of the key that signs")
 	case bytes.HasPrefix(text, []byte("{")) && bytes.Contains(text, []byte(`"kty"`)):
 		return &pem.Block{Type: jsonWebKey, Bytes: text}, nil
 	}
@@ -91,22 +93,29 @@ func nameOtherFile(data []byte, text string, blocks []*pem.Block) error {
 		return unsupported("it is a PuTTY key").WithHint("convert it with: puttygen OLD -O private-openssh-new -o NEW")
 	case bytes.HasPrefix(data, []byte("\xfe\xed\xfe\xed")), bytes.HasPrefix(data, []byte("\xce\xce\xce\xce")):
 		return unsupported("it is a Java key store").
-			WithHint("convert it with: keytool -importkeystore -srckeystore OLD -destkeystore NEW -deststoretype PKCS12")
-	case strings.Contains(text, "BEGIN PGP "), strings.HasPrefix(text, "untrusted comment:"), strings.Contains(text, "AGE-SECRET-KEY-"):
-		return unsupported("it is a key of OpenPGP, minisign or age, which only that tool can use").WithHint("make a key with: sealhost key generate ID")
+			WithHint("convert it with: " +
+				"keytool -importkeystore -srckeystore OLD -destkeystore NEW -deststoretype PKCS12")
+	case strings.Contains(text, "BEGIN PGP "), strings.HasPrefix(text, "untrusted comment:"),
+		strings.Contains(text, "AGE-SECRET-KEY-"):
+		return unsupported("it is a key of OpenPGP, minisign or age, which only that tool can use").
+			WithHint("make a key with: sealhost key generate ID")
 	case strings.Contains(text, "PRIVATE KEY--"):
 		return invalid("its PRIVATE KEY block is cut short or damaged").
-			WithHint("it needs all from BEGIN to END; if a secret store keeps only one line, give it the output of: openssl base64 -A -in FILE")
-	case isPublic, notPublic == nil, notCertificate == nil, strings.HasPrefix(text, "ssh-"), strings.HasPrefix(text, "ecdsa-sha2-"):
+			WithHint("it needs all from BEGIN to END; " +
+				"if a secret store keeps only one line, give it the output of: openssl base64 -A -in FILE")
+	case isPublic, notPublic == nil, notCertificate == nil, strings.HasPrefix(text, "ssh-"),
+		strings.HasPrefix(text, "ecdsa-sha2-"):
 		return invalid("found 0 private keys: it holds a public key or a certificate").
 			WithHint("signing needs the private half; to verify only, use: sealhost key import ID --public-key FILE")
 	case strings.HasPrefix(text, "/"), strings.HasPrefix(text, "./"), strings.HasPrefix(text, "~/"):
-		return invalid("it holds a path, not a key").WithHint(`give the file's content, as in: AES_PRIVATE_KEY_ID="$(cat FILE)"`)
+		return invalid("it holds a path, not a key").
+			WithHint(`give the file's content, as in: AES_PRIVATE_KEY_ID="$(cat FILE)"`)
 	case len(data) == seedSize:
 		return invalid("it holds 32 bare bytes, which do not say what kind of key they are").
 			WithHint("if they are an Ed25519 seed, write 302e020100300506032b657004220420 and then their hex")
 	}
-	return invalid("found 0 private keys").WithHint("it needs one key in PEM, DER, OpenSSH, cosign, PKCS#12 or JWK form")
+	return invalid("found 0 private keys").
+		WithHint("it needs one key in PEM, DER, OpenSSH, cosign, PKCS#12 or JWK form")
 }
 
 func invalid(format string, args ...any) *interceptor.Error {

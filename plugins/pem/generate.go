@@ -59,7 +59,8 @@ func (s *store) GenerateKey(ctx context.Context, req *interceptor.GenerateReques
 	}
 	if err := place(temp, path); errors.Is(err, fs.ErrExist) {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%q already has a key at %s", req.Identity, path).
-			WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate", req.Identity)
+			WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate",
+				req.Identity)
 	} else if err != nil {
 		return nil, err
 	}
@@ -86,8 +87,10 @@ func (s *store) keepOld(ctx context.Context, identity, path string) (kept bool, 
 		return false, err
 	}
 	if k.hasPassword {
-		return false, interceptor.Errorf(interceptor.Unsupported, "the key of %q has a password, and a generated one would have none", identity).
-			WithHint("replace %s with a key from openssl genpkey -aes256, then run: sealhost key rotate %s", path, identity)
+		return false, interceptor.Errorf(interceptor.Unsupported,
+			"the key of %q has a password, and a generated one would have none", identity).
+			WithHint("replace %s with a key from openssl genpkey -aes256, then run: sealhost key rotate %s",
+				path, identity)
 	}
 	keep := filepath.Join(filepath.Dir(path), "private_key."+interceptor.KeyID(old.SPKI)[:16]+".pem")
 	if err := os.Link(path, keep); err != nil && !errors.Is(err, fs.ErrExist) {

@@ -39,7 +39,8 @@ func parseKey(data []byte, passwordSource string) (signer crypto.Signer, hasPass
 		return nil, false, errDamagedOrForbidden()
 	} else if err != nil {
 		return nil, false, invalid("the key is damaged or of an unsupported type").
-			WithHint("use an Ed25519, ECDSA, RSA or ML-DSA key; see what this one is with: openssl pkey -noout -text_pub -in FILE")
+			WithHint("use an Ed25519, ECDSA, RSA or ML-DSA key; " +
+				"see what this one is with: openssl pkey -noout -text_pub -in FILE")
 	}
 	if key, ok := private.(*ed25519.PrivateKey); ok {
 		private = *key
@@ -62,7 +63,8 @@ func parseKey(data []byte, passwordSource string) (signer crypto.Signer, hasPass
 // have no type, so they cannot be told from damage.
 func errDamagedOrForbidden() error {
 	return invalid("the key is damaged, or is stored in a way that fips140=only forbids").
-		WithHint("use fips140=on; or, with OpenSSL 3.2 or later: openssl pkcs8 -topk8 -v2 aes256 -saltlen 16 -in OLD -out NEW")
+		WithHint("use fips140=on; " +
+			"or, with OpenSSL 3.2 or later: openssl pkcs8 -topk8 -v2 aes256 -saltlen 16 -in OLD -out NEW")
 }
 
 func (r *keyReader) read(block *pem.Block) (private crypto.PrivateKey, err error) {
@@ -93,7 +95,8 @@ func (r *keyReader) read(block *pem.Block) (private crypto.PrivateKey, err error
 	case jsonWebKey:
 		return parseJWK(block.Bytes)
 	}
-	return nil, unsupported("the key is of a type that cannot sign here, such as DSA").WithHint("make a key with: sealhost key generate ID")
+	return nil, unsupported("the key is of a type that cannot sign here, such as DSA").
+		WithHint("make a key with: sealhost key generate ID")
 }
 
 func (r *keyReader) password() (string, error) {
@@ -152,7 +155,8 @@ func parsePKCS8(der []byte) (crypto.PrivateKey, error) {
 
 func (r *keyReader) readOpenSSH(block *pem.Block) (crypto.PrivateKey, error) {
 	if bytes.Contains(block.Bytes, []byte("sk-ssh-ed25519@")) || bytes.Contains(block.Bytes, []byte("sk-ecdsa-sha2-")) {
-		return nil, unsupported("it is OpenSSH's handle for a key on a FIDO token, not the key").WithHint("make a key with: sealhost key generate ID")
+		return nil, unsupported("it is OpenSSH's handle for a key on a FIDO token, not the key").
+			WithHint("make a key with: sealhost key generate ID")
 	}
 	text := pem.EncodeToMemory(block)
 	private, err := ssh.ParseRawPrivateKey(text)
@@ -170,7 +174,8 @@ func (r *keyReader) readOpenSSH(block *pem.Block) (crypto.PrivateKey, error) {
 		return nil, unsupported("the OpenSSH key has a cipher other than aes256-ctr and aes256-cbc, or is damaged").
 			WithHint("convert it with: ssh-keygen -p -Z aes256-ctr -f FILE")
 	case err != nil:
-		return nil, invalid("the OpenSSH key is damaged, or is not Ed25519, ECDSA or RSA").WithHint("check it with: ssh-keygen -y -f FILE")
+		return nil, invalid("the OpenSSH key is damaged, or is not Ed25519, ECDSA or RSA").
+			WithHint("check it with: ssh-keygen -y -f FILE")
 	}
 	return private, nil
 }
@@ -194,10 +199,12 @@ func (r *keyReader) readCosign(data []byte) (crypto.PrivateKey, error) {
 func parseJWK(text []byte) (crypto.PrivateKey, error) {
 	var key jose.JSONWebKey
 	if err := key.UnmarshalJSON(text); err != nil {
-		return nil, invalid("the JSON is not one Ed25519, ECDSA or RSA key as a JWK").WithHint("take a key out of a set with: jq '.keys[0]' OLD > NEW")
+		return nil, invalid("the JSON is not one Ed25519, ECDSA or RSA key as a JWK").
+			WithHint("take a key out of a set with: jq '.keys[0]' OLD > NEW")
 	}
 	if key.IsPublic() {
-		return nil, invalid("the JWK is a public key").WithHint("signing needs the private half, which has the member d")
+		return nil, invalid("the JWK is a public key").
+			WithHint("signing needs the private half, which has the member d")
 	}
 	return key.Key, nil
 }

@@ -80,7 +80,9 @@ func (s *store) Sign(_ context.Context, req *interceptor.SignRequest) (*intercep
 	if err != nil {
 		return nil, err
 	}
-	return &interceptor.Signature{Bytes: sig, Algorithm: req.Algorithm, Proof: interceptor.Proof{"source": k.source}}, nil
+	return &interceptor.Signature{
+		Bytes: sig, Algorithm: req.Algorithm, Proof: interceptor.Proof{"source": k.source},
+	}, nil
 }
 
 func (s *store) CanVerify(ctx context.Context, req *interceptor.Request) (bool, error) {

@@ -13,7 +13,8 @@ import (
 func (r *keyReader) readPKCS12(der []byte) (crypto.PrivateKey, error) {
 	const convert = "convert it with: openssl pkcs12 -legacy -nocerts -in OLD -out NEW"
 	if countIterations(der, 0) > maxIterations {
-		return nil, unsupported("the PKCS#12 file asks for over %d iterations, or is damaged", maxIterations).WithHint(convert)
+		return nil, unsupported("the PKCS#12 file asks for over %d iterations, or is damaged", maxIterations).
+			WithHint(convert)
 	}
 	private, _, _, err := pkcs12.DecodeChain(der, "")
 	if errors.Is(err, pkcs12.ErrIncorrectPassword) {
@@ -29,7 +30,8 @@ func (r *keyReader) readPKCS12(der []byte) (crypto.PrivateKey, error) {
 	case err != nil && fips140.Enforced():
 		return nil, errDamagedOrForbidden()
 	case err != nil:
-		return nil, unsupported("it is a PKCS#12 file, but not one key with its certificate under a usual cipher").WithHint(convert)
+		return nil, unsupported("it is a PKCS#12 file, but not one key with its certificate under a usual cipher").
+			WithHint(convert)
 	}
 	return private, nil
 }

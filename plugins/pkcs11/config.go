@@ -44,7 +44,8 @@ func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureReq
 	keys := map[string]pkcs11.URI{}
 	for _, identity := range slices.Sorted(maps.Keys(s.Keys)) {
 		if keys[identity], err = s.resolve(identity, home); err != nil {
-			return interceptor.Errorf(interceptor.KindOf(err), "key %q: %w", identity, err).WithSetting("keys." + identity)
+			return interceptor.Errorf(interceptor.KindOf(err), "key %q: %w", identity, err).
+				WithSetting("keys." + identity)
 		}
 	}
 	*p = Interceptor{module: module, keys: keys, home: home, verify: s.Verify}

@@ -76,7 +76,9 @@ func (p *Interceptor) PublicKey(ctx context.Context, req *interceptor.KeyRequest
 }
 
 // GenerateKey makes the identity's key on the token.
-func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.GenerateRequest) (*interceptor.PublicKey, error) {
+func (p *Interceptor) GenerateKey(
+	ctx context.Context, req *interceptor.GenerateRequest,
+) (*interceptor.PublicKey, error) {
 	u, err := p.locate(req.Identity)
 	if err != nil {
 		return nil, err

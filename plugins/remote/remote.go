@@ -66,7 +66,8 @@ func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureReq
 		Waiting: func(notice string) { fmt.Fprintln(os.Stderr, "[WARN]", notice) },
 	}
 	if opts.WaitForApproval, err = time.ParseDuration(cmp.Or(s.Wait, "0")); err != nil || opts.WaitForApproval < 0 {
-		return interceptor.Errorf(interceptor.Invalid, `setting "wait_for_approval" must be a time with a unit, such as "30m"`).
+		return interceptor.Errorf(interceptor.Invalid,
+			`setting "wait_for_approval" must be a time with a unit, such as "30m"`).
 			WithSetting("wait_for_approval")
 	}
 	p.verify, p.keys = s.Verify, cloud.NewCache(p.lookUp)
@@ -114,7 +115,8 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 }
 
 func errOtherKey(identity string) error {
-	return interceptor.Errorf(interceptor.Invalid, "the server signs for %q with another key or algorithm than the pinned one", identity).
+	return interceptor.Errorf(interceptor.Invalid,
+		"the server signs for %q with another key or algorithm than the pinned one", identity).
 		WithHint("if it was replaced on purpose: sealhost key rotate %s", identity)
 }
 

@@ -52,7 +52,8 @@ func (s *Sink) Put(ctx context.Context, req *interceptor.PutRequest) error {
 		return err
 	}
 	if version := aws.ToString(out.VersionId); version == "" || version == "null" {
-		return interceptor.Errorf(interceptor.Unavailable, "the answer for %s names no version, so nothing is known to be locked", s.url(key)).
+		return interceptor.Errorf(interceptor.Unavailable,
+			"the answer for %s names no version, so nothing is known to be locked", s.url(key)).
 			WithHint("check the endpoint and any proxy on the way to it")
 	}
 	return nil
@@ -93,7 +94,9 @@ func (s *Sink) compareVersion(ctx context.Context, req *interceptor.PutRequest, 
 	if isArchived(err) {
 		// Its checksum and its lock can still be read.
 		head, headErr := call(ctx, s, "reading "+s.url(key), func(c *s3.Client) (*s3.HeadObjectOutput, error) {
-			return c.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &s.bucket, Key: &key, VersionId: &version, ChecksumMode: types.ChecksumModeEnabled})
+			return c.HeadObject(ctx, &s3.HeadObjectInput{
+				Bucket: &s.bucket, Key: &key, VersionId: &version, ChecksumMode: types.ChecksumModeEnabled,
+			})
 		})
 		if headErr != nil || head.ChecksumSHA256 == nil {
 			return err

@@ -68,7 +68,8 @@ func (s *Sink) listing(out *s3.ListObjectVersionsOutput) (page *interceptor.List
 	add := func(key, version *string, deleted bool) {
 		name, inside := strings.CutPrefix(decode(key), s.prefix)
 		ok = ok && inside
-		page.Objects = append(page.Objects, interceptor.Object{Name: name, Version: aws.ToString(version), Deleted: deleted})
+		page.Objects = append(page.Objects,
+			interceptor.Object{Name: name, Version: aws.ToString(version), Deleted: deleted})
 	}
 	for _, v := range out.Versions {
 		add(v.Key, v.VersionId, false)
@@ -122,11 +123,14 @@ func (s *Sink) get(ctx context.Context, key, version string) (content, error) {
 	})
 	switch {
 	case awsclient.Code(err) == "MethodNotAllowed":
-		return content{}, interceptor.Errorf(interceptor.NotFound, "version %q of %s is a delete marker", version, s.url(key)).
+		return content{}, interceptor.Errorf(interceptor.NotFound, "version %q of %s is a delete marker",
+			version, s.url(key)).
 			WithHint("read the version that it hides")
 	case isArchived(err):
-		return content{}, interceptor.Errorf(interceptor.Unavailable, "version %q of %s is archived: %w", version, s.url(key), err).
-			WithHint("bring it back with aws s3api restore-object, which can take hours; keep the mirror in a storage class that can be read at once, such as GLACIER_IR")
+		return content{}, interceptor.Errorf(interceptor.Unavailable, "version %q of %s is archived: %w",
+			version, s.url(key), err).
+			WithHint("bring it back with aws s3api restore-object, which can take hours; " +
+				"keep the mirror in a storage class that can be read at once, such as GLACIER_IR")
 	case err != nil:
 		return content{}, err
 	case v.large:

@@ -68,13 +68,16 @@ func (s *Sink) Configure(_ context.Context, req *interceptor.ConfigureRequest) e
 	// A lock cannot be undone, so its mode and length have no defaults.
 	switch {
 	case !bucketPattern.MatchString(s.bucket):
-		return interceptor.Errorf(interceptor.Invalid, `setting "bucket" must be the name of a bucket`).WithSetting("bucket").
+		return interceptor.Errorf(interceptor.Invalid, `setting "bucket" must be the name of a bucket`).
+			WithSetting("bucket").
 			WithHint(`write the bare name, without "s3://"; a folder goes in prefix`)
 	case s.mode != types.ObjectLockModeCompliance && s.mode != types.ObjectLockModeGovernance:
-		return interceptor.Errorf(interceptor.Invalid, `setting "mode" must be COMPLIANCE or GOVERNANCE`).WithSetting("mode").
+		return interceptor.Errorf(interceptor.Invalid, `setting "mode" must be COMPLIANCE or GOVERNANCE`).
+			WithSetting("mode").
 			WithHint("nobody can lift a COMPLIANCE lock; a privileged user can lift a GOVERNANCE lock")
 	case s.retainDays < 1 || s.retainDays > maxRetainDays:
-		return interceptor.Errorf(interceptor.Invalid, `setting "retain_days" must be from 1 to %d`, maxRetainDays).WithSetting("retain_days").
+		return interceptor.Errorf(interceptor.Invalid, `setting "retain_days" must be from 1 to %d`, maxRetainDays).
+			WithSetting("retain_days").
 			WithHint("set it to the number of days for which each object stays locked")
 	case s.prefix != "" && !validName(s.prefix):
 		return cloud.InSetting("prefix", badName(`setting "prefix"`, c.Prefix))
@@ -97,18 +100,21 @@ func (s *Sink) checkLock(ctx context.Context) error {
 	if s.locked.Load() {
 		return nil
 	}
-	out, err := call(ctx, s, "reading the Object Lock settings of bucket "+s.bucket, func(c *s3.Client) (*s3.GetObjectLockConfigurationOutput, error) {
-		return c.GetObjectLockConfiguration(ctx, &s3.GetObjectLockConfigurationInput{Bucket: &s.bucket})
-	})
+	out, err := call(ctx, s, "reading the Object Lock settings of bucket "+s.bucket,
+		func(c *s3.Client) (*s3.GetObjectLockConfigurationOutput, error) {
+			return c.GetObjectLockConfiguration(ctx, &s3.GetObjectLockConfigurationInput{Bucket: &s.bucket})
+		})
 	if err != nil && awsclient.Code(err) != "ObjectLockConfigurationNotFoundError" {
 		return err
 	}
-	if err != nil || out.ObjectLockConfiguration == nil || out.ObjectLockConfiguration.ObjectLockEnabled != types.ObjectLockEnabledEnabled {
+	if err != nil || out.ObjectLockConfiguration == nil ||
+		out.ObjectLockConfiguration.ObjectLockEnabled != types.ObjectLockEnabledEnabled {
 		// MinIO says the same of a bucket that does not exist.
 		if _, err := s.list(ctx, "", "", 1); interceptor.KindOf(err) == interceptor.NotFound {
 			return err
 		}
-		return interceptor.Errorf(interceptor.Invalid, "bucket %s has no Object Lock, so what it holds could be rewritten", s.bucket).
+		return interceptor.Errorf(interceptor.Invalid,
+			"bucket %s has no Object Lock, so what it holds could be rewritten", s.bucket).
 			WithHint("turn on versioning and Object Lock for it, or use a bucket that has them")
 	}
 	s.locked.Store(true)

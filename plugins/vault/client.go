@@ -63,7 +63,8 @@ func newClient(s settings) (*client, error) {
 		caCert:        cmp.Or(s.CACert, os.Getenv(variableName("CACERT"))),
 	}
 	if !visibleASCII.MatchString(c.namespace) {
-		return nil, interceptor.Errorf(interceptor.Invalid, "the namespace %q has a space or a special character", c.namespace).WithSetting("namespace").
+		return nil, invalid("the namespace %q has a space or a special character", c.namespace).
+			WithSetting("namespace").
 			WithHint(`write it like "team" or "org/team"`)
 	}
 	if c.address != "" && !strings.HasPrefix(c.address, "unix://") {
@@ -92,7 +93,7 @@ func (c *client) open() (*api.Client, error) {
 		return c.api, nil
 	}
 	if c.address == "" {
-		return nil, interceptor.Errorf(interceptor.Invalid, "no address of a Vault or OpenBao server is set").
+		return nil, invalid("no address of a Vault or OpenBao server is set").
 			WithHint("set address in the plugin's config, or VAULT_ADDR")
 	}
 	token, err := c.readToken()
@@ -104,14 +105,14 @@ func (c *client) open() (*api.Client, error) {
 	config.MaxRetries, config.Timeout = 0, 0 // the call's deadline rules
 	conn, err := api.NewClient(config)
 	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s", cloud.Line(err.Error())).WithHint("check the VAULT_* variables")
+		return nil, invalid("%s", cloud.Line(err.Error())).WithHint("check the VAULT_* variables")
 	}
 	transport := config.HttpClient.Transport.(*http.Transport)
 	transport.MaxIdleConnsPerHost = idleConnections
 	transport.TLSClientConfig.InsecureSkipVerify = false // whatever VAULT_SKIP_VERIFY says
 	if c.caCert != "" {
 		if err := trustCA(config, c.caCert); err != nil {
-			return nil, interceptor.Errorf(interceptor.Invalid, "reading the CA certificate %s: %w", c.caCert, err).
+			return nil, invalid("reading the CA certificate %s: %w", c.caCert, err).
 				WithHint("name a file of PEM certificates")
 		}
 	}
@@ -143,7 +144,7 @@ func (c *client) readToken() (string, error) {
 	}
 	token = strings.TrimSpace(token)
 	if token == "" || !visibleASCII.MatchString(token) {
-		return "", interceptor.Errorf(interceptor.Invalid, "%s holds something other than one token", c.tokenSource).
+		return "", invalid("%s holds something other than one token", c.tokenSource).
 			WithHint("put the token there by itself")
 	}
 	return token, nil
@@ -195,14 +196,16 @@ func (c *client) explainRefusal(ctx context.Context, conn *api.Client, refusal e
 		if interceptor.KindOf(c.send(ctx, conn, "auth/token/lookup-self", nil, nil)) != interceptor.Denied {
 			return refusal
 		}
-		return interceptor.Errorf(interceptor.Invalid, "no token was sent, and no proxy at %s added one that works: %w", c, refusal).
-			WithHint("set %s or token_source, or check the proxy's auto_auth and use_auto_auth_token", variableName("TOKEN"))
+		return invalid("no token was sent, and no proxy at %s added one that works: %w", c, refusal).
+			WithHint("set %s or token_source, or check the proxy's auto_auth and use_auto_auth_token",
+				variableName("TOKEN"))
 	}
 	if serverSays(refusal, "invalid token") {
-		return interceptor.Errorf(interceptor.Invalid, "the token from %s is wrong or has expired", c.tokenSource).WithHint(hint)
+		return invalid("the token from %s is wrong or has expired", c.tokenSource).WithHint(hint)
 	}
 	if interceptor.KindOf(c.send(ctx, conn, "auth/token/lookup-self", nil, nil)) == interceptor.Denied {
-		return interceptor.Errorf(interceptor.Invalid, "the token from %s is wrong, has expired, or may not even look itself up: %w", c.tokenSource, refusal).
+		return invalid("the token from %s is wrong, has expired, or may not even look itself up: %w",
+			c.tokenSource, refusal).
 			WithHint(hint)
 	}
 	return refusal
@@ -224,7 +227,8 @@ func (c *client) send(ctx context.Context, conn *api.Client, path string, body, 
 	if err != nil {
 		// HTTP/2 would go on using a connection whose other end has vanished.
 		c.transport.CloseIdleConnections()
-		return cloud.NoAnswer("asking "+c.String()+" for "+path, err, "name the server's certificate authority in ca_cert")
+		return cloud.NoAnswer("asking "+c.String()+" for "+path, err,
+			"name the server's certificate authority in ca_cert")
 	}
 	if response.StatusCode >= http.StatusMultipleChoices || (reply != nil && json.Unmarshal(text, reply) != nil) {
 		return strangeAnswer(path, "reply from Transit")

@@ -44,8 +44,10 @@ func explain(path string, refusal *api.ResponseError, token string) error {
 	case status == http.StatusForbidden, serverSays(words, "missing client token"): // older servers send 400
 		kind, hint = interceptor.Denied, "allow this path in the token's policy"
 	case status == http.StatusTooManyRequests:
-		kind, hint = interceptor.Throttled, "send fewer requests, or raise the server's rate limit or the plugin's timeout"
-	case status == http.StatusNotFound && refusal.Errors != nil && len(refusal.Errors) == 0, serverSays(words, "key not found"):
+		kind = interceptor.Throttled
+		hint = "send fewer requests, or raise the server's rate limit or the plugin's timeout"
+	case status == http.StatusNotFound && refusal.Errors != nil && len(refusal.Errors) == 0,
+		serverSays(words, "key not found"):
 		kind, hint = interceptor.NotFound, "check that the key has not been deleted"
 	case status == http.StatusNotFound:
 		// Only an empty list of errors means that an engine looked for the key.
@@ -65,4 +67,8 @@ func explain(path string, refusal *api.ResponseError, token string) error {
 func strangeAnswer(path, want string) error {
 	return interceptor.Errorf(interceptor.Unavailable, "the answer for %s holds no %s", path, want).
 		WithHint("check the address, the mount, and any proxy on the way")
+}
+
+func invalid(format string, args ...any) *interceptor.Error {
+	return interceptor.Errorf(interceptor.Invalid, format, args...)
 }

@@ -94,8 +94,9 @@ func (p *Interceptor) pinned(ctx context.Context, identity, keyID string) (*key,
 	}
 	v := find(k)
 	if v == nil {
-		return nil, nil, interceptor.Errorf(interceptor.Invalid, "no usable version of %s is the pinned key of %q", p.path("keys", k.name), identity).
-			WithHint("check min_decryption_version and the entry under keys or, if the change was meant, run: sealhost key rotate %s", identity)
+		return nil, nil, invalid("no usable version of %s is the pinned key of %q", p.path("keys", k.name), identity).
+			WithHint("check min_decryption_version and the entry under keys or, if the change was meant, run: "+
+				"sealhost key rotate %s", identity)
 	}
 	return k, v, nil
 }
@@ -124,10 +125,12 @@ func (d *keyData) key(path string, s selector) (*key, error) {
 	case d.Type == "":
 		return nil, strangeAnswer(path, "Transit key")
 	case family != "ed25519" && family != "ecdsa" && family != "rsa":
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s is of type %s, which the vault plugin cannot sign with", path, cloud.Line(d.Type)).
+		return nil, interceptor.Errorf(interceptor.Unsupported,
+			"%s is of type %s, which the vault plugin cannot sign with", path, cloud.Line(d.Type)).
 			WithHint("use an ed25519, ecdsa or rsa key")
 	case d.Derived:
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s is a derived key, which has no single public key", path).
+		return nil, interceptor.Errorf(interceptor.Unsupported, "%s is a derived key, which has no single public key",
+			path).
 			WithHint("use a key made without derived=true")
 	}
 	k := &key{name: s.name, keyType: d.Type, exportable: d.Exportable || d.Backup, versions: map[string]*version{}}
@@ -146,7 +149,7 @@ func (d *keyData) key(path string, s selector) (*key, error) {
 		}
 	}
 	if k.current == nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s has no usable version %d; its latest is %d", path, current, d.Latest).
+		return nil, invalid("%s has no usable version %d; its latest is %d", path, current, d.Latest).
 			WithHint("check the entry under keys, and the key's min_decryption_version")
 	}
 	return k, nil
@@ -201,9 +204,12 @@ func (v *version) operation(algorithm interceptor.Algorithm, payload interceptor
 		return nil, err
 	}
 	if len(input) > maxEd25519 {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "Transit signs at most %d bytes with Ed25519, and the message has %d", maxEd25519, len(input)).
+		return nil, interceptor.Errorf(interceptor.Unsupported,
+			"Transit signs at most %d bytes with Ed25519, and the message has %d", maxEd25519, len(input)).
 			WithHint("certify with --prehash, or use an ECDSA or RSA key")
 	}
 	s := schemes[algorithm]
-	return &operation{Input: input, Prehashed: s.hash != "", HashAlgorithm: s.hash, SignatureAlgorithm: s.padding, SaltLength: s.salt}, nil
+	return &operation{
+		Input: input, Prehashed: s.hash != "", HashAlgorithm: s.hash, SignatureAlgorithm: s.padding, SaltLength: s.salt,
+	}, nil
 }

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
@@ -23,7 +22,7 @@ type selector struct {
 func parseSelector(identity, text string) (selector, error) {
 	match := selectorPattern.FindStringSubmatch(text)
 	if match == nil {
-		return selector{}, interceptor.Errorf(interceptor.Invalid, "the entry %q under keys does not name a Transit key", identity).
+		return selector{}, invalid("the entry %q under keys does not name a Transit key", identity).
 			WithHint(`write "NAME", or "NAME:3" for one version, without the mount`)
 	}
 	version, _ := strconv.Atoi(match[2]) // 0 if there is none

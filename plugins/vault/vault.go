@@ -58,7 +58,7 @@ func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureReq
 	}
 	p.mount = strings.Trim(cmp.Or(s.Mount, "transit"), "/")
 	if !mountPattern.MatchString(p.mount) {
-		return interceptor.Errorf(interceptor.Invalid, `setting "mount" is not the path of an engine`).WithSetting("mount").
+		return invalid(`setting "mount" is not the path of an engine`).WithSetting("mount").
 			WithHint(`write it like "transit" or "team/transit"`)
 	}
 	p.listed = map[string]selector{}
@@ -179,7 +179,9 @@ func (p *Interceptor) Verify(ctx context.Context, req *interceptor.VerifyRequest
 
 // GenerateKey implements [interceptor.KeyGenerator]. The key cannot be
 // exported. A rotation adds a version, so it cannot change the key's type or size.
-func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.GenerateRequest) (*interceptor.PublicKey, error) {
+func (p *Interceptor) GenerateKey(
+	ctx context.Context, req *interceptor.GenerateRequest,
+) (*interceptor.PublicKey, error) {
 	newType, err := keyType(req)
 	if err != nil {
 		return nil, err
@@ -194,10 +196,10 @@ func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.Generate
 	case err != nil && (req.Rotate || interceptor.KindOf(err) != interceptor.NotFound):
 		return nil, err
 	case err == nil && !req.Rotate:
-		return nil, interceptor.Errorf(interceptor.Invalid, "%q already has the key %s", req.Identity, path).
-			WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate", req.Identity)
+		return nil, cloud.KeyExists(req.Identity, path)
 	case s.version != 0:
-		return nil, interceptor.Errorf(interceptor.Unsupported, "the settings tie %q to version %d of %s", req.Identity, s.version, path).
+		return nil, interceptor.Errorf(interceptor.Unsupported, "the settings tie %q to version %d of %s",
+			req.Identity, s.version, path).
 			WithHint("remove the version from its entry under keys")
 	case !req.Rotate:
 		// Creating a key that exists changes nothing, so this is safe to repeat.
@@ -206,7 +208,8 @@ func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.Generate
 		return nil, interceptor.Errorf(interceptor.Unsupported, "%s cannot change its type to %s", path, req.Algorithm).
 			WithHint("make a new Transit key, list it under keys, and run: sealhost key rotate %s", req.Identity)
 	case req.RSABits != 0 && newType != old.keyType:
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s cannot change its type from %s to %s", path, cloud.Line(old.keyType), newType).
+		return nil, interceptor.Errorf(interceptor.Unsupported, "%s cannot change its type from %s to %s",
+			path, cloud.Line(old.keyType), newType).
 			WithHint("make a new Transit key, list it under keys, and run: sealhost key rotate %s", req.Identity)
 	default:
 		err = p.client.callOnce(ctx, path+"/rotate", struct{}{}, nil)
@@ -218,7 +221,9 @@ func (p *Interceptor) GenerateKey(ctx context.Context, req *interceptor.Generate
 }
 
 // generated reads back a new key, or the successor of old.
-func (p *Interceptor) generated(ctx context.Context, req *interceptor.GenerateRequest, old *key) (*interceptor.PublicKey, error) {
+func (p *Interceptor) generated(
+	ctx context.Context, req *interceptor.GenerateRequest, old *key,
+) (*interceptor.PublicKey, error) {
 	adopt := "pin"
 	if old != nil {
 		adopt = "rotate"

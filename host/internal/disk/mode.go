@@ -22,7 +22,8 @@ func Exposure(path string, bits fs.FileMode) (message, hint string) {
 	case err != nil || runtime.GOOS == "windows" || info.Mode()&bits == 0:
 		return "", ""
 	case bits&0o004 != 0:
-		return fmt.Sprintf("other users can read or change %s (mode %03o)", path, info.Mode().Perm()), "chmod 600 " + path
+		return fmt.Sprintf("other users can read or change %s (mode %03o)", path, info.Mode().Perm()),
+			"chmod 600 " + path
 	default:
 		return fmt.Sprintf("every user can change %s (mode %03o)", path, info.Mode().Perm()), "chmod o-w " + path
 	}

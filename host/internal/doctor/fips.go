@@ -24,7 +24,8 @@ func (d *Doctor) checkFIPS(f *findings) {
 		f.add(OK, "FIPS mode", "", "%s", host.Mode)
 	}
 	if host.Mode != fips.Off && host.Module == fips.Unfrozen {
-		f.add(Warn, "FIPS module", "only a frozen module can have a certificate; build with: make GOFIPS140=v1.0.0", "%s", host.Module)
+		f.add(Warn, "FIPS module", "only a frozen module can have a certificate; build with: make GOFIPS140=v1.0.0",
+			"%s", host.Module)
 	} else {
 		f.add(OK, "FIPS module", "", "%s", host.Module)
 	}
@@ -81,6 +82,7 @@ func checkKeyInMode(f *findings, subject string, mode fips.Mode, key *registry.K
 	if mode == fips.Only {
 		level = Fail
 	}
-	f.add(level, subject, hint, "FIPS does not approve an RSA key of %d bits with the exponent %d, so under fips140=only none of its signatures verifies",
+	f.add(level, subject, hint, "FIPS does not approve an RSA key of %d bits with the exponent %d, "+
+		"so under fips140=only none of its signatures verifies",
 		public.N.BitLen(), public.E)
 }

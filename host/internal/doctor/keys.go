@@ -23,7 +23,8 @@ func (d *Doctor) checkKeys(ctx context.Context, f *findings) {
 	}
 	for _, identity := range []string{d.Keys.Notary, d.Keys.Issuer, d.Keys.PQIssuer} {
 		if identity != "" && !slices.Contains(identities, identity) {
-			f.add(Fail, "key "+identity, "sealhost key generate "+identity, "the configuration names it, but it has no pinned key")
+			f.add(Fail, "key "+identity, "sealhost key generate "+identity,
+				"the configuration names it, but it has no pinned key")
 		}
 	}
 	for _, identity := range identities {
@@ -34,7 +35,8 @@ func (d *Doctor) checkKeys(ctx context.Context, f *findings) {
 func (d *Doctor) checkKey(ctx context.Context, f *findings, identity string) {
 	subject := "key " + identity
 	ring, err := d.Keys.Keyring(ctx, identity)
-	if f.failed(subject, "restore its folder from a copy that you trust", err) || f.failed(subject, "", d.Keys.Conflict(ctx, identity)) {
+	if f.failed(subject, "restore its folder from a copy that you trust", err) ||
+		f.failed(subject, "", d.Keys.Conflict(ctx, identity)) {
 		return
 	}
 	pinned := ring.Active()
@@ -44,10 +46,12 @@ func (d *Doctor) checkKey(ctx context.Context, f *findings, identity string) {
 	}
 	for _, purpose := range pinned.Usage {
 		if !slices.Contains(interceptor.Purposes(), purpose) {
-			f.add(Warn, subject, "correct it, unless a newer sealhost wrote it", "its usage %q is unknown, and allows nothing", purpose)
+			f.add(Warn, subject, "correct it, unless a newer sealhost wrote it",
+				"its usage %q is unknown, and allows nothing", purpose)
 		}
 	}
-	f.failed(subject, "sealhost key rotate "+identity+" --generate --algorithm NAME", d.Keys.CheckReserved(identity, pinned.Algorithm))
+	f.failed(subject, "sealhost key rotate "+identity+" --generate --algorithm NAME",
+		d.Keys.CheckReserved(identity, pinned.Algorithm))
 	checkKeyInMode(f, subject, fips.Current().Mode, pinned)
 	route := d.comparePin(ctx, f, identity, pinned)
 	if route == nil {
@@ -67,7 +71,8 @@ func (d *Doctor) comparePin(ctx context.Context, f *findings, identity string, p
 		f.add(Warn, subject, "if its public key can be had: sealhost key rotate "+identity+" --public-key FILE",
 			"it is opaque: only the interceptor %s can verify its signatures", route.Name)
 	case errors.Is(err, interceptor.ErrNotImplemented) || (err == nil && len(current.SPKI) == 0):
-		f.add(OK, subject, "", "%s; %s cannot tell its key, so each signature is the test", pinned.Algorithm, route.Name)
+		f.add(OK, subject, "", "%s; %s cannot tell its key, so each signature is the test",
+			pinned.Algorithm, route.Name)
 	case f.failed(subject, "check the interceptor's settings and its back end", err):
 	case interceptor.KeyID(current.SPKI) != pinned.ID:
 		f.failed(subject, "", keys.Differs(identity, interceptor.KeyID(current.SPKI), pinned.ID))

@@ -60,7 +60,8 @@ func (c *PluginCheck) Run(ctx context.Context, name, identity string) (*conforma
 		opts.NoSign = unusable.Error()
 	} else if route.Bundled == "remote" && !chain.Limits(key.Usage) {
 		// To the server a test is a blob like any other.
-		opts.NoSign = fmt.Sprintf("the key of %q has no purpose yet, and a test would make it one for blobs on the server", identity)
+		opts.NoSign = fmt.Sprintf("the key of %q has no purpose yet, "+
+			"and a test would make it one for blobs on the server", identity)
 	}
 	if key != nil {
 		if err := trial.CheckOpaque(key); err != nil {
@@ -143,8 +144,10 @@ func (c *PluginCheck) chooseIdentity(ctx context.Context, route *plugin.Route) (
 		}
 	}
 	if best == "" {
-		return "", interceptor.Errorf(interceptor.NotFound, "no pinned identity is routed to interceptor %s", route.Name).
-			WithHint("run sealhost key generate ID or sealhost key pin ID first; for an interceptor that only vetoes, pass --identity ID")
+		return "", interceptor.Errorf(interceptor.NotFound, "no pinned identity is routed to interceptor %s",
+			route.Name).
+			WithHint("run sealhost key generate ID or sealhost key pin ID first; " +
+				"for an interceptor that only vetoes, pass --identity ID")
 	}
 	return best, nil
 }

@@ -22,7 +22,8 @@ func (d *Doctor) checkChain(ctx context.Context, f *findings) {
 		return
 	}
 	for _, fault := range report.Faults {
-		f.add(Fail, subject, "if the settings are right, keep what is there as evidence; "+store.Chain.LostHint, "%s", fault)
+		f.add(Fail, subject, "if the settings are right, keep what is there as evidence; "+store.Chain.LostHint,
+			"%s", fault)
 	}
 	for _, unread := range report.Unread {
 		f.add(Warn, subject, "nothing, if it was moved to other storage; signing does not need it", "%s", unread)
@@ -33,7 +34,8 @@ func (d *Doctor) checkChain(ctx context.Context, f *findings) {
 	live := report.Chains[len(report.Chains)-1]
 	f.add(OK, subject, "", "%d lines link up, %d of them under a checkpoint", live.Size, live.Vouched)
 	if live.Unfinished > 0 {
-		f.add(Warn, subject, "check the space on its disk; the next signature recovers it", "it ends in an unfinished write")
+		f.add(Warn, subject, "check the space on its disk; the next signature recovers it",
+			"it ends in an unfinished write")
 	}
 	if live.Vouched == 0 {
 		f.add(Warn, subject, "run sealhost audit checkpoint regularly, and keep its output elsewhere",
@@ -56,7 +58,8 @@ func (d *Doctor) checkMirror(ctx context.Context, f *findings, head audit.Head) 
 	}
 	switch {
 	case held < sent:
-		f.add(Fail, subject, "find out who removed them; sealhost audit mirror sends them again", "%s", mirror.LostLines(sent, held))
+		f.add(Fail, subject, "find out who removed them; sealhost audit mirror sends them again",
+			"%s", mirror.LostLines(sent, held))
 	case held < head.Size:
 		f.add(Warn, subject, "sealhost audit mirror", "it lags by %d line(s)", head.Size-held)
 	default:

@@ -17,7 +17,9 @@ import (
 
 // ExamineRunner checks a machine that signs through a server: the address, TLS, the
 // token, what that may do, and the server's keys against the pins here.
-func ExamineRunner(ctx context.Context, server *client.Client, cfg config.Client, tokenSource string, pins *keys.Keys) []Finding {
+func ExamineRunner(
+	ctx context.Context, server *client.Client, cfg config.Client, tokenSource string, pins *keys.Keys,
+) []Finding {
 	var f findings
 	if path, ok := strings.CutPrefix(tokenSource, "file:"); ok {
 		f.mode("token", path, disk.SecretBits)
@@ -41,7 +43,8 @@ func ExamineRunner(ctx context.Context, server *client.Client, cfg config.Client
 	if len(me.Actions) == 0 {
 		f.add(Warn, "caller", "give it actions in the server's configuration", "it may do nothing")
 	} else {
-		f.add(OK, "caller", "", "it has the actions %s, and the identities %s", listed(me.Actions), listed(me.Identities))
+		f.add(OK, "caller", "", "it has the actions %s, and the identities %s",
+			listed(me.Actions), listed(me.Identities))
 	}
 	list, err := server.ListKeys(ctx)
 	if f.failed("keys", "run sealhost doctor on the server", err) {
@@ -50,10 +53,12 @@ func ExamineRunner(ctx context.Context, server *client.Client, cfg config.Client
 	list = slices.DeleteFunc(list, func(k api.Key) bool { return k.Status != registry.Active })
 	for _, key := range list {
 		if subject := "key " + key.Identity; !f.failed(subject, "", pins.Match(ctx, key.Identity, key.Key)) {
-			f.add(OK, subject, "", "%s %.16s, for %s", key.Algorithm, key.ID, cmp.Or(key.Purpose, "the purpose of its first signature"))
+			f.add(OK, subject, "", "%s %.16s, for %s",
+				key.Algorithm, key.ID, cmp.Or(key.Purpose, "the purpose of its first signature"))
 		}
 	}
-	if len(list) == 0 && (slices.Contains(me.Actions, api.ActionSign) || slices.Contains(me.Actions, api.ActionCertify)) {
+	if len(list) == 0 &&
+		(slices.Contains(me.Actions, api.ActionSign) || slices.Contains(me.Actions, api.ActionCertify)) {
 		f.add(Warn, "keys", "on the server: sealhost key generate ID", "none of its identities has an active key")
 	}
 	return f

@@ -40,7 +40,8 @@ func (d *Doctor) checkWitnesses(ctx context.Context, f *findings, hasCheckpoint 
 	for _, name := range slices.Sorted(maps.Keys(lags)) {
 		switch lag, refusal := lags[name], refusals[name]; {
 		case refusal != nil:
-			f.add(Warn, "witness "+name, interceptor.HintOf(refusal), "it lags by %d line(s), and does not cosign: %v", lag, refusal)
+			f.add(Warn, "witness "+name, interceptor.HintOf(refusal), "it lags by %d line(s), and does not cosign: %v",
+				lag, refusal)
 		case lag > 0:
 			f.add(Warn, "witness "+name, catchUpHint, "it answers, but its stored cosignatures lag by %d line(s)", lag)
 		default:
@@ -71,7 +72,8 @@ func (d *Doctor) checkStamps(ctx context.Context, f *findings, checked int) {
 	switch {
 	case f.failed(subject, "sealhost audit verify", err):
 	case lag > 0:
-		f.add(Warn, subject, catchUpHint+" asks the authority again, and logs why it fails", "they lag: %d checkpoint(s) have none", lag)
+		f.add(Warn, subject, catchUpHint+" asks the authority again, and logs why it fails",
+			"they lag: %d checkpoint(s) have none", lag)
 	default:
 		f.add(OK, subject, "", "every checkpoint has one; %d verify", checked)
 	}

@@ -79,12 +79,14 @@ func splitUnescaped(text string, separator byte) (parts []string) {
 func parseAttribute(pair string, slashes bool) (attribute pkix.AttributeTypeAndValue, err error) {
 	label, escaped, ok := strings.Cut(pair, "=")
 	if !ok {
-		return attribute, fmt.Errorf("%q is not NAME=VALUE; in a value, a comma, a plus sign or a slash takes a backslash", pair)
+		return attribute, fmt.Errorf("%q is not NAME=VALUE; "+
+			"in a value, a comma, a plus sign or a slash takes a backslash", pair)
 	}
 	label = strings.ToUpper(strings.TrimSpace(label))
 	kind, ok := nameAttributes[label]
 	if !ok {
-		return attribute, fmt.Errorf("%q is not one of %s", label, strings.Join(slices.Sorted(maps.Keys(nameAttributes)), ", "))
+		return attribute, fmt.Errorf("%q is not one of %s",
+			label, strings.Join(slices.Sorted(maps.Keys(nameAttributes)), ", "))
 	}
 	value, err := unescapeValue(escaped, slashes)
 	if err != nil {

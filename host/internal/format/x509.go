@@ -17,7 +17,9 @@ import (
 
 // CSR returns a certificate request in PEM form. The signer is asked for once the names
 // are known to be good.
-func CSR(name string, alternatives AlternativeNames, open func(subject string) (*api.Signer, error)) ([]byte, *api.Signer, error) {
+func CSR(
+	name string, alternatives AlternativeNames, open func(subject string) (*api.Signer, error),
+) ([]byte, *api.Signer, error) {
 	template, err := alternatives.template()
 	if err != nil {
 		return nil, nil, err
@@ -30,7 +32,8 @@ func CSR(name string, alternatives AlternativeNames, open func(subject string) (
 	if template.RawSubject, err = asn1.Marshal(parsed); err != nil {
 		return nil, nil, err
 	}
-	signer, err := open(subject.CSR(name, slices.Concat(alternatives.DNS, alternatives.IP, alternatives.Email, alternatives.URI)))
+	signer, err := open(subject.CSR(name,
+		slices.Concat(alternatives.DNS, alternatives.IP, alternatives.Email, alternatives.URI)))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -50,7 +53,8 @@ func (n AlternativeNames) template() (*x509.CertificateRequest, error) {
 			return nil, invalid("--dns %q is an IP address", name).WithHint("give it with --ip")
 		}
 		if !isHostName(strings.TrimPrefix(name, "*.")) {
-			return nil, invalid("--dns %q is not a host's name", name).WithHint("write it like *.example.com, and an international name in its xn-- form")
+			return nil, invalid("--dns %q is not a host's name", name).
+				WithHint("write it like *.example.com, and an international name in its xn-- form")
 		}
 	}
 	for _, text := range n.IP {
@@ -72,7 +76,8 @@ func (n AlternativeNames) template() (*x509.CertificateRequest, error) {
 			return nil, invalid("--uri has a user's name in it, which a certificate must not")
 		}
 		if err != nil || !uri.IsAbs() || !isVisibleASCII(text) {
-			return nil, invalid("--uri is not an absolute URI in ASCII").WithHint("write it like spiffe://example.com/build")
+			return nil, invalid("--uri is not an absolute URI in ASCII").
+				WithHint("write it like spiffe://example.com/build")
 		}
 		template.URIs = append(template.URIs, uri)
 	}

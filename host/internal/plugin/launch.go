@@ -108,7 +108,8 @@ func (l *Launcher) options(name string, p config.Program) (rpc.Options, error) {
 	maps.Copy(settings, p.Config)
 	encoded, err := json.Marshal(settings, json.Deterministic(true))
 	if err != nil {
-		return rpc.Options{}, interceptor.Errorf(interceptor.Invalid, "the config table of %q has a value that JSON cannot carry", name)
+		return rpc.Options{}, interceptor.Errorf(interceptor.Invalid,
+			"the config table of %q has a value that JSON cannot carry", name)
 	}
 	env := filterEnv(os.Environ(), append(bundledEnv(p.Plugin), p.Env...))
 	if p.Plugin != "" {

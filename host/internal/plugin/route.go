@@ -66,7 +66,9 @@ func (r *Route) Wrap(err error) error {
 
 // SignIfCan asks CanSign, and Sign if that says yes: in one message if the plugin
 // can. With yes, the other results are those of Sign.
-func (r *Route) SignIfCan(ctx context.Context, req *interceptor.SignRequest) (yes bool, sig *interceptor.Signature, err error) {
+func (r *Route) SignIfCan(
+	ctx context.Context, req *interceptor.SignRequest,
+) (yes bool, sig *interceptor.Signature, err error) {
 	if r.Process != nil {
 		yes, sig, err = r.Process.SignIfCan(ctx, req)
 		if !errors.Is(err, interceptor.ErrNotImplemented) {

@@ -39,7 +39,9 @@ func Load(cfg *config.Config, launcher *Launcher) (*Router, error) {
 		if err != nil {
 			return nil, err
 		}
-		route.locate = func(setting string) string { return cfg.Locate(fmt.Sprintf("interceptor.%d.config.%s", i, setting)) }
+		route.locate = func(setting string) string {
+			return cfg.Locate(fmt.Sprintf("interceptor.%d.config.%s", i, setting))
+		}
 		routes = append(routes, route)
 	}
 	if allow := cfg.Registry.AllowPEM; allow != nil && !*allow {
@@ -73,7 +75,8 @@ func newRoute(c config.Interceptor, launcher *Launcher) (*Route, error) {
 func (r *Router) Register(name string, impl interceptor.Interceptor, patterns []string) error {
 	r.registering.Lock()
 	defer r.registering.Unlock()
-	probe := config.Config{Interceptors: []config.Interceptor{{Name: name, Identities: patterns, Program: config.Program{Plugin: pemPlugin}}}}
+	table := config.Interceptor{Name: name, Identities: patterns, Program: config.Program{Plugin: pemPlugin}}
+	probe := config.Config{Interceptors: []config.Interceptor{table}}
 	if err := probe.Validate(); err != nil {
 		return err
 	}
@@ -111,7 +114,8 @@ func (r *Router) RoutesFor(identity string) (asked, keepers []*Route) {
 		}
 	}
 	if taken {
-		asked = slices.DeleteFunc(asked, func(route *Route) bool { return len(route.Patterns) == 0 && !route.MayVeto() })
+		asked = slices.DeleteFunc(asked,
+			func(route *Route) bool { return len(route.Patterns) == 0 && !route.MayVeto() })
 	}
 	if len(keepers) == 0 && r.fallback != nil {
 		return append(asked, r.fallback), []*Route{r.fallback}
@@ -221,12 +225,15 @@ func explainNo(ctx context.Context, keepers []*Route, identity string) (*Route, 
 		}
 	}
 	if holder != nil {
-		return holder, interceptor.Errorf(interceptor.NotFound, "no interceptor signs for %q, though %s %w", identity, holder.Name, errKeyShows).
+		return holder, interceptor.Errorf(interceptor.NotFound, "no interceptor signs for %q, though %s %w",
+			identity, holder.Name, errKeyShows).
 			WithHint("if the key is new, try again; if not, check that interceptor's settings")
 	}
 	last := keepers[len(keepers)-1]
-	return last, interceptor.Errorf(interceptor.NotFound, "no interceptor signs for %q, though the patterns of %s cover it", identity, last.Name).
-		WithHint("such an identity never falls back to a PEM key; give it a key there, or add an interceptor that has one")
+	return last, interceptor.Errorf(interceptor.NotFound,
+		"no interceptor signs for %q, though the patterns of %s cover it", identity, last.Name).
+		WithHint("such an identity never falls back to a PEM key; " +
+			"give it a key there, or add an interceptor that has one")
 }
 
 // CurrentKey returns the key that the identity's interceptor has now. It has no
@@ -249,7 +256,8 @@ func (r *Router) CurrentKey(ctx context.Context, req *interceptor.Request) (*Rou
 			return route, key, err
 		}
 		if yes {
-			return route, nil, route.Wrap(interceptor.Errorf(interceptor.Unsupported, "it cannot tell its public key: %w", err).
+			return route, nil, route.Wrap(interceptor.Errorf(interceptor.Unsupported,
+				"it cannot tell its public key: %w", err).
 				WithHint("sealhost key import %s --public-key FILE", req.Identity))
 		}
 	}
@@ -258,7 +266,9 @@ func (r *Router) CurrentKey(ctx context.Context, req *interceptor.Request) (*Rou
 }
 
 // Generate makes a key in the first route that is meant to have it, and can.
-func (r *Router) Generate(ctx context.Context, req *interceptor.GenerateRequest) (*Route, *interceptor.PublicKey, error) {
+func (r *Router) Generate(
+	ctx context.Context, req *interceptor.GenerateRequest,
+) (*Route, *interceptor.PublicKey, error) {
 	asked, keepers := r.RoutesFor(req.Identity)
 	if len(keepers) == 0 || keepers[0].Fallback { // then a bundled plugin without patterns takes it
 		keepers = slices.DeleteFunc(asked, (*Route).MayVeto)
@@ -283,7 +293,8 @@ func (r *Router) Generate(ctx context.Context, req *interceptor.GenerateRequest)
 		}
 		return route, key, route.Wrap(err)
 	}
-	return nil, nil, interceptor.Errorf(interceptor.Unsupported, "no interceptor that covers %q can make keys", req.Identity).
+	return nil, nil, interceptor.Errorf(interceptor.Unsupported, "no interceptor that covers %q can make keys",
+		req.Identity).
 		WithHint("make the key with the back end's own tools, then run: sealhost key pin %s", req.Identity)
 }
 
@@ -305,6 +316,7 @@ func (r *Router) checkNoBackEnd(identity string) error {
 // MayWait reports whether an interceptor for the identity waits for approval.
 func (r *Router) MayWait(identity string) bool {
 	return slices.ContainsFunc(*r.routes.Load(), func(route *Route) bool {
-		return route.Process != nil && route.Process.SignWait > 0 && (len(route.Patterns) == 0 || text.Covers(route.Patterns, identity))
+		return route.Process != nil && route.Process.SignWait > 0 &&
+			(len(route.Patterns) == 0 || text.Covers(route.Patterns, identity))
 	})
 }

@@ -107,7 +107,8 @@ func New(dir string, sealer psi.Sealer, opts Options) (*Recorder, error) {
 	}
 	switch {
 	case dir == "" || sealer == nil || opts.MaxSpool < 0:
-		return nil, interceptor.Errorf(interceptor.Invalid, "a recorder needs a folder, a sealer, and a MaxSpool that is not negative")
+		return nil, interceptor.Errorf(interceptor.Invalid,
+			"a recorder needs a folder, a sealer, and a MaxSpool that is not negative")
 	case !filepath.IsLocal(run) || strings.ContainsAny(run, `/\`) || run[0] == '.':
 		return nil, interceptor.Errorf(interceptor.Invalid, "the run %.140q is not a plain name for a folder", run)
 	}
@@ -153,7 +154,8 @@ func New(dir string, sealer psi.Sealer, opts Options) (*Recorder, error) {
 func (r *Recorder) create(dir, run string, room *room) (err error) {
 	r.records, err = os.OpenFile(filepath.Join(r.dir, recordsName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, os.ErrExist) {
-		return interceptor.Errorf(interceptor.Invalid, "the run %q exists in %s", run, dir).WithHint("give each run a new name")
+		return interceptor.Errorf(interceptor.Invalid, "the run %q exists in %s", run, dir).
+			WithHint("give each run a new name")
 	} else if err != nil {
 		return err
 	}
@@ -334,5 +336,6 @@ func (r *Recorder) Suspend(ctx context.Context) (Summary, error) {
 	if len(summary.Unsealed) == 0 {
 		return summary, err
 	}
-	return summary, errors.Join(fmt.Errorf("%d digest(s) of the run are still unsealed: %w", len(summary.Unsealed), cause), err)
+	cause = fmt.Errorf("%d digest(s) of the run are still unsealed: %w", len(summary.Unsealed), cause)
+	return summary, errors.Join(cause, err)
 }

@@ -30,7 +30,8 @@ func awaitSpool(dir, run string, room *room) (*spool, error) {
 			return s, err
 		}
 	}
-	return nil, interceptor.Errorf(interceptor.Invalid, "%w %q", errBusy, run).WithHint("wait for it to end, or give this run another name")
+	return nil, interceptor.Errorf(interceptor.Invalid, "%w %q", errBusy, run).
+		WithHint("wait for it to end, or give this run another name")
 }
 
 // resume opens a run, new or not, after its last record.

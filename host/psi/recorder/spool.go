@@ -81,7 +81,10 @@ var errBusy = errors.New("another recorder has the run")
 
 // openSpool takes a run's spool, or fails with errBusy.
 func openSpool(dir, run string, room *room) (*spool, error) {
-	s := &spool{run: filepath.Join(dir, run), dir: filepath.Join(dir, spoolName, run), room: room, pushed: make(chan struct{}, 1)}
+	s := &spool{
+		run: filepath.Join(dir, run), dir: filepath.Join(dir, spoolName, run), room: room,
+		pushed: make(chan struct{}, 1),
+	}
 	s.lock = flock.New(filepath.Join(s.run, lockName), flock.SetFlag(os.O_CREATE|os.O_RDWR)) // as NFS needs
 	locked, err := s.lock.TryLock()
 	switch {
@@ -126,7 +129,8 @@ func (s *spool) push(digest psi.Hash, replace bool) {
 	defer s.mu.Unlock()
 	s.count++
 	it := item{name: fmt.Sprintf("%012d-%s", s.count, digest), digest: digest}
-	if last := len(s.items) - 1; last >= 0 && s.items[last].held == nil && (replace || s.room.used.Load() >= s.room.limit) {
+	if last := len(s.items) - 1; last >= 0 && s.items[last].held == nil &&
+		(replace || s.room.used.Load() >= s.room.limit) {
 		_ = os.Rename(s.path(s.items[last]), s.path(it))
 		s.items[last] = it
 	} else {

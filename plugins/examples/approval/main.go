@@ -21,7 +21,8 @@ func (a *approval) Configure(_ context.Context, req *interceptor.ConfigureReques
 		return err
 	}
 	if a.Approved == "" {
-		return interceptor.Errorf(interceptor.Invalid, `setting "approved" is missing`).WithSetting("approved").WithHint("name a file of run IDs, one a line")
+		return interceptor.Errorf(interceptor.Invalid, `setting "approved" is missing`).WithSetting("approved").
+			WithHint("name a file of run IDs, one a line")
 	}
 	return nil
 }

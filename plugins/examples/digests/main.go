@@ -21,7 +21,8 @@ func (d *digests) Configure(_ context.Context, req *interceptor.ConfigureRequest
 		return err
 	}
 	if d.Allowed == "" {
-		return interceptor.Errorf(interceptor.Invalid, `setting "allowed" is missing`).WithSetting("allowed").WithHint("name a file that sha256sum wrote")
+		return interceptor.Errorf(interceptor.Invalid, `setting "allowed" is missing`).WithSetting("allowed").
+			WithHint("name a file that sha256sum wrote")
 	}
 	return nil
 }

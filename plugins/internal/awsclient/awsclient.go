@@ -39,7 +39,8 @@ type Settings struct {
 
 func (s Settings) check() error {
 	if !regionPattern.MatchString(s.Region) {
-		return interceptor.Errorf(interceptor.Invalid, `setting "region" is not the name of a region`).WithSetting("region").
+		return interceptor.Errorf(interceptor.Invalid, `setting "region" is not the name of a region`).
+			WithSetting("region").
 			WithHint(`write it like "eu-west-2"`)
 	}
 	if s.Role == "" && s.ExternalID != "" {
@@ -115,7 +116,8 @@ func (s *Session[C]) open(ctx context.Context) (*C, error) {
 		config.WithLogger(logging.Nop{}),
 	)
 	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "loading the AWS configuration: %s", cloud.Line(err.Error())).
+		return nil, interceptor.Errorf(interceptor.Invalid, "loading the AWS configuration: %s",
+			cloud.Line(err.Error())).
 			WithHint("check the profile, the AWS_* variables and the files in ~/.aws")
 	}
 	if cfg.Region == "" {
@@ -123,12 +125,13 @@ func (s *Session[C]) open(ctx context.Context) (*C, error) {
 			WithHint("set region in the plugin's config, or AWS_REGION")
 	}
 	if s.settings.Role != "" {
-		role := stscreds.NewAssumeRoleProvider(sts.NewFromConfig(cfg), s.settings.Role, func(o *stscreds.AssumeRoleOptions) {
-			o.RoleSessionName = "sealhost"
-			if s.settings.ExternalID != "" {
-				o.ExternalID = &s.settings.ExternalID
-			}
-		})
+		role := stscreds.NewAssumeRoleProvider(sts.NewFromConfig(cfg), s.settings.Role,
+			func(o *stscreds.AssumeRoleOptions) {
+				o.RoleSessionName = "sealhost"
+				if s.settings.ExternalID != "" {
+					o.ExternalID = &s.settings.ExternalID
+				}
+			})
 		cfg.Credentials = aws.NewCredentialsCache(role)
 	}
 	cfg.Credentials = markedProvider{cfg.Credentials}

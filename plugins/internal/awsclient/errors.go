@@ -51,11 +51,13 @@ func describe(doing string, err error) error {
 		doing = "getting AWS credentials"
 		if _, ok := errors.AsType[*processcreds.ProviderError](cause); ok {
 			// The SDK's text quotes the program's output, secrets and all.
-			return interceptor.Errorf(interceptor.Invalid, "%s: credential_process failed or printed no credentials", doing).
+			return interceptor.Errorf(interceptor.Invalid, "%s: credential_process failed or printed no credentials",
+				doing).
 				WithHint("run it in a shell, and list the variables that it needs in the plugin's env")
 		}
 		if !fromService(err) {
-			return interceptor.Errorf(interceptor.Invalid, "found no usable AWS credentials: %s", cloud.Line(cause.Error())).
+			return interceptor.Errorf(interceptor.Invalid, "found no usable AWS credentials: %s",
+				cloud.Line(cause.Error())).
 				WithHint(credentialsHint)
 		}
 	}
@@ -74,7 +76,8 @@ func describe(doing string, err error) error {
 	}
 	if refusedCredentials(err) {
 		// The message can quote the signed request, with its session token.
-		return interceptor.Errorf(interceptor.Invalid, "%s: the credentials are wrong or have expired (%s)", doing, api.ErrorCode()).
+		return interceptor.Errorf(interceptor.Invalid, "%s: the credentials are wrong or have expired (%s)",
+			doing, api.ErrorCode()).
 			WithHint(credentialsHint + ", and check this machine's clock")
 	}
 	kind, hint := classify(api.ErrorCode(), status)
@@ -87,7 +90,8 @@ func classify(code string, status int) (kind interceptor.Kind, hint string) {
 		return interceptor.Denied, "allow the action in the IAM policy and in the key's or bucket's policy"
 	case "NotFoundException", "NoSuchBucket", "NoSuchKey", "NoSuchVersion":
 		return interceptor.NotFound, "check the name, the region and the account"
-	case "Throttling", "ThrottlingException", "SlowDown", "RequestLimitExceeded", "ConditionalRequestConflict", "OperationAborted":
+	case "Throttling", "ThrottlingException", "SlowDown", "RequestLimitExceeded", "ConditionalRequestConflict",
+		"OperationAborted":
 		return interceptor.Throttled, "send fewer requests, or raise the account's quota or the plugin's timeout"
 	case "DisabledException", "KMSInvalidStateException":
 		return interceptor.Invalid, "enable the key or cancel its deletion, or rotate to a new one"

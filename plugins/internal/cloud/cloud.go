@@ -32,7 +32,8 @@ func CheckURL(setting, value string) error {
 	u, err := url.Parse(value)
 	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Host == "" ||
 		u.User != nil || u.RawQuery != "" || u.Fragment != "" {
-		return interceptor.Errorf(interceptor.Invalid, "%s must be an https or http URL without a user or a query", setting).
+		return interceptor.Errorf(interceptor.Invalid, "%s must be an https or http URL without a user or a query",
+			setting).
 			WithHint(`write it as "https://host:port"`)
 	}
 	return nil
@@ -61,7 +62,8 @@ func NoAnswer(doing string, err error, trustHint string) error {
 		return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, oneLine{err}).WithHint("%s", trustHint)
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
-		return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, err).WithHint("check the address's scheme and port")
+		return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, err).
+			WithHint("check the address's scheme and port")
 	}
 	return interceptor.Errorf(interceptor.Unavailable, "%s: %w", doing, oneLine{err}).
 		WithHint("check that the service is up and reachable, or raise the plugin's timeout")

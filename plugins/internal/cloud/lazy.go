@@ -21,7 +21,9 @@ type Lazy[C any] struct {
 // NewLazy returns a client that open makes. Describe gives the error of a request
 // its kind and its hint. If the result is one of badCredentials, the client is
 // made anew for the next request.
-func NewLazy[C any](open func() (*C, error), describe func(doing string, err error) error, badCredentials ...error) *Lazy[C] {
+func NewLazy[C any](
+	open func() (*C, error), describe func(doing string, err error) error, badCredentials ...error,
+) *Lazy[C] {
 	return &Lazy[C]{open: open, describe: describe, badCredentials: badCredentials}
 }
 

@@ -37,7 +37,8 @@ func (r NameRule) Name(identity string) (string, error) {
 	}
 	name := strings.Join(parts, "")
 	if len(name) > r.MaxLength {
-		return "", interceptor.Errorf(interceptor.NotFound, "the key of %q would have a name of over %d characters", identity, r.MaxLength).
+		return "", interceptor.Errorf(interceptor.NotFound, "the key of %q would have a name of over %d characters",
+			identity, r.MaxLength).
 			WithHint("give it a shorter one under keys")
 	}
 	return name, nil
@@ -46,7 +47,8 @@ func (r NameRule) Name(identity string) (string, error) {
 // KeyExists is the answer to a request for the first key of an identity that has one.
 func KeyExists(identity, name string) error {
 	return interceptor.Errorf(interceptor.Invalid, "%q already has the key %s", identity, name).
-		WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate", identity)
+		WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate",
+			identity)
 }
 
 // TiedToVersion is the answer to a request for a new key, if the settings name a version.
@@ -62,7 +64,8 @@ func MayExist(req *interceptor.GenerateRequest, err error) error {
 	if kind != interceptor.Unavailable {
 		return err
 	}
-	return interceptor.Errorf(kind, "%w", err).WithHint("the key may exist even so; if it does, adopt it with: %s", AdoptCommand(req))
+	return interceptor.Errorf(kind, "%w", err).
+		WithHint("the key may exist even so; if it does, adopt it with: %s", AdoptCommand(req))
 }
 
 // AdoptCommand returns the command that pins a key which was made but not returned.

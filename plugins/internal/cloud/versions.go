@@ -158,8 +158,10 @@ func (vs *Versions[D]) search(ctx context.Context, identity, keyID string, curre
 	if currentUnusable != nil {
 		return nil, currentUnusable
 	}
-	return nil, interceptor.Errorf(interceptor.Invalid, "no usable version of the key of %q is the pinned one", identity).
-		WithHint("enable the pinned version and check the entry under keys or, if the change was meant, run: sealhost key rotate %s", identity)
+	return nil, interceptor.Errorf(interceptor.Invalid, "no usable version of the key of %q is the pinned one",
+		identity).
+		WithHint("enable the pinned version and check the entry under keys or, if the change was meant, run: "+
+			"sealhost key rotate %s", identity)
 }
 
 // Doubt forgets a version if err, from using it, suggests that it is gone.

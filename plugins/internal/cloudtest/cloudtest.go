@@ -38,7 +38,9 @@ func Fails(t testing.TB, err error, kind interceptor.Kind, phrases ...string) {
 }
 
 // Generate makes a key, which must succeed.
-func Generate(t testing.TB, p interceptor.KeyGenerator, identity string, algorithm interceptor.Algorithm) *interceptor.PublicKey {
+func Generate(
+	t testing.TB, p interceptor.KeyGenerator, identity string, algorithm interceptor.Algorithm,
+) *interceptor.PublicKey {
 	t.Helper()
 	key, err := p.GenerateKey(t.Context(), &interceptor.GenerateRequest{Identity: identity, Algorithm: algorithm})
 	if err != nil {
@@ -59,7 +61,9 @@ func Request(identity string, pin *interceptor.PublicKey, message []byte) *inter
 }
 
 // Sign signs as a host does, and checks the signature against the pin.
-func Sign(t testing.TB, p interceptor.Interceptor, pin *interceptor.PublicKey, req *interceptor.SignRequest) *interceptor.Signature {
+func Sign(
+	t testing.TB, p interceptor.Interceptor, pin *interceptor.PublicKey, req *interceptor.SignRequest,
+) *interceptor.Signature {
 	t.Helper()
 	if yes, err := p.CanSign(t.Context(), &req.Request); !yes || err != nil {
 		t.Fatalf("CanSign = %v, %v", yes, err)
@@ -69,7 +73,8 @@ func Sign(t testing.TB, p interceptor.Interceptor, pin *interceptor.PublicKey, r
 		t.Fatal(err)
 	}
 	public, err := interceptor.ParsePublicKey(pin.SPKI)
-	if err != nil || signature.Algorithm != pin.Algorithm || !pin.Algorithm.Verify(public, req.Payload, signature.Bytes) {
+	if err != nil || signature.Algorithm != pin.Algorithm ||
+		!pin.Algorithm.Verify(public, req.Payload, signature.Bytes) {
 		t.Fatalf("the %s signature fails the pin (%v)", signature.Algorithm, err)
 	}
 	return signature
@@ -97,7 +102,8 @@ func RoundTrip(t testing.TB, p interceptor.Interceptor, identity string, pin *in
 		good := Sign(t, p, pin, req).Bytes
 		flipped := bytes.Clone(good)
 		flipped[len(flipped)/4] ^= 1
-		for i, signature := range [][]byte{good, flipped, nil, good[1:], append(bytes.Clone(good), 0), make([]byte, 1<<20)} {
+		longer := append(bytes.Clone(good), 0)
+		for i, signature := range [][]byte{good, flipped, nil, good[1:], longer, make([]byte, 1<<20)} {
 			if valid, err := Verify(t, p, req, signature); valid != (i == 0) || err != nil {
 				t.Errorf("Verify of variant %d = %v, %v", i, valid, err)
 			}

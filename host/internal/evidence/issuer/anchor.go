@@ -44,7 +44,8 @@ func (i *Issuer) addToAnchor(ctx context.Context, anchor *psi.TrustAnchor, ident
 		}
 	}
 	if !found {
-		return interceptor.Errorf(interceptor.Invalid, "%q has no Ed25519 or ML-DSA-65 key that may sign receipts", identity).
+		return interceptor.Errorf(interceptor.Invalid, "%q has no Ed25519 or ML-DSA-65 key that may sign receipts",
+			identity).
 			WithHint("make one for another identity: sealhost key generate ID --usage receipt")
 	}
 	return nil

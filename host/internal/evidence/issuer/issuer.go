@@ -171,7 +171,8 @@ func (i *Issuer) identities() ([]string, error) {
 		return nil, interceptor.Errorf(interceptor.Unsupported, "no identity is set to sign receipts").
 			WithHint("set identity under [psi] in the configuration")
 	case configured != "" && given != "" && given != configured:
-		return nil, interceptor.Errorf(interceptor.Invalid, "the configuration has %q sign receipts, not %.140q", configured, given).
+		return nil, interceptor.Errorf(interceptor.Invalid, "the configuration has %q sign receipts, not %.140q",
+			configured, given).
 			WithHint("leave out --identity, or change identity under [psi]")
 	case i.opts.PQIdentity == "":
 		return []string{cmp.Or(configured, given)}, nil
@@ -207,7 +208,8 @@ func checkAlgorithm(identity string, key *registry.Key, want interceptor.Algorit
 	if key.Algorithm == want {
 		return nil
 	}
-	return interceptor.Errorf(interceptor.Invalid, "a receipt takes %s, and the key of %q is %s", want, identity, key.Algorithm).
+	return interceptor.Errorf(interceptor.Invalid, "a receipt takes %s, and the key of %q is %s",
+		want, identity, key.Algorithm).
 		WithHint("use another identity: sealhost key generate ID --algorithm %s --usage receipt", want)
 }
 

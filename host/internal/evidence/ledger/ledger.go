@@ -62,7 +62,8 @@ func (e *entry) nextPath() []psi.Hash {
 }
 
 func (e *entry) sound() bool {
-	return e.Index >= 0 && e.Index < psi.WindowSize && len(e.Path) == bits.OnesCount64(uint64(e.Index)) && e.climb(len(e.Path)) == e.Root
+	return e.Index >= 0 && e.Index < psi.WindowSize && len(e.Path) == bits.OnesCount64(uint64(e.Index)) &&
+		e.climb(len(e.Path)) == e.Root
 }
 
 // A Ledger is safe for concurrent use, by any number of processes.
@@ -108,7 +109,8 @@ func (l *Ledger) follow(tail *store.Tail) error {
 }
 
 func damaged(volume store.Volume, offset int64) error {
-	return store.Ledger.Stopped(volume.Name(), &store.Loss{Problem: fmt.Sprintf("has a damaged entry at byte %d", offset)})
+	return store.Ledger.Stopped(volume.Name(),
+		&store.Loss{Problem: fmt.Sprintf("has a damaged entry at byte %d", offset)})
 }
 
 // A Bound returns the highest number that a receipt of the ledger with this ID
@@ -117,7 +119,9 @@ type Bound func(ledgerID string) int64
 
 // Mark returns what the bound says of the ledger with this ID.
 func (used Bound) Mark(ledgerID string) store.Mark {
-	return store.Mark{Source: "the last receipt in the audit chain", Head: journal.Head{Origin: ledgerID, Size: used(ledgerID) + 1}}
+	return store.Mark{
+		Source: "the last receipt in the audit chain", Head: journal.Head{Origin: ledgerID, Size: used(ledgerID) + 1},
+	}
 }
 
 // Append adds a digest, and returns once it is durable. After an error it may

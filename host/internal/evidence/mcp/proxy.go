@@ -168,7 +168,9 @@ func (p *Proxy) copyOutput(server io.ReadCloser) {
 // last asked for that, and whether it was with a signal. A server that stays is
 // not hurried, but the run is closed before the client turns to force. An answer
 // that comes after that opens the run again.
-func (p *Proxy) awaitServer(exited, inputEnded <-chan struct{}, signals <-chan os.Signal) (toldToEnd time.Time, stopping bool) {
+func (p *Proxy) awaitServer(
+	exited, inputEnded <-chan struct{}, signals <-chan os.Signal,
+) (toldToEnd time.Time, stopping bool) {
 	var closing <-chan time.Time
 	for {
 		select {

@@ -19,7 +19,9 @@ import (
 // options are of kind Invalid, and evidence that cannot be certified is Denied.
 //
 // If a signer needs approval, the same call signs the same bytes once that is given.
-func (s Store) Certify(ctx context.Context, signer Signer, opts CertifyOptions) (_ *certificate.Certificate, err error) {
+func (s Store) Certify(
+	ctx context.Context, signer Signer, opts CertifyOptions,
+) (_ *certificate.Certificate, err error) {
 	defer func() { err = classify(err) }()
 	m, ext, err := opts.members()
 	if err != nil {
@@ -145,7 +147,8 @@ func (r *lockedRun) hash(ctx context.Context, progress func(done, total int64)) 
 		return nil, nil, err
 	}
 	if t.broken != nil {
-		return nil, nil, denied("the trace of run %s has changed since it was sealed: the seal at byte %d does not match", r.id, t.broken.start).
+		return nil, nil, denied("the trace of run %s has changed since it was sealed: "+
+			"the seal at byte %d does not match", r.id, t.broken.start).
 			WithHint("restore the trace, line ends included, or run the evaluation again")
 	}
 	ledger := make(map[string]string, len(files))

@@ -50,7 +50,8 @@ func (s Store) lock(ctx context.Context, runID string, flag int) (_ *lockedRun, 
 		run.trace, _, err = disk.OpenRegular(run.root.OpenFile, traceName, flag)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("run %s: %w", runID, asFailure(run.root, traceName, err, certificate.NotFound, certificate.TraceMismatch))
+		return nil, fmt.Errorf("run %s: %w",
+			runID, asFailure(run.root, traceName, err, certificate.NotFound, certificate.TraceMismatch))
 	}
 	for {
 		locked, err := tryLock(run.trace)
@@ -58,7 +59,8 @@ func (s Store) lock(ctx context.Context, runID string, flag int) (_ *lockedRun, 
 			break
 		}
 		if errors.Is(err, syscall.EBADF) {
-			return nil, interceptor.Errorf(interceptor.Invalid, "cannot lock run %s: this file system locks only files that may be written", runID).
+			return nil, interceptor.Errorf(interceptor.Invalid,
+				"cannot lock run %s: this file system locks only files that may be written", runID).
 				WithHint("give this user the right to write %s, which will not be changed", traceName)
 		}
 		if err == nil {
@@ -170,7 +172,8 @@ func (r *lockedRun) commit(tail, data []byte) error {
 	}
 	// A crash here leaves an old copy, which verifying warns of.
 	if err := duplicate.Commit(); err != nil {
-		return interceptor.Errorf(interceptor.Unavailable, "run %s has its certificate, but not the copy: %w", r.id, err).
+		return interceptor.Errorf(interceptor.Unavailable, "run %s has its certificate, but not the copy: %w",
+			r.id, err).
 			WithHint("mend the cause and run the command again")
 	}
 	return nil

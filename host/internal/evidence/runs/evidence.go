@@ -18,9 +18,11 @@ import (
 	"github.com/sealhost/sealhost/host/internal/text"
 )
 
+type visitor func(name string, info fs.FileInfo) error
+
 // walk calls visit for everything in dir and below that could be evidence: all
 // but folders, the trace, the manifest and litter. It follows no link.
-func walk(ctx context.Context, run *os.Root, dir string, visit func(name string, info fs.FileInfo) error) error {
+func walk(ctx context.Context, run *os.Root, dir string, visit visitor) error {
 	folders, err := walkFolder(ctx, run, dir, visit)
 	for i := 0; err == nil && i < len(folders); i++ {
 		err = walk(ctx, run, folders[i], visit)
@@ -28,7 +30,7 @@ func walk(ctx context.Context, run *os.Root, dir string, visit func(name string,
 	return err
 }
 
-func walkFolder(ctx context.Context, run *os.Root, dir string, visit func(string, fs.FileInfo) error) (folders []string, err error) {
+func walkFolder(ctx context.Context, run *os.Root, dir string, visit visitor) (folders []string, err error) {
 	f, err := run.OpenFile(dir, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err

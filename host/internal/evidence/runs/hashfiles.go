@@ -147,7 +147,9 @@ func openEvidence(ctx context.Context, run *os.Root, name string, m *meter, resu
 	if err != nil {
 		return nil, asFailure(run, name, err, certificate.EvidenceMissing, certificate.EvidenceMismatch)
 	}
-	return &evidenceReader{ctx: ctx, name: name, file: f, before: before, left: before.Size(), meter: m, result: result}, nil
+	return &evidenceReader{
+		ctx: ctx, name: name, file: f, before: before, left: before.Size(), meter: m, result: result,
+	}, nil
 }
 
 func (r *evidenceReader) Read(p []byte) (int, error) {

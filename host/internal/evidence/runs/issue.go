@@ -38,7 +38,9 @@ type draft struct {
 }
 
 // issue adds the signatures of keys to base, and commits the result.
-func (r *lockedRun) issue(ctx context.Context, signer Signer, keys []signingKey, base draft) (*certificate.Certificate, error) {
+func (r *lockedRun) issue(
+	ctx context.Context, signer Signer, keys []signingKey, base draft,
+) (*certificate.Certificate, error) {
 	if err := checkLimits(base, len(keys)); err != nil {
 		return nil, err
 	}

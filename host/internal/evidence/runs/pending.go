@@ -61,7 +61,8 @@ func (p *pending) date() (d date, ok bool) {
 		return d, false
 	}
 	at, err := time.Parse(timeLayout, m.Timestamp)
-	return date{m.Timestamp, m.Metadata.Ours.AuditHead}, err == nil && time.Since(at) >= 0 && time.Since(at) < journal.MaxApprovalLife
+	age := time.Since(at)
+	return date{m.Timestamp, m.Metadata.Ours.AuditHead}, err == nil && age >= 0 && age < journal.MaxApprovalLife
 }
 
 // forBytes drops what was kept for other bytes, and reports whether any is left.

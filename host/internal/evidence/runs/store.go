@@ -56,7 +56,8 @@ func (s Store) ListFunc(after string, limit int, match func(runID string) bool) 
 		return nil, "", invalid("the limit is %d, and must be at least 1", limit)
 	}
 	copied := map[string]bool{}
-	for _, place := range []struct{ dir, suffix string }{{s.Runs, ""}, {filepath.Join(s.Reports, copiesDir), copySuffix}} {
+	places := []struct{ dir, suffix string }{{s.Runs, ""}, {filepath.Join(s.Reports, copiesDir), copySuffix}}
+	for _, place := range places {
 		entries, err := os.ReadDir(place.dir)
 		if err != nil && !isAbsent(err) {
 			return nil, "", err
@@ -156,7 +157,8 @@ func asFailure(root *os.Root, name string, err error, ifAbsent, ifIrregular cert
 	case err == nil:
 		return nil
 	case escapes(root, err):
-		return failf(certificate.PathEscape, "%s is behind a symbolic link that is absolute or leaves its folder", text.Name(name))
+		return failf(certificate.PathEscape, "%s is behind a symbolic link that is absolute or leaves its folder",
+			text.Name(name))
 	case isAbsent(err):
 		return failf(ifAbsent, "%s is missing", text.Name(name))
 	case errors.Is(err, disk.ErrNotRegular), errors.Is(err, syscall.EISDIR):

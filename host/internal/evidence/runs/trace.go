@@ -160,7 +160,8 @@ func findSeals(lines []byte) (seals []seal) {
 				Event    string `json:"event"`
 				SealHash string `json:"seal_hash"`
 			}
-			if json.Unmarshal(lines[from+brace:end], &event) == nil && event.Event == sealEvent && event.SealHash != "" {
+			if json.Unmarshal(lines[from+brace:end], &event) == nil && event.Event == sealEvent &&
+				event.SealHash != "" {
 				seals = append(seals, seal{start: int64(from + brace), end: int64(end), claimed: event.SealHash})
 			}
 		}

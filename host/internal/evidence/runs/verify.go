@@ -36,7 +36,8 @@ func (sr storedRun) Load(r *certificate.Report) (c *certificate.Certificate) {
 	data, source := sr.opts.Certificate, "as given"
 	var err error
 	if !vc.IsPlainName(id) {
-		err = failf(certificate.PathEscape, "the run ID %s is not the name of a folder inside %s", text.Name(id), s.Runs)
+		err = failf(certificate.PathEscape, "the run ID %s is not the name of a folder inside %s",
+			text.Name(id), s.Runs)
 	} else if data == nil {
 		data, source, err = s.read(id)
 	}
@@ -86,7 +87,8 @@ func readTrace(ctx context.Context, run *os.Root, name string, m *meter) (*trace
 		return nil, failf(certificate.PathEscape, "trace_file %s is not a path inside the run", text.Name(name))
 	case name != traceName:
 		// A true hash of another file would leave the run's trace unchecked.
-		return nil, failf(certificate.TraceMismatch, "the certificate covers %s, but the run's trace is %s", text.Name(name), traceName)
+		return nil, failf(certificate.TraceMismatch, "the certificate covers %s, but the run's trace is %s",
+			text.Name(name), traceName)
 	}
 	f, before, err := disk.OpenRegular(run.OpenFile, name, os.O_RDONLY)
 	if err != nil {
@@ -113,11 +115,14 @@ func checkTrace(ctx context.Context, r *certificate.Report, t *trace, err error,
 	}
 	if !strings.EqualFold(t.hash(), c.TraceHash) {
 		err = failf(certificate.TraceMismatch, "%s has changed: its hash is %s, not %s%s",
-			traceName, vc.Abbreviate(t.hash()), vc.Abbreviate(c.TraceHash), copies.explainChange(ctx, traceName, c.TraceHash, t.last))
+			traceName, vc.Abbreviate(t.hash()), vc.Abbreviate(c.TraceHash),
+			copies.explainChange(ctx, traceName, c.TraceHash, t.last))
 	} else if t.broken != nil {
-		r.Warnf("the trace was changed before it was last certified: the seal at byte %d does not match", t.broken.start)
+		r.Warnf("the trace was changed before it was last certified: the seal at byte %d does not match",
+			t.broken.start)
 	}
-	r.Add("trace", fmt.Sprintf("%s, %s, SHA3-256 %s", traceName, text.Plural(int(t.size), "byte"), vc.Abbreviate(t.hash())), err)
+	r.Add("trace",
+		fmt.Sprintf("%s, %s, SHA3-256 %s", traceName, text.Plural(int(t.size), "byte"), vc.Abbreviate(t.hash())), err)
 
 	switch {
 	case c.SealHash == "":
@@ -125,7 +130,8 @@ func checkTrace(ctx context.Context, r *certificate.Report, t *trace, err error,
 	case t.last == nil:
 		r.Add("seal", "", failf(certificate.SealMismatch, "%s has no seal", traceName))
 	case !t.last.intact():
-		r.Add("seal", "", failf(certificate.SealMismatch, "the seal at byte %d of %s does not match what comes before it", t.last.start, traceName))
+		r.Add("seal", "", failf(certificate.SealMismatch,
+			"the seal at byte %d of %s does not match what comes before it", t.last.start, traceName))
 	case !strings.EqualFold(t.last.actual, c.SealHash):
 		r.Add("seal", "", failf(certificate.SealMismatch, "the last seal in %s is %s, not the certificate's %s",
 			traceName, vc.Abbreviate(t.last.actual), vc.Abbreviate(c.SealHash)))
@@ -205,7 +211,8 @@ func checkUnlisted(r *certificate.Report, found inventory, strict bool) {
 	for i, name := range found.unlisted {
 		r.AddFile(name, "", status, certificate.EvidenceUnlisted)
 		if strict {
-			errs = append(errs, failf(certificate.EvidenceUnlisted, "%s is not in the certificate%s", text.Name(name), explainUnlisted(name)))
+			errs = append(errs, failf(certificate.EvidenceUnlisted, "%s is not in the certificate%s",
+				text.Name(name), explainUnlisted(name)))
 		} else if i < named {
 			r.Warnf("%s is not in the certificate%s", text.Name(name), explainUnlisted(name))
 		}

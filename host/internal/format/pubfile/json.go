@@ -63,7 +63,8 @@ func fromJSON(text []byte) (*Key, error) {
 		return nil, errNoKey()
 	}
 	if len(set) > 1 {
-		return nil, invalid("the set has %d keys, want one", len(set)).WithHint(`take one with: jq '.keys[] | select(.kid == "KID")' FILE`)
+		return nil, invalid("the set has %d keys, want one", len(set)).
+			WithHint(`take one with: jq '.keys[] | select(.kid == "KID")' FILE`)
 	}
 	return fromJWK(set[0])
 }
@@ -105,7 +106,8 @@ func fromJWK(text []byte) (*Key, error) {
 		return nil, errDamaged
 	}
 	if members.D != "" || members.K != "" {
-		return nil, invalid("it holds a private key").WithHint("write the public half with: jq 'del(.d, .p, .q, .dp, .dq, .qi)' FILE")
+		return nil, invalid("it holds a private key").
+			WithHint("write the public half with: jq 'del(.d, .p, .q, .dp, .dq, .qi)' FILE")
 	}
 	// Azure has types of its own, and its command line prints standard base64.
 	members.Kty = strings.TrimSuffix(members.Kty, "-HSM")

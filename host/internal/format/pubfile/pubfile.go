@@ -58,7 +58,8 @@ func find(data []byte) (*Key, error) {
 		key, err := fromBlocks(blocks)
 		// If the block that could not be read is the leaf, this is its issuer's key.
 		if err == nil && key.Certified && len(pemMarker.FindAll(text, -1)) > 2*len(blocks) {
-			return nil, invalid("one of its PEM blocks is cut short or damaged").WithHint("keep only the signer's certificate, from BEGIN to END")
+			return nil, invalid("one of its PEM blocks is cut short or damaged").
+				WithHint("keep only the signer's certificate, from BEGIN to END")
 		}
 		return key, err
 	}
@@ -71,11 +72,13 @@ func find(data []byte) (*Key, error) {
 	case bytes.Contains(text, []byte("-BEGIN ")):
 		return nil, invalid("its PEM block is cut short or damaged").WithHint("it needs all from BEGIN to END")
 	case bytes.Contains(text, []byte(`":`)):
-		return nil, invalid("it has other text around its JSON").WithHint("keep only what is from the first { to the last }")
+		return nil, invalid("it has other text around its JSON").
+			WithHint("keep only what is from the first { to the last }")
 	case len(data) == 32:
 		// Pinning a seed by mistake would publish it.
 		return nil, invalid("it holds 32 bare bytes, which could as well be a private key").
-			WithHint("if they are an Ed25519 public key in base64, as from Vault, write MCowBQYDK2VwAyEA before them; in hex, 302a300506032b6570032100")
+			WithHint("if they are an Ed25519 public key in base64, as from Vault, " +
+				"write MCowBQYDK2VwAyEA before them; in hex, 302a300506032b6570032100")
 	}
 	return nil, errNoKey()
 }
@@ -221,7 +224,8 @@ func invalid(format string, args ...any) *interceptor.Error {
 }
 
 func errNoKey() error {
-	return invalid("found no public key").WithHint("it needs a key, a certificate or a request in PEM or DER, an OpenSSH key or a JWK")
+	return invalid("found no public key").
+		WithHint("it needs a key, a certificate or a request in PEM or DER, an OpenSSH key or a JWK")
 }
 
 func errPrivate(text string) error {
@@ -238,7 +242,8 @@ func errPrivate(text string) error {
 }
 
 func errBundle(form string) error {
-	return invalid("it is a PKCS#7 bundle").WithHint("write its certificates with: openssl pkcs7 -print_certs -inform %s -in FILE", form)
+	return invalid("it is a PKCS#7 bundle").
+		WithHint("write its certificates with: openssl pkcs7 -print_certs -inform %s -in FILE", form)
 }
 
 func errCertificate(form string) error {

@@ -21,8 +21,11 @@ var envelopes = []struct{ pattern, text string }{
 	{`BEGIN PGP SIGN`, "it is an OpenPGP signature; check it with gpg --verify"},
 	{`BEGIN (PKCS7|CMS)`, cmsText},
 	{`^untrusted comment:`, "it is a signature of minisign or signify; check it with that tool"},
-	{`^eyJ[\w-]*\.[\w-]*\.[\w-]+$|(?s)^\{.*"protected"`, "it is a JWS, which also signs its header; check it with a JOSE library and the key from key show --format jwk"},
-	{`"dsseEnvelope"|"payloadType"`, "it is a DSSE envelope, which signs a statement about the file; check it with cosign verify-blob-attestation"},
+	{`^eyJ[\w-]*\.[\w-]*\.[\w-]+$|(?s)^\{.*"protected"`,
+		"it is a JWS, which also signs its header; " +
+			"check it with a JOSE library and the key from key show --format jwk"},
+	{`"dsseEnvelope"|"payloadType"`,
+		"it is a DSSE envelope, which signs a statement about the file; check it with cosign verify-blob-attestation"},
 	{`BEGIN [A-Z ]*(KEY|CERTIFICATE)`, "it is a key or a certificate, not a signature"},
 }
 
@@ -45,8 +48,10 @@ func Foreign(file []byte) string {
 		return "the signature's file is empty"
 	case !bytes.Equal(decode(file), file):
 		return ""
-	case bytes.Count(text, []byte("\uFFFD")) > 3, bytes.HasPrefix(file, []byte("\xff\xfe")) && len(file) > 66 && file[3] == 0 && file[5] == 0:
-		return "the signature is neither hex nor base64, and was saved as text, as by > in Windows PowerShell; write it with --output"
+	case bytes.Count(text, []byte("\uFFFD")) > 3,
+		bytes.HasPrefix(file, []byte("\xff\xfe")) && len(file) > 66 && file[3] == 0 && file[5] == 0:
+		return "the signature is neither hex nor base64, and was saved as text, as by > in Windows PowerShell; " +
+			"write it with --output"
 	case utf8.Valid(text):
 		return "the signature's file is text, but not hex, base64 or JSON with a signature in it"
 	}
@@ -57,7 +62,8 @@ func Foreign(file []byte) string {
 // is its form or a near miss. Otherwise it returns "". The message may be nil.
 // Nothing that it finds makes the signature valid.
 func Explain(file []byte, keys []*registry.Key, message io.Reader) string {
-	keys = slices.DeleteFunc(slices.Clone(keys), func(k *registry.Key) bool { return k.Opaque() || k.Status == registry.Revoked })
+	keys = slices.DeleteFunc(slices.Clone(keys),
+		func(k *registry.Key) bool { return k.Opaque() || k.Status == registry.Revoked })
 	if len(keys) == 0 {
 		return ""
 	}
@@ -84,5 +90,6 @@ func misfit(key *registry.Key, signature []byte) string {
 			return "a line end was added to the raw signature; copy it as bytes, or as base64"
 		}
 	}
-	return fmt.Sprintf("its %d bytes are not a signature of a key like the pinned %s one; it was cut short, or is another key's", len(signature), key.Algorithm)
+	return fmt.Sprintf("its %d bytes are not a signature of a key like the pinned %s one; "+
+		"it was cut short, or is another key's", len(signature), key.Algorithm)
 }

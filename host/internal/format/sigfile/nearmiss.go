@@ -102,14 +102,16 @@ func nearMiss(key *registry.Key, m *message, signature []byte) string {
 		return "" // it is good, and an interceptor vetoed it
 	}
 	if how := otherScheme(key, m, signature); how != "" {
-		return fmt.Sprintf("the key signed this file with %s, but is pinned with %s; sign it again as pinned, or import the key under another identity with --algorithm", how, key.Algorithm)
+		return fmt.Sprintf("the key signed this file with %s, but is pinned with %s; "+
+			"sign it again as pinned, or import the key under another identity with --algorithm", how, key.Algorithm)
 	}
 	signed := func(data []byte) bool {
 		return key.Algorithm.Verify(key.Public(), interceptor.Payload{Message: data}, signature)
 	}
 	for _, h := range hashes {
 		if signed(m.digests[h]) || signed([]byte(hex.EncodeToString(m.digests[h]))) {
-			return fmt.Sprintf("the key signed the file's %s digest as if that were the file; sign the file itself, or tell the signer that it is given a digest", h)
+			return fmt.Sprintf("the key signed the file's %s digest as if that were the file; "+
+				"sign the file itself, or tell the signer that it is given a digest", h)
 		}
 	}
 	if m.whole == nil {
@@ -118,7 +120,8 @@ func nearMiss(key *registry.Key, m *message, signature []byte) string {
 	unix := bytes.ReplaceAll(m.whole, []byte("\r\n"), []byte("\n"))
 	switch {
 	case signed(unix), signed(bytes.ReplaceAll(unix, []byte("\n"), []byte("\r\n"))):
-		return "the key signed this file with other line ends; a copy converted them, as git's autocrlf does, so mark it -text in .gitattributes"
+		return "the key signed this file with other line ends; " +
+			"a copy converted them, as git's autocrlf does, so mark it -text in .gitattributes"
 	case signed(bytes.TrimRight(m.whole, "\r\n")), signed(append(bytes.Clone(m.whole), '\n')):
 		return "the key signed this file with another ending: a final line end was added or lost"
 	case signed(interceptor.DecodeText(m.whole)), signed(interceptor.DecodeText(unix)):
@@ -133,7 +136,8 @@ func otherScheme(key *registry.Key, m *message, signature []byte) string {
 		digest := m.digests[h]
 		switch public := key.Public().(type) {
 		case ed25519.PublicKey:
-			if h == crypto.SHA512 && ed25519.VerifyWithOptions(public, digest, signature, &ed25519.Options{Hash: h}) == nil {
+			if h == crypto.SHA512 &&
+				ed25519.VerifyWithOptions(public, digest, signature, &ed25519.Options{Hash: h}) == nil {
 				return "Ed25519ph"
 			}
 		case *ecdsa.PublicKey:
@@ -158,7 +162,8 @@ func rsaScheme(public *rsa.PublicKey, h crypto.Hash, digest, signature []byte) s
 	case rsa.VerifyPSS(public, h, digest, signature, &rsa.PSSOptions{SaltLength: rsa.PSSSaltLengthEqualsHash}) == nil:
 		return "PSS padding and " + h.String()
 	case rsa.VerifyPSS(public, h, digest, signature, nil) == nil:
-		return "PSS padding, " + h.String() + " and a salt that is not as long as the hash (openssl needs -sigopt rsa_pss_saltlen:digest)"
+		return "PSS padding, " + h.String() +
+			" and a salt that is not as long as the hash (openssl needs -sigopt rsa_pss_saltlen:digest)"
 	}
 	return ""
 }
@@ -171,7 +176,8 @@ func otherPadding(key *registry.Key, signature []byte) string {
 		return ""
 	}
 	opened := new(big.Int).Exp(new(big.Int).SetBytes(signature), big.NewInt(int64(public.E)), public.N)
-	isPKCS1 := bytes.HasPrefix(opened.FillBytes(make([]byte, public.Size())), []byte("\x00\x01\xff\xff\xff\xff\xff\xff\xff\xff"))
+	isPKCS1 := bytes.HasPrefix(opened.FillBytes(make([]byte, public.Size())),
+		[]byte("\x00\x01\xff\xff\xff\xff\xff\xff\xff\xff"))
 	if _, pinnedPSS := key.Algorithm.SignerOpts().(*rsa.PSSOptions); isPKCS1 && pinnedPSS {
 		return fmt.Sprintf("the signature has PKCS#1 v1.5 padding, but the key is pinned with %s", key.Algorithm)
 	}

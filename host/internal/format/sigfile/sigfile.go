@@ -19,7 +19,9 @@ import (
 
 // pairSizes are the lengths of ECDSA's r and s side by side, as JOSE, Azure and
 // PKCS#11 write them.
-var pairSizes = map[interceptor.Algorithm]int{interceptor.ECDSAP256: 64, interceptor.ECDSAP384: 96, interceptor.ECDSAP521: 132}
+var pairSizes = map[interceptor.Algorithm]int{
+	interceptor.ECDSAP256: 64, interceptor.ECDSAP384: 96, interceptor.ECDSAP521: 132,
+}
 
 // Readings returns the signatures that a file can mean under the algorithms, of
 // which there is at least one. There are more only if the algorithms differ: 64

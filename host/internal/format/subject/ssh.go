@@ -70,7 +70,8 @@ func sshLogin(data []byte) string {
 		User, Service, Method string
 		Rest                  []byte `ssh:"rest"`
 	}
-	if ssh.Unmarshal(data, &login) != nil || login.Type != userAuthRequest || !strings.HasPrefix(login.Method, "publickey") {
+	if ssh.Unmarshal(data, &login) != nil || login.Type != userAuthRequest ||
+		!strings.HasPrefix(login.Method, "publickey") {
 		return ""
 	}
 	return "ssh login as " + field(login.User)

@@ -105,7 +105,8 @@ func withMode(env []string, mode Mode) []string {
 	if godebug != "" {
 		godebug += ","
 	}
-	others := slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return strings.HasPrefix(variable, "GODEBUG=") })
+	others := slices.DeleteFunc(slices.Clone(env),
+		func(variable string) bool { return strings.HasPrefix(variable, "GODEBUG=") })
 	return append(others, "GODEBUG="+godebug+"fips140="+string(mode))
 }
 

@@ -13,7 +13,9 @@ import (
 const minGenerateTimeout = 2 * time.Minute
 
 // forward runs a method of the client under the plugin's timeout.
-func forward[Req, Resp any](ctx context.Context, p *Plugin, m method, do func(*rpc.Client, context.Context, Req) (Resp, error), req Req) (Resp, error) {
+func forward[Req, Resp any](
+	ctx context.Context, p *Plugin, m method, do func(*rpc.Client, context.Context, Req) (Resp, error), req Req,
+) (Resp, error) {
 	return call(ctx, p, p.timeout, m, func(ctx context.Context, c *rpc.Client) (Resp, error) { return do(c, ctx, req) })
 }
 
@@ -24,14 +26,15 @@ func (p *Plugin) CanSign(ctx context.Context, req *interceptor.Request) (bool, e
 
 // Sign implements [interceptor.Interceptor].
 func (p *Plugin) Sign(ctx context.Context, req *interceptor.SignRequest) (*interceptor.Signature, error) {
-	return call(ctx, p, p.timeout+p.SignWait, sign, func(ctx context.Context, c *rpc.Client) (*interceptor.Signature, error) {
-		return c.Sign(ctx, req)
-	})
+	return call(ctx, p, p.timeout+p.SignWait, sign,
+		func(ctx context.Context, c *rpc.Client) (*interceptor.Signature, error) { return c.Sign(ctx, req) })
 }
 
 // SignIfCan is [rpc.Client.SignIfCan]. Both calls then share one timeout, so a
 // plugin that has longer for Sign is never asked this way.
-func (p *Plugin) SignIfCan(ctx context.Context, req *interceptor.SignRequest) (yes bool, sig *interceptor.Signature, err error) {
+func (p *Plugin) SignIfCan(
+	ctx context.Context, req *interceptor.SignRequest,
+) (yes bool, sig *interceptor.Signature, err error) {
 	if p.SignWait > 0 {
 		return false, nil, interceptor.ErrNotImplemented
 	}
@@ -71,9 +74,10 @@ func (p *Plugin) PublicKey(ctx context.Context, req *interceptor.KeyRequest) (*i
 
 // GenerateKey implements [interceptor.KeyGenerator].
 func (p *Plugin) GenerateKey(ctx context.Context, req *interceptor.GenerateRequest) (*interceptor.PublicKey, error) {
-	return call(ctx, p, max(p.timeout, minGenerateTimeout), generateKey, func(ctx context.Context, c *rpc.Client) (*interceptor.PublicKey, error) {
-		return c.GenerateKey(ctx, req)
-	})
+	return call(ctx, p, max(p.timeout, minGenerateTimeout), generateKey,
+		func(ctx context.Context, c *rpc.Client) (*interceptor.PublicKey, error) {
+			return c.GenerateKey(ctx, req)
+		})
 }
 
 // Put implements [interceptor.Sink].

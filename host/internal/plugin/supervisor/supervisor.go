@@ -221,7 +221,9 @@ func (p *Plugin) probe(r *run, timeout time.Duration) {
 }
 
 // call runs one request, and notes what its end shows of the process.
-func call[T any](ctx context.Context, p *Plugin, timeout time.Duration, m method, do func(context.Context, *rpc.Client) (T, error)) (T, error) {
+func call[T any](
+	ctx context.Context, p *Plugin, timeout time.Duration, m method, do func(context.Context, *rpc.Client) (T, error),
+) (T, error) {
 	r, err := p.acquire(ctx)
 	if err != nil {
 		var zero T
@@ -242,7 +244,9 @@ func bound(ctx context.Context, timeout time.Duration) (context.Context, context
 }
 
 // noteEnd takes the error of a call that began at start, and returns the caller's.
-func (p *Plugin) noteEnd(ctx context.Context, r *run, m method, start time.Time, timeout time.Duration, err error) error {
+func (p *Plugin) noteEnd(
+	ctx context.Context, r *run, m method, start time.Time, timeout time.Duration, err error,
+) error {
 	switch {
 	case err != nil && ctx.Err() != nil:
 		// If every caller gives up early, no deadline is ever missed.

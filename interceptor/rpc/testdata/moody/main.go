@@ -81,11 +81,13 @@ func (*moody) Sign(ctx context.Context, req *interceptor.SignRequest) (*intercep
 	case "exit":
 		os.Exit(7)
 	case "error":
-		return nil, interceptor.Errorf(interceptor.Kind(arg), "%s", req.Message).WithHint("a hint").WithProof(interceptor.Proof{"rule": "7"})
+		return nil, interceptor.Errorf(interceptor.Kind(arg), "%s", req.Message).
+			WithHint("a hint").WithProof(interceptor.Proof{"rule": "7"})
 	case "env":
 		proof["env"] = strings.Join(os.Environ(), "\n")
 	case "request":
-		proof["request"] = fmt.Sprintln(req.Identity, req.Purpose, req.Subject, req.Caller, req.RequestID, req.KeyID, req.ArtefactSHA256, req.Claims.Map())
+		proof["request"] = fmt.Sprintln(req.Identity, req.Purpose, req.Subject, req.Caller, req.RequestID, req.KeyID,
+			req.ArtefactSHA256, req.Claims.Map())
 	case "stderr":
 		_, _ = stderr.Write(req.Message)
 	case "stdout":

@@ -40,8 +40,9 @@ func (p *plain) Sign(ctx context.Context, req *pb.SignRequest) (*pb.SignResponse
 	})
 	if err != nil {
 		code := map[interceptor.Kind]codes.Code{
-			interceptor.NotFound: codes.NotFound, interceptor.Denied: codes.PermissionDenied, interceptor.Invalid: codes.InvalidArgument,
-			interceptor.Throttled: codes.ResourceExhausted, interceptor.Unavailable: codes.Unavailable, interceptor.Unsupported: codes.Unimplemented,
+			interceptor.NotFound: codes.NotFound, interceptor.Denied: codes.PermissionDenied,
+			interceptor.Invalid: codes.InvalidArgument, interceptor.Throttled: codes.ResourceExhausted,
+			interceptor.Unavailable: codes.Unavailable, interceptor.Unsupported: codes.Unimplemented,
 		}
 		return nil, status.Error(code[interceptor.KindOf(err)], err.Error())
 	}
@@ -49,7 +50,8 @@ func (p *plain) Sign(ctx context.Context, req *pb.SignRequest) (*pb.SignResponse
 }
 
 func (*plain) Verify(_ context.Context, req *pb.VerifyRequest) (*pb.VerifyResponse, error) {
-	return &pb.VerifyResponse{Valid: interceptor.Ed25519.Verify(key.Public(), interceptor.Payload{Message: req.GetMessage()}, req.GetSignature())}, nil
+	payload := interceptor.Payload{Message: req.GetMessage()}
+	return &pb.VerifyResponse{Valid: interceptor.Ed25519.Verify(key.Public(), payload, req.GetSignature())}, nil
 }
 
 // servePlain ignores its lifeline if it is deaf.

@@ -38,7 +38,8 @@ func Request(mood, message string) *interceptor.SignRequest {
 
 // Verifies reports whether signature is the plugin's, of message.
 func Verifies(message, signature []byte) bool {
-	return interceptor.Ed25519.Verify(testkit.Must(interceptor.ParsePublicKey(Key.SPKI)), interceptor.Payload{Message: message}, signature)
+	return interceptor.Ed25519.Verify(testkit.Must(interceptor.ParsePublicKey(Key.SPKI)),
+		interceptor.Payload{Message: message}, signature)
 }
 
 // A Start is one line of the file that MOODY_STARTS names.
