@@ -9,9 +9,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
 	"github.com/sealhost/sealhost/interceptor"
@@ -33,8 +35,8 @@ type provider struct {
 	now       func() time.Time
 	discovery *rationedTransport
 
-	mu   sync.Mutex
-	keys *issuerKeys // nil until the first discovery
+	discovering singleflight.Group
+	keys        atomic.Pointer[issuerKeys] // nil until the first discovery
 }
 
 // issuerKeys are what one discovery led to. The library's key set fetches again
@@ -85,21 +87,27 @@ func (p *provider) outage(problem string, cause error) error {
 }
 
 func (p *provider) currentKeys(ctx context.Context) (*issuerKeys, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.keys != nil && p.now().Before(p.keys.expires) {
-		return p.keys, nil
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
+	fresh := func() bool { keys := p.keys.Load(); return keys != nil && p.now().Before(keys.expires) }
+	if fresh() {
+		return p.keys.Load(), nil
 	}
 	// Other requests wait for this discovery, so it outlasts its own caller.
-	keys, err := p.discover(context.WithoutCancel(ctx))
-	if err != nil {
+	discovered := p.discovering.DoChan("", func() (any, error) {
+		if fresh() {
+			return nil, nil
+		}
+		keys, err := p.discover(context.WithoutCancel(ctx))
+		if err == nil {
+			p.keys.Store(keys)
+		}
 		return nil, err
+	})
+	select {
+	case result := <-discovered:
+		return p.keys.Load(), result.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
-	p.keys = keys
-	return keys, nil
 }
 
 func (p *provider) discover(ctx context.Context) (*issuerKeys, error) {

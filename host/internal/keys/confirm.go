@@ -63,7 +63,9 @@ func (k *Keys) Confirm(ctx context.Context, turn chain.Turn, identity string, ke
 	if now != nil {
 		now.shared = true
 	} else {
+		c.mu.Unlock() // no new request waits for this reading; the next turn comes after it anyway
 		current, err := k.signingKey(ctx, turn.State, identity, purpose)
+		c.mu.Lock()
 		if err != nil {
 			return err
 		}

@@ -36,7 +36,9 @@ func (k *Keys) Broken(ctx context.Context, failsPin func(identity, keyID string)
 		if err == nil && ring.Active() != nil && failsPin(identity, ring.Active().ID) {
 			err = interceptor.Errorf(interceptor.Invalid, "the last signature for %q failed its pin", identity).WithHint("sealhost doctor")
 		}
-		if err != nil {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		} else if err != nil {
 			broken[identity] = err
 		}
 	}

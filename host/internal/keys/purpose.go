@@ -227,11 +227,12 @@ func (k *Keys) PinPurpose(ctx context.Context, identity string, key *registry.Ke
 	if _, failed := k.unpinnable.Load(identity); failed {
 		return
 	}
-	ctx = context.WithoutCancel(ctx)
+	ctx, cancel := chain.Outlast(ctx)
+	defer cancel()
 	names, _ := k.names(ctx, state, identity, key.ID) // or else after the next signature
 	for _, name := range names {
 		// The chain has the purpose, so a registry that is read-only stops nothing.
-		if err := k.narrowStored(ctx, name, state); err != nil {
+		if err := k.narrowStored(ctx, name, state); err != nil && ctx.Err() == nil {
 			k.unpinnable.Store(identity, true)
 			k.log.Warn("cannot write a key's purpose to its pin", "identity", name, "error", err, "hint", repairCommand)
 		}

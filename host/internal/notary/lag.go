@@ -3,7 +3,6 @@ package notary
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/sealhost/sealhost/host/internal/notary/witness"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
@@ -12,7 +11,7 @@ import (
 
 // cosignedSizes is how far each witness has cosigned, by the stored notes.
 type cosignedSizes struct {
-	mu     sync.Mutex
+	mu     store.Mutex
 	origin string
 	// read is the size of the latest checkpoint at the last look. Smaller ones get
 	// no more cosignatures, and need not be read again.
@@ -39,7 +38,9 @@ func (n *Notary) WitnessLag(ctx context.Context) (map[string]int64, error) {
 		return lag, nil
 	}
 	s := &n.cosigned
-	s.mu.Lock()
+	if err := s.mu.Lock(ctx); err != nil {
+		return nil, err
+	}
 	defer s.mu.Unlock()
 	if s.origin != latest.Origin || s.read > latest.Size {
 		s.origin, s.read, s.sizes = latest.Origin, 0, map[*witness.Witness]int64{}

@@ -29,7 +29,7 @@ import (
 type Chain interface {
 	Head(ctx context.Context) (journal.Head, error)
 	Index() *tree.Index
-	Matched(name string)
+	Matched(ctx context.Context, name string)
 }
 
 // A Signer runs the signing sequence.
@@ -110,7 +110,7 @@ func (n *Notary) signAll(ctx context.Context, identity string) (*audit.Checkpoin
 	if err := addNote(ctx, n.Log.Live(), c); err != nil {
 		return nil, err
 	}
-	n.Chain.Matched(store.NoteName(c.Size, c.Note))
+	n.Chain.Matched(ctx, store.NoteName(c.Size, c.Note))
 	n.warnOfRefusals(ctx, c, answers)
 	n.catchUpArchives(ctx, &round{}, n.reachable(answers))
 	return c, nil

@@ -50,7 +50,9 @@ func (s *Server) checkpoint(ctx context.Context) error {
 	if g.cfg.Audit.Identity == "" {
 		return nil
 	}
-	s.checkpointing.Lock()
+	if err := s.checkpointing.Lock(ctx); err != nil {
+		return err
+	}
 	defer s.checkpointing.Unlock()
 	if !g.host.Notary.Due(ctx) {
 		return nil

@@ -6,12 +6,14 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
 	"github.com/sealhost/sealhost/host/api"
@@ -23,7 +25,10 @@ import (
 const (
 	// readinessLife keeps the public from turning probes into load.
 	readinessLife = time.Second
-	probeTimeout  = 3 * time.Second
+	// probeTimeout leaves the time to answer within three seconds.
+	probeTimeout = 2500 * time.Millisecond
+	// scrapePatience is how long a scrape waits for the gauges that read the record.
+	scrapePatience = 250 * time.Millisecond
 )
 
 //go:embed openapi.yaml
@@ -91,7 +96,11 @@ type metrics struct {
 	// logBudget keeps an outage under load from filling the disk with its log.
 	logBudget *rate.Limiter
 
-	probing   sync.Mutex
+	// gauges are those that the last reading of the record gave.
+	gauges  atomic.Pointer[[]prometheus.Metric]
+	reading singleflight.Group
+
+	probing   sync.Mutex // held for probeTimeout at most
 	probed    time.Time
 	readiness api.Readiness
 }
@@ -172,22 +181,46 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		m.server.mu.RUnlock()
 		out <- prometheus.MustNewConstMetric(m.restarts, prometheus.CounterValue, float64(n), name)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
-	defer cancel()
 	if g.host.Mirror == nil {
 		out <- prometheus.MustNewConstMetric(m.lag, prometheus.GaugeValue, 0)
-	} else if lag, err := g.host.Mirror.Lag(ctx); err == nil {
-		out <- prometheus.MustNewConstMetric(m.lag, prometheus.GaugeValue, float64(lag))
 	}
-	if lags, err := g.host.Notary.WitnessLag(ctx); err == nil {
-		for name, lag := range lags {
-			out <- prometheus.MustNewConstMetric(m.witnesses, prometheus.GaugeValue, float64(lag), name)
+	select {
+	case <-m.reading.DoChan("", func() (any, error) { m.readGauges(); return nil, nil }):
+	case <-time.After(scrapePatience):
+	}
+	if gauges := m.gauges.Load(); gauges != nil {
+		for _, gauge := range *gauges {
+			if gauge.Desc() != m.lag || g.host.Mirror != nil { // or a reload has dropped the mirror
+				out <- gauge
+			}
 		}
 	}
+}
+
+// readGauges leaves out those that the record does not give in time.
+func (m *metrics) readGauges() {
+	g := m.server.acquire()
+	defer g.release()
+	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout) // scrapes share it, and may not wait
+	defer cancel()
+	var gauges []prometheus.Metric
+	add := func(desc *prometheus.Desc, value int64, labels ...string) {
+		gauges = append(gauges, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...))
+	}
+	if g.host.Mirror != nil {
+		if lag, err := g.host.Mirror.Lag(ctx); err == nil {
+			add(m.lag, lag)
+		}
+	}
+	lags, _ := g.host.Notary.WitnessLag(ctx)
+	for name, lag := range lags {
+		add(m.witnesses, lag, name)
+	}
 	if lag, err := g.host.Notary.StampLag(ctx); err == nil {
-		out <- prometheus.MustNewConstMetric(m.unstamped, prometheus.GaugeValue, float64(lag))
+		add(m.unstamped, lag)
 	}
 	if broken, err := g.host.Keys.Broken(ctx, g.host.Signer.FailsPin); err == nil {
-		out <- prometheus.MustNewConstMetric(m.broken, prometheus.GaugeValue, float64(len(broken)))
+		add(m.broken, int64(len(broken)))
 	}
+	m.gauges.Store(&gauges)
 }

@@ -56,8 +56,12 @@ type rig struct {
 }
 
 func newRig(t *testing.T, serverSettings string) *rig {
+	return newRigOf(t, parse(serverSettings))
+}
+
+func newRigOf(t *testing.T, cfg *config.Config) *rig {
 	r := &rig{t: t, root: t.TempDir(), client: &http.Client{Transport: &http.Transport{}}}
-	opts := node.Options{Config: parse(serverSettings), Root: r.root, Program: program}
+	opts := node.Options{Config: cfg, Root: r.root, Program: program}
 	r.cli = testkit.Must(node.New(opts))
 	for _, identity := range []string{"org-key", "org-blobs", "org-audit", "org-issuer"} {
 		testkit.Must(r.cli.Keys.Generate(t.Context(), identity, keys.Options{}))

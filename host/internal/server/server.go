@@ -19,12 +19,12 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/net/netutil"
 
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/access"
 	"github.com/sealhost/sealhost/host/internal/evidence/runs"
 	"github.com/sealhost/sealhost/host/internal/node"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -69,7 +69,7 @@ type Server struct {
 	retiring  sync.WaitGroup
 	reloaded  chan struct{}
 
-	checkpointing sync.Mutex
+	checkpointing store.Mutex
 }
 
 // New returns a server, which the caller must close.
@@ -126,7 +126,6 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	if err != nil {
 		return err
 	}
-	listener = netutil.LimitListener(listener, cmp.Or(settings.MaxConnections, defaultMaxConnections))
 	if secure {
 		listener = tls.NewListener(listener, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 			g := s.acquire()
@@ -137,6 +136,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{
 		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ConnContext: access.WithConnection,
+		ConnState:   limitConnections(ctx, cmp.Or(settings.MaxConnections, defaultMaxConnections), s.log),
 		// Strangers can cause these lines at will.
 		ErrorLog: s.log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}

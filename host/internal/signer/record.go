@@ -80,16 +80,30 @@ func (q *sequence) failure(cause error) *audit.Entry {
 
 // fail records cause, and returns the error for the caller.
 func (q *sequence) fail(ctx context.Context, cause error) error {
-	e := q.failure(cause)
-	defer q.end(e.Outcome)
-	decided := func(chain.Turn) (*audit.Entry, error) { return e, nil }
-	if _, err := q.signer.Chain.Append(ctx, decided); err != nil {
-		if e.Withheld != 0 { // the chain says ok, and must be put right
-			q.signer.Chain.Later(decided)
-		}
-		return interceptor.Errorf(interceptor.Unavailable, "%s; and that went unrecorded: %w", cause.Error(), err)
+	defer q.end(q.failure(cause).Outcome)
+	if err := q.record(ctx); err != nil {
+		return interceptor.Errorf(interceptor.Unavailable, "%s; and that is not on record yet: %w", cause.Error(), err)
 	}
 	return cause
+}
+
+// record writes the entry of an attempt that gave no signature. After an error that is
+// done once the chain takes entries again, unless the line turns out to be there.
+func (q *sequence) record(ctx context.Context) error {
+	e := q.entry
+	var before journal.Head
+	once := func(turn chain.Turn) (*audit.Entry, error) {
+		if turn.Has(before, &e) {
+			return nil, nil
+		}
+		before = turn.Tail.Head
+		return &e, nil
+	}
+	_, err := q.signer.Chain.Append(ctx, once)
+	if err != nil {
+		q.signer.Chain.Later(once)
+	}
+	return err
 }
 
 // RecordRefusal writes an entry for a request that was turned away before it
@@ -105,6 +119,5 @@ func (s *Signer) RecordRefusal(ctx context.Context, action api.Action, req *api.
 		q.describe(req.Payload)
 	}
 	q.entry.Outcome, q.entry.Error = audit.Refused, text.Clip(reason.Error(), maxErrorText)
-	_, err = s.Chain.Append(ctx, func(chain.Turn) (*audit.Entry, error) { return &q.entry, nil })
-	return err
+	return q.record(ctx)
 }

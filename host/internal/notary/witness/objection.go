@@ -120,12 +120,14 @@ func Subject(origin string, size int64) string { return fmt.Sprintf("%s@%d", ori
 // heed returns the error that stops the chain if a witness has objected. It then
 // also stops this process, and tells the others.
 func (p *Panel) heed(ctx context.Context, answers []Answer) (stopped error) {
+	ctx, cancel := chain.Outlast(ctx)
+	defer cancel()
 	for _, a := range answers {
 		o, ok := errors.AsType[*objected](a.Err)
 		if !ok {
 			continue
 		}
-		if err := p.Log.Share(context.WithoutCancel(ctx), store.Finding(o.objection)); err != nil {
+		if err := p.Log.Share(ctx, store.Finding(o.objection)); err != nil {
 			p.Logger.Warn("cannot store a witness's objection; other processes must hear it themselves", "error", err)
 		}
 		p.Chain.Doubt()

@@ -65,7 +65,7 @@ func (c *Chain) admit(ctx context.Context) error {
 		}
 		return result.Err
 	case <-ctx.Done():
-		return ctx.Err()
+		return store.GaveUp(ctx)
 	}
 }
 

@@ -31,6 +31,9 @@ const (
 // indexAfter is how many lines a running host leaves for a look-up to index.
 const indexAfter = 4096
 
+// lastChance is how long a caller whose time has run out still waits for its entry.
+const lastChance = 200 * time.Millisecond
+
 // Options are the optional settings of a [Chain].
 type Options struct {
 	// Sources are what is known of the chain outside its store. They run before the
@@ -122,19 +125,32 @@ type Turn struct {
 
 // Has reports whether e, which an earlier turn placed after a head, is in the chain.
 func (t Turn) Has(before journal.Head, e *audit.Entry) bool {
+	if before.Size == 0 {
+		return false
+	}
 	line, err := e.Line()
 	end := before.After(line)
-	return err == nil && before.Size > 0 && end.Offset <= t.Tail.Offset && journal.Holds(t.Tail.Lines, end)
+	return err == nil && end.Offset <= t.Tail.Offset && journal.Holds(t.Tail.Lines, end)
 }
 
 // A Decision returns the entry for a turn, or nil to append none.
 type Decision func(Turn) (*audit.Entry, error)
 
 // Append writes the entry that decide returns, and returns the head that ends
-// with it once it is durable. It does so even for a caller who has given up.
+// with it once it is durable. It does so even for a caller who has left: see [Outlast].
 // After an error the entry may be in the chain or not.
 func (c *Chain) Append(ctx context.Context, decide Decision) (journal.Head, error) {
 	return c.AppendTo(ctx, c.log, decide)
+}
+
+// Outlast returns the context for putting on record what has happened under ctx. It
+// goes on if the caller leaves, and ends at the deadline, or soon if that has passed.
+func Outlast(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return context.WithoutCancel(ctx), func() {}
+	}
+	return context.WithTimeout(context.WithoutCancel(ctx), max(time.Until(deadline), lastChance))
 }
 
 // Record is Append for an entry that is decided already.
@@ -144,14 +160,15 @@ func (c *Chain) Record(ctx context.Context, e *audit.Entry) (journal.Head, error
 
 // AppendTo is like Append, through an appender that a [store.Recorder] was given.
 func (c *Chain) AppendTo(ctx context.Context, log store.Appender, decide Decision) (journal.Head, error) {
-	ctx = context.WithoutCancel(ctx)
+	ctx, cancel := Outlast(ctx)
+	defer cancel()
 	if err := c.admit(ctx); err != nil {
 		return journal.Head{}, err
 	}
 	var cache []byte
 	var folded bool
 	head, err := log.Append(ctx, func(tail *store.Tail) (line []byte, err error) {
-		line, cache, err = c.encode(tail, decide)
+		line, cache, err = c.encode(ctx, tail, decide)
 		folded = line != nil
 		return line, err
 	})
@@ -161,7 +178,7 @@ func (c *Chain) AppendTo(ctx context.Context, log store.Appender, decide Decisio
 		}
 		return journal.Head{}, c.noteLoss(err)
 	}
-	c.saveCache(cache)
+	c.saveCache(ctx, cache)
 	if c.opts.Appended != nil {
 		c.opts.Appended()
 	}
@@ -170,12 +187,14 @@ func (c *Chain) AppendTo(ctx context.Context, log store.Appender, decide Decisio
 
 // encode runs under the chain's lock. It returns a cache too, if one is due,
 // which may be saved once the line is durable.
-func (c *Chain) encode(tail *store.Tail, decide Decision) (line, cache []byte, err error) {
+func (c *Chain) encode(ctx context.Context, tail *store.Tail, decide Decision) (line, cache []byte, err error) {
 	f := c.writing
-	f.mu.Lock()
+	if err := f.mu.Lock(ctx); err != nil {
+		return nil, nil, err
+	}
 	defer f.mu.Unlock()
 	if f.at.Offset != tail.Offset || f.at.Hash != tail.Hash {
-		if _, err := f.catchUp(c.ctx, tail.Lines, tail.Offset); err != nil {
+		if _, err := f.catchUp(ctx, tail.Lines, tail.Offset); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -215,11 +234,11 @@ func (c *Chain) dueCache() []byte {
 	return cache
 }
 
-func (c *Chain) saveCache(cache []byte) {
+func (c *Chain) saveCache(ctx context.Context, cache []byte) {
 	if cache == nil {
 		return
 	}
-	if err := c.log.Live().Save(c.ctx, store.FoldedState, cache); err != nil {
+	if err := c.log.Live().Save(ctx, store.FoldedState, cache); err != nil {
 		c.opts.Logger.Debug("cannot cache the chain's state; it will be rebuilt", "error", err)
 	}
 }
@@ -257,7 +276,9 @@ func (c *Chain) cacheRead() {
 // cacheDurable caches the state now, unless that would save the next process
 // little, or a commit has failed and left the state ahead of the chain.
 func (c *Chain) cacheDurable() {
-	c.writing.mu.Lock()
+	if c.writing.mu.Lock(c.ctx) != nil {
+		return
+	}
 	c.nextCache = time.Time{}
 	at, cache := c.writing.at, c.dueCache()
 	c.writing.mu.Unlock()
@@ -274,7 +295,7 @@ func (c *Chain) saveIfDurable(at position, cache []byte) {
 	}
 	defer lines.Close()
 	if at.heldBy(lines, lines.Size()) {
-		c.saveCache(cache)
+		c.saveCache(c.ctx, cache)
 	}
 }
 

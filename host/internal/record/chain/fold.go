@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"io"
-	"sync"
 	"sync/atomic"
 
 	"github.com/go-json-experiment/json"
@@ -29,7 +28,7 @@ type fold struct {
 	log   store.Log
 	state atomic.Pointer[State]
 
-	mu sync.Mutex
+	mu store.Mutex
 	at position // of state
 	// cached is where the cache is, as far as this process knows.
 	cached position
@@ -62,7 +61,9 @@ func newFold(log store.Log) *fold {
 
 // readLive brings the state up to the live volume's durable lines.
 func (f *fold) readLive(ctx context.Context) (*State, error) {
-	f.mu.Lock()
+	if err := f.mu.Lock(ctx); err != nil {
+		return nil, err
+	}
 	defer f.mu.Unlock()
 	lines, err := f.log.Live().Open(ctx)
 	if errors.Is(err, store.ErrMissing) {

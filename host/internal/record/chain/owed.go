@@ -93,6 +93,7 @@ func (o *owed) finish(log hclog.Logger) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if len(o.queue) > 0 {
-		log.Warn("the chain could not be told that signatures were withheld, and may list them as ok", "count", len(o.queue))
+		log.Warn("the chain could not be told of attempts that failed, and may list their signatures as ok",
+			"count", len(o.queue))
 	}
 }

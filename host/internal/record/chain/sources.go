@@ -44,10 +44,11 @@ func (c *Chain) holdState(ctx context.Context) error {
 
 // Matched notes that the chain has the root of the checkpoint with this name, so
 // that the next process need not work that out again.
-func (c *Chain) Matched(name string) {
-	c.writing.mu.Lock()
-	defer c.writing.mu.Unlock()
-	c.writing.at.Checkpoint = name
+func (c *Chain) Matched(ctx context.Context, name string) {
+	if c.writing.mu.Lock(ctx) == nil {
+		c.writing.at.Checkpoint = name
+		c.writing.mu.Unlock()
+	}
 }
 
 // holdCheckpoint compares the chain's root with that of its latest checkpoint,
@@ -63,7 +64,9 @@ func (c *Chain) holdCheckpoint(ctx context.Context) error {
 		return nil
 	}
 	name := store.NoteName(latest.Size, latest.Note)
-	c.writing.mu.Lock()
+	if err := c.writing.mu.Lock(ctx); err != nil {
+		return err
+	}
 	matched := c.writing.at.Checkpoint
 	c.writing.mu.Unlock()
 	if name == matched {
@@ -83,7 +86,7 @@ func (c *Chain) holdCheckpoint(ctx context.Context) error {
 	if same, err := Extends(view, latest); err != nil {
 		return err
 	} else if same {
-		c.Matched(name)
+		c.Matched(ctx, name)
 		return nil
 	}
 	return store.Chain.Stopped(volume.Name(), &store.Loss{

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"runtime"
@@ -18,6 +19,8 @@ const (
 	DefaultTimeout = 10 * time.Second
 	maxQueue       = 4096
 	maxBatchBytes  = 512 << 10
+	// encoderPatience is how long an encoder may run past its caller's deadline.
+	encoderPatience = 100 * time.Millisecond
 )
 
 // CommitterOptions are what a [Committer] needs of a store.
@@ -28,8 +31,8 @@ type CommitterOptions struct {
 	StalledHint string
 	// Commit takes the log's lock, calls the batch's Encode once, and makes what
 	// that returns durable. Finish releases the log after the last commit. Both
-	// run on one goroutine.
-	Commit func(*Batch) error
+	// run on one goroutine. If the context ends, reading the stored lines must fail.
+	Commit func(context.Context, *Batch) error
 	Finish func()
 }
 
@@ -42,6 +45,8 @@ type Committer struct {
 	stopped chan struct{}
 	close   sync.Once
 	healthy atomic.Bool
+	// abort ends the context of the commit under way.
+	abort atomic.Pointer[context.CancelFunc]
 }
 
 type request struct {
@@ -76,20 +81,33 @@ func (c *Committer) Append(ctx context.Context, encode Encoder) (journal.Head, e
 		case <-req.done:
 			return req.head, req.err
 		case <-ctx.Done():
-			return req.withdraw(ctx.Err())
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				c.healthy.Store(false)
+			}
+			return c.withdraw(ctx, req, GaveUp(ctx))
 		case <-c.stopped:
-			return req.withdraw(fmt.Errorf("the %s is closed", c.opts.Kind.Name))
+			return c.withdraw(ctx, req, fmt.Errorf("the %s is closed", c.opts.Kind.Name))
 		case <-timeout.C:
 			c.healthy.Store(false)
-			return req.withdraw(interceptor.Errorf(interceptor.Unavailable, "the %s took no entry for %v", c.opts.Kind.Name, c.opts.Timeout).
-				WithHint("%s", c.opts.StalledHint))
+			return c.withdraw(ctx, req, c.stalled("for "+c.opts.Timeout.String()))
 		}
 	}
 }
 
-// withdraw keeps a request that is still queued from being written.
-func (r *request) withdraw(cause error) (journal.Head, error) {
-	r.mu.Lock()
+func (c *Committer) stalled(when string) error {
+	return interceptor.Errorf(interceptor.Unavailable, "the %s took no entry %s", c.opts.Kind.Name, when).
+		WithHint("%s", c.opts.StalledHint)
+}
+
+// withdraw keeps a request that is still queued from being written. It has to wait for
+// an encoder that is running, so at the deadline it fails the reads of that commit.
+func (c *Committer) withdraw(ctx context.Context, r *request, cause error) (journal.Head, error) {
+	if !r.mu.TryLock() {
+		if deadline, ok := ctx.Deadline(); ok {
+			defer time.AfterFunc(max(time.Until(deadline), 0)+encoderPatience, *c.abort.Load()).Stop()
+		}
+		r.mu.Lock()
+	}
 	defer r.mu.Unlock()
 	select {
 	case <-r.done:
@@ -151,7 +169,13 @@ func (c *Committer) run() {
 // serve commits first and whoever queues up behind it.
 func (c *Committer) serve(b *Batch, first *request) {
 	b.requests = append(b.requests[:0], first)
-	err := c.opts.Commit(b)
+	ctx, abort := context.WithCancel(context.Background()) // the commit is no one caller's
+	defer abort()
+	c.abort.Store(&abort)
+	err := c.opts.Commit(ctx, b)
+	if errors.Is(err, context.Canceled) {
+		err = c.stalled("in time")
+	}
 	c.healthy.Store(err == nil)
 	for _, req := range b.requests {
 		if err != nil {

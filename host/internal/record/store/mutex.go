@@ -2,7 +2,10 @@ package store
 
 import (
 	"context"
+	"errors"
 	"sync"
+
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // A Mutex is for a holder who may wait for a store. Whoever waits for it can give
@@ -21,7 +24,7 @@ func (m *Mutex) Lock(ctx context.Context) error {
 	case m.held <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		return ctx.Err()
+		return GaveUp(ctx)
 	}
 }
 
@@ -38,3 +41,12 @@ func (m *Mutex) TryLock() bool {
 
 // Unlock may be called from any goroutine.
 func (m *Mutex) Unlock() { <-m.held }
+
+// GaveUp returns the error of one who has waited for a store until ctx ended.
+func GaveUp(ctx context.Context) error {
+	if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return ctx.Err()
+	}
+	return interceptor.Errorf(interceptor.Unavailable, "the record does not answer in time: %w", ctx.Err()).
+		WithHint("check its database or its disk; sealhost goes on by itself once that answers")
+}

@@ -22,26 +22,23 @@ type Index struct {
 	// Broken, if set, is called whenever lines are found to be wrong.
 	Broken func(context.Context)
 
-	volume store.Volume
-	// busy holds a value while segments is in use.
-	busy     chan struct{}
+	volume   store.Volume
+	mu       store.Mutex
 	segments []*segment
 }
 
 // NewIndex returns the index of a volume.
 func NewIndex(volume store.Volume) *Index {
-	return &Index{volume: volume, busy: make(chan struct{}, 1)}
+	return &Index{volume: volume}
 }
 
 // View opens the volume's durable lines, and checks and indexes those that are
 // new. It saves that work if it can. The caller must close the view.
 func (x *Index) View(ctx context.Context) (*View, error) {
-	select {
-	case x.busy <- struct{}{}:
-		defer func() { <-x.busy }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := x.mu.Lock(ctx); err != nil {
+		return nil, err
 	}
+	defer x.mu.Unlock()
 	manifest := x.volume.Load(ctx, store.TreeIndex) // first, so that it is not ahead of the lines
 	lines, err := x.volume.Open(ctx)
 	if errors.Is(err, store.ErrMissing) {

@@ -107,7 +107,7 @@ func (l *Log) Archives(context.Context) (volumes []store.Volume, err error) {
 	return volumes, nil
 }
 
-func (l *Log) commit(batch *store.Batch) error {
+func (l *Log) commit(_ context.Context, batch *store.Batch) error {
 	if l.opts.ReadOnly {
 		return l.checkWritable()
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -126,7 +127,7 @@ func (p *pool) limit(ctx context.Context, work func(context.Context) error) erro
 	defer cancel()
 	err := work(limited)
 	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
+		return store.GaveUp(ctx)
 	}
 	return explain(err)
 }

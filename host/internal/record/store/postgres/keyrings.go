@@ -5,7 +5,6 @@ import (
 	"hash/crc32"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,9 +32,8 @@ type Keyrings struct {
 	// doubts grows whenever the database is seen to have other keyrings.
 	doubts atomic.Int64
 	// changes counts the loads that found others, which may come before any doubt.
-	changes  atomic.Int64
-	loading  sync.Mutex
-	updating chan struct{} // holds a value during an update
+	changes           atomic.Int64
+	loading, updating store.Mutex
 }
 
 type loadedKeyrings struct {
@@ -64,7 +62,9 @@ func (k *Keyrings) asOf(ctx context.Context, since time.Time) (*loadedKeyrings, 
 	if loaded := k.loaded.Load(); usable(loaded) {
 		return loaded, nil
 	}
-	k.loading.Lock()
+	if err := k.loading.Lock(ctx); err != nil {
+		return nil, err
+	}
 	defer k.loading.Unlock()
 	old := k.loaded.Load()
 	if usable(old) {
@@ -142,12 +142,10 @@ func (k *Keyrings) Read(ctx context.Context, identity string) (*store.Keyring, e
 // Update implements [store.Keyrings]. The change and its entry are one commit.
 func (k *Keyrings) Update(ctx context.Context, identity string, change store.KeyringChange, record store.Recorder) error {
 	// A second change in the same batch would not see the first.
-	select {
-	case k.updating <- struct{}{}:
-		defer func() { <-k.updating }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := k.updating.Lock(ctx); err != nil {
+		return err
 	}
+	defer k.updating.Unlock()
 	defer k.doubts.Add(1)
 	if record == nil {
 		record = func(chain store.Appender, apply func() error) error {

@@ -80,8 +80,7 @@ func (l *Log) Rescued(context.Context) ([]store.Source, error) { return nil, nil
 
 // commit tells nobody of a line before the database has said that it committed.
 // If that answer is lost, the line may be there, and the next commit finds it.
-func (l *Log) commit(batch *store.Batch) error {
-	ctx := context.Background()
+func (l *Log) commit(ctx context.Context, batch *store.Batch) error {
 	tx, k, err := l.take(ctx)
 	if err != nil {
 		return err

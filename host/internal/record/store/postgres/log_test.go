@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/store"
@@ -205,4 +206,23 @@ func TestNoPlanReadsAllLines(t *testing.T) {
 			t.Errorf("after %q, one commit reads %d rows", analyze, rows)
 		}
 	}
+}
+
+func TestAnEncoderWhoseReadStallsEndsAtItsDeadline(t *testing.T) {
+	p := newPlace(t, pgtest.Shared(t))
+	proxy := p.Proxy(pgtest.Signer)
+	s := open(t, Options{URL: proxy.URL})
+	add(t, s.chain, strings.Repeat("x", 20<<10)) // more than a commit reads by itself
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	start := time.Now()
+	_, err := s.chain.Append(ctx, func(tail *store.Tail) ([]byte, error) {
+		proxy.StallAt("")
+		_, err := tail.Lines.ReadAt(make([]byte, 1), 1)
+		return nil, err
+	})
+	wantError(t, err, interceptor.Unavailable, "in time")
+	storetest.Equal(t, "it ends before the store's own limit", time.Since(start) < store.DefaultTimeout/2, true)
+	proxy.Resume()
+	add(t, s.chain, "it goes on")
 }

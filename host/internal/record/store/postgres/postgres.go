@@ -81,7 +81,7 @@ func New(opts Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{db: db, also: opts.Also}
-	s.keyrings = &Keyrings{db: db, updating: make(chan struct{}, 1)}
+	s.keyrings = &Keyrings{db: db}
 	s.chain = newLog(db, s.keyrings, store.Chain, opts.Chain)
 	s.ledger = newLog(db, s.keyrings, store.Ledger, opts.Ledger)
 	s.keyrings.chain = s.chain
