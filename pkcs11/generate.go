@@ -57,8 +57,7 @@ func (m *Module) Generate(
 
 // checkRotatable refuses a key that a successor cannot replace by taking its label.
 func (c *conn) checkRotatable(u URI, old cryptoki.ObjectHandle) error {
-	const hint = "make a key with the vendor's tool, put its URI in the setting keys, " +
-		"then run sealhost key rotate"
+	const hint = "make a key with the vendor's tool, put its URI in the setting keys, then run sealhost key rotate"
 	name, err := c.nameOf(old)
 	switch {
 	case err != nil:
@@ -132,7 +131,8 @@ func (c *conn) newID(u URI) (string, error) {
 
 // explainGenerating is explain for a key that could not be made.
 func (c *conn) explainGenerating(err error, algorithm interceptor.Algorithm) error {
-	const ownTool = "make the key with the vendor's tool, put its URI in the setting keys, then run sealhost key pin or key rotate"
+	const ownTool = "make the key with the vendor's tool, put its URI in the setting keys, " +
+		"then run sealhost key pin or key rotate"
 	explained := explain(err, "generating a key for %s", algorithm)
 	switch {
 	case code(err) == cryptoki.CKR_USER_TYPE_INVALID: // a YubiKey
