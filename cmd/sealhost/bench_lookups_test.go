@@ -40,6 +40,7 @@ func oldestAndMany(b *testing.B, entries int64) (*workspace, []lookUp) {
 	w.run("audit", "checkpoint")
 
 	seq, until := fmt.Sprint(oldest.Seq), oldest.Time.Add(time.Microsecond).Format(time.RFC3339Nano)
+	last := []string{"audit", "log", "--from-seq", fmt.Sprint(entries - 1000)}
 	return w, []lookUp{
 		{"gate --audit", "PASSED", []string{"gate", "--run-id", "r", "--audit"}},
 		{"audit prove --signature", "notary", []string{"audit", "prove", "--signature", "oldest.sig"}},
@@ -48,6 +49,11 @@ func oldestAndMany(b *testing.B, entries int64) (*workspace, []lookUp) {
 		{"audit log by subject", "oldest", []string{"audit", "log", "--subject", "oldest"}},
 		{"audit log by file", `"oldest"`, []string{"audit", "log", "--file", "oldest"}},
 		{"audit log by seq", "oldest", []string{"audit", "log", "--from-seq", seq, "--until", until}},
+		{"audit log by a rare identity", "release", []string{"audit", "log", "--identity", "release"}},
+		{"audit log by a pattern", "release", []string{"audit", "log", "--identity", "rel*"}},
+		{"audit log by a rare caller", "oldest", []string{"audit", "log", "--caller", oldest.Caller}},
+		{"audit log, a busy identity's last 1,000", "blob-", append(last, "--identity", "system_id")},
+		{"audit log, a busy caller's last 1,000", "blob-", append(last, "--caller", "busy")},
 		{"audit log, the last seqs", "checkpoint", []string{"audit", "log", "--from-seq", fmt.Sprint(entries - 10)}},
 	}
 }
@@ -60,7 +66,7 @@ func (w *workspace) appendCopies(e audit.Entry, size int64) {
 	out, line := bufio.NewWriterSize(f, 1<<20), testkit.Must(e.Line())
 	for e.Seq++; e.Seq < size; e.Seq++ {
 		e.Prev, e.Time = fmt.Sprintf("%x", sha256.Sum256(line)), time.Now().UTC().Truncate(time.Microsecond)
-		e.Subject = fmt.Sprint("blob-", e.Seq)
+		e.Subject, e.Caller = fmt.Sprint("blob-", e.Seq), "busy"
 		e.SignatureSHA256 = audit.HashSignature(testkit.Must(hex.DecodeString(e.Prev + e.Prev)))
 		e.PayloadSHA256, e.ArtefactSHA256 = e.Prev, e.Prev
 		line = testkit.Must(e.Line())

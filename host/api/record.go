@@ -30,5 +30,5 @@ type ProofQuery struct {
 	// Under, if set, is the checkpoint to prove against, in place of the latest.
 	Under *audit.Checkpoint
 	// Within is how a server keeps a caller to the entries that it may see.
-	Within func(*audit.Entry) bool
+	Within func(identity string) bool
 }

@@ -59,7 +59,7 @@ func (q Query) Matcher() (func(*Entry) bool, error) {
 	payloads := journal.DigestPayloads(q.File.SHA256, q.File.SHA384, q.File.SHA512)
 	return func(e *Entry) bool {
 		return is(q.Subject, e.Subject) && is(q.Caller, e.Caller) && is(string(q.Outcome), string(e.Outcome)) &&
-			is(string(q.Purpose), string(e.Purpose)) && q.hasIdentity(e) && q.hasKey(e) && q.hasTime(e) && q.hasFile(e, payloads)
+			is(string(q.Purpose), string(e.Purpose)) && q.HasIdentity(e.Identity) && q.hasKey(e) && q.hasTime(e) && q.hasFile(e, payloads)
 	}, nil
 }
 
@@ -91,10 +91,11 @@ func (q *Query) check() error {
 	return nil
 }
 
-func (q *Query) hasIdentity(e *Entry) bool {
+// HasIdentity reports whether the query admits an identity's entries.
+func (q Query) HasIdentity(identity string) bool {
 	return len(q.Identities) == 0 || slices.ContainsFunc(q.Identities, func(pattern string) bool {
-		matches, _ := path.Match(pattern, e.Identity)
-		return e.Identity != "" && (matches || pattern == e.Identity)
+		matches, _ := path.Match(pattern, identity)
+		return identity != "" && (matches || pattern == identity)
 	})
 }
 

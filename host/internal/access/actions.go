@@ -70,16 +70,16 @@ func ActionFor(purpose interceptor.Purpose) api.Action {
 	return api.ActionSign
 }
 
-// A Scope says which entries a caller may see. It is nil for all of them. What
-// is outside it must be answered exactly as what does not exist.
-type Scope func(*audit.Entry) bool
+// A Scope says which identities' entries a caller may see. It is nil for all entries.
+// What is outside it must be answered exactly as what does not exist.
+type Scope func(identity string) bool
 
 // Scope returns the caller's, which without the action audit has only its identities.
 func (c *Caller) Scope() Scope {
 	if c.Permit(api.ActionAudit) == nil {
 		return nil
 	}
-	return func(e *audit.Entry) bool { return e.Identity != "" && c.Has(e.Identity) }
+	return func(identity string) bool { return identity != "" && c.Has(identity) }
 }
 
 // Shows reports whether a line of the chain is in the scope.
@@ -88,7 +88,7 @@ func (s Scope) Shows(line []byte) bool {
 		return true
 	}
 	e, err := audit.ParseEntry(line)
-	return err == nil && s(e)
+	return err == nil && s(e.Identity)
 }
 
 // Spend counts up to n requests against the caller's rate, and returns how many it allowed.

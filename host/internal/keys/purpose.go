@@ -10,6 +10,7 @@ import (
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -227,7 +228,7 @@ func (k *Keys) PinPurpose(ctx context.Context, identity string, key *registry.Ke
 	if _, failed := k.unpinnable.Load(identity); failed {
 		return
 	}
-	ctx, cancel := chain.Outlast(ctx)
+	ctx, cancel := store.Outlast(ctx)
 	defer cancel()
 	names, _ := k.names(ctx, state, identity, key.ID) // or else after the next signature
 	for _, name := range names {

@@ -164,7 +164,7 @@ func (q query) matches(line []byte, purpose interceptor.Purpose) bool {
 	switch {
 	case err != nil || !e.Records(q.Signature):
 		return false
-	case q.Within != nil && !q.Within(e):
+	case q.Within != nil && !q.Within(e.Identity):
 		return false
 	case purpose != "" && e.Purpose != purpose:
 		return false

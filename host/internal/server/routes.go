@@ -68,7 +68,7 @@ func (s *Server) routes() []route {
 		{Route: api.GetCheckpoint, needs: public, handle: getCheckpoint, pool: l.reading},
 		{Route: api.GetEntries, needs: auditor, handle: getEntries, params: []string{"start", "limit"}, pool: l.auditing},
 		{Route: api.GetLog, needs: auditor, handle: getLog, params: logParams, pool: l.auditing},
-		{Route: api.GetProof, needs: auditor, handle: getAuditProof, params: proofParams, pool: l.auditing},
+		{Route: api.GetProof, needs: auditor, handle: getAuditProof, params: proofParams, pool: l.proving},
 
 		{Route: api.ListApprovals, needs: approver, handle: listApprovals, pool: l.reading},
 		{

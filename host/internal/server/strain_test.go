@@ -174,3 +174,12 @@ func TestIdleConnectionsGiveWay(t *testing.T) {
 		t.Errorf("the request that was under way got %s", answer.Status)
 	}
 }
+
+func TestListingsTakeNoPlaceFromProofs(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	for range cap(r.load.auditing.working) {
+		defer testkit.Must(r.load.auditing.enter(t.Context()))()
+	}
+	r.want(200, "admin", "GET /v1/audit/proof?seq=1")
+}

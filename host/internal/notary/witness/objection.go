@@ -120,7 +120,7 @@ func Subject(origin string, size int64) string { return fmt.Sprintf("%s@%d", ori
 // heed returns the error that stops the chain if a witness has objected. It then
 // also stops this process, and tells the others.
 func (p *Panel) heed(ctx context.Context, answers []Answer) (stopped error) {
-	ctx, cancel := chain.Outlast(ctx)
+	ctx, cancel := store.Outlast(ctx)
 	defer cancel()
 	for _, a := range answers {
 		o, ok := errors.AsType[*objected](a.Err)

@@ -31,9 +31,6 @@ const (
 // indexAfter is how many lines a running host leaves for a look-up to index.
 const indexAfter = 4096
 
-// lastChance is how long a caller whose time has run out still waits for its entry.
-const lastChance = 200 * time.Millisecond
-
 // Options are the optional settings of a [Chain].
 type Options struct {
 	// Sources are what is known of the chain outside its store. They run before the
@@ -137,20 +134,10 @@ func (t Turn) Has(before journal.Head, e *audit.Entry) bool {
 type Decision func(Turn) (*audit.Entry, error)
 
 // Append writes the entry that decide returns, and returns the head that ends
-// with it once it is durable. It does so even for a caller who has left: see [Outlast].
+// with it once it is durable. It does so even for a caller who has left: see [store.Outlast].
 // After an error the entry may be in the chain or not.
 func (c *Chain) Append(ctx context.Context, decide Decision) (journal.Head, error) {
 	return c.AppendTo(ctx, c.log, decide)
-}
-
-// Outlast returns the context for putting on record what has happened under ctx. It
-// goes on if the caller leaves, and ends at the deadline, or soon if that has passed.
-func Outlast(ctx context.Context) (context.Context, context.CancelFunc) {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return context.WithoutCancel(ctx), func() {}
-	}
-	return context.WithTimeout(context.WithoutCancel(ctx), max(time.Until(deadline), lastChance))
 }
 
 // Record is Append for an entry that is decided already.
@@ -160,7 +147,7 @@ func (c *Chain) Record(ctx context.Context, e *audit.Entry) (journal.Head, error
 
 // AppendTo is like Append, through an appender that a [store.Recorder] was given.
 func (c *Chain) AppendTo(ctx context.Context, log store.Appender, decide Decision) (journal.Head, error) {
-	ctx, cancel := Outlast(ctx)
+	ctx, cancel := store.Outlast(ctx)
 	defer cancel()
 	if err := c.admit(ctx); err != nil {
 		return journal.Head{}, err

@@ -3,6 +3,7 @@
 package lookup
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"iter"
@@ -47,11 +48,11 @@ func (f *Finder) Lines(ctx context.Context, q audit.Query, follow bool) iter.Seq
 
 // Page returns up to limit of the entries that match, and where to go on. It
 // leaves out those that are kept beside an archive, which have no place in the order.
-// If within is set, the page has only entries that it accepts, and no warnings
-// about lines, which are nobody's.
-func (f *Finder) Page(ctx context.Context, q audit.Query, limit int, within func(*audit.Entry) bool) (*audit.Page, error) {
+// If within is set, the page has only entries of the identities that it accepts, and no
+// warnings about lines, which are nobody's.
+func (f *Finder) Page(ctx context.Context, q audit.Query, limit int, within func(string) bool) (*audit.Page, error) {
 	page := &audit.Page{}
-	byKey := q.Subject != "" || q.File != (audit.FileDigests{})
+	byKey := len(termsOf(q)) > 0
 	size, deadline := 0, time.Now().Add(maxPageTime)
 	w, err := f.newWalk(q, false, func(line api.Line, matches bool) bool {
 		if line.Warning != "" && (within == nil || line.Away) && len(page.Warnings) < maxWarnings {
@@ -60,7 +61,7 @@ func (f *Finder) Page(ctx context.Context, q audit.Query, limit int, within func
 		if line.Entry == nil || line.Aside {
 			return true
 		}
-		hidden := within != nil && !within(line.Entry)
+		hidden := within != nil && !within(line.Entry.Identity)
 		// The index leads only to lines with the key, so ending a page at a hidden
 		// one would tell that it has the key.
 		if hidden && byKey {
@@ -75,6 +76,9 @@ func (f *Finder) Page(ctx context.Context, q audit.Query, limit int, within func
 	if err != nil {
 		return nil, err
 	}
+	if within != nil {
+		w.search.Terms = append(w.search.Terms, tree.Term{Identity: within})
+	}
 	switch err := w.run(ctx); {
 	case errors.Is(err, errEnough):
 		page.More = true
@@ -84,4 +88,29 @@ func (f *Finder) Page(ctx context.Context, q audit.Query, limit int, within func
 		page.Origin, page.FromSeq = w.at.Origin, w.at.Size
 	}
 	return page, nil
+}
+
+// Within returns up to limit lines of the live chain from seq on, of the identities that
+// within accepts. It returns none only if there are no more.
+func (f *Finder) Within(ctx context.Context, seq int64, limit int, within func(string) bool) ([][]byte, error) {
+	view, err := f.Live.View(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer view.Close()
+	var found [][]byte
+	search, deadline := &tree.Search{Terms: []tree.Term{{Identity: within}}, FromSeq: seq}, time.Now().Add(maxPageTime)
+	err = view.Visit(search, func(_ int64, line []byte) error {
+		if len(found) == limit || (len(found) > 0 && time.Now().After(deadline)) {
+			return errEnough
+		}
+		if e, err := audit.ParseEntry(line); err == nil && e.Seq >= seq && within(e.Identity) {
+			found = append(found, bytes.Clone(line))
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	return found, err
 }

@@ -67,6 +67,12 @@ func (w *writer) query(all []api.Line, kinds int) (q audit.Query) {
 	if kinds&8 != 0 {
 		q.File = digestsOf(1 + w.IntN(w.files))
 	}
+	if kinds&16 != 0 {
+		q.Identities = [][]string{{"id-3"}, {"id-1", "rare-7"}, {"id-[12]", "rare-*"}, {"id-*"}}[w.IntN(4)]
+	}
+	if kinds&32 != 0 {
+		q.Caller = e.Caller
+	}
 	return q
 }
 
@@ -110,6 +116,9 @@ func TestEveryQueryAgreesWithAPlainFilter(t *testing.T) {
 		for _, kinds := range slices.Repeat([]int{1, 2, 3, 5, 6, 7, 8, 8, 12}, 3) {
 			queries = append(queries, w.query(all, kinds))
 		}
+		for _, kinds := range []int{16, 17, 18, 18, 20, 22, 32, 34, 36, 48, 49, 52, 54} {
+			queries = append(queries, w.query(all, kinds))
+		}
 		server := newFinder(log)
 		for _, q := range queries {
 			want := filter(all, q)
@@ -149,10 +158,14 @@ func TestALookUpReadsUnderATwentieth(t *testing.T) {
 		log, oldest := &countingLog{Log: stored}, allLines(&volume{lines: v.lines[:8<<10]})[1].Entry
 		find(t, newFinder(log), audit.Query{Subject: "absent"}) // this makes the index
 		for name, q := range map[string]audit.Query{
-			"time":    {Until: oldest.Time.Add(1), Since: oldest.Time},
-			"subject": {Subject: oldest.Subject},
-			"file":    {File: digestsOf(1)},
-			"seq":     {FromSeq: v.head.Size - 1},
+			"time":                       {Until: oldest.Time.Add(1), Since: oldest.Time},
+			"subject":                    {Subject: oldest.Subject},
+			"file":                       {File: digestsOf(1)},
+			"seq":                        {FromSeq: v.head.Size - 1},
+			"identity":                   {Identities: []string{"rare-7"}},
+			"pattern":                    {Identities: []string{"r*-7"}},
+			"caller":                     {Caller: "seldom-7"},
+			"a busy identity and a time": {Identities: []string{oldest.Identity}, Until: oldest.Time.Add(1)},
 		} {
 			log.read.Store(0)
 			parttest.Equal(t, "lines found by "+name, len(find(t, newFinder(log), q)), 1)
@@ -167,6 +180,56 @@ func TestALookUpReadsUnderATwentieth(t *testing.T) {
 			t.Errorf("for a seq past the end it read %d bytes of %d", read, v.head.Offset)
 		}
 	})
+}
+
+func TestAPageByIdentityOrCallerCostsTheSameInALongChain(t *testing.T) {
+	onBothStores(t, func(t *testing.T, stored store.Log) {
+		log, short := &countingLog{Log: stored}, map[string]int64{}
+		only := func(pattern string) func(string) bool { return audit.Query{Identities: []string{pattern}}.HasIdentity }
+		var v *volume
+		// Both end alike, in one tile and a tail. The second takes the place of the first.
+		for _, size := range []int64{9*256 + 10, 57*256 + 10} {
+			v = newWriter(8).volume(v, size)
+			put(t, stored, v)
+			find(t, newFinder(log), audit.Query{Subject: "absent"})
+			for name, c := range map[string]struct {
+				q      audit.Query
+				within func(string) bool
+				want   int
+			}{
+				"a busy identity":         {audit.Query{Identities: []string{"id-3"}, FromSeq: size - 2000}, nil, 100},
+				"a busy caller":           {audit.Query{Caller: "caller-1", FromSeq: size - 2000}, nil, 100},
+				"all identities":          {audit.Query{Identities: []string{"*"}}, nil, 100},
+				"a busy scope":            {audit.Query{FromSeq: size - 2000}, only("id-1*"), 100},
+				"a rare scope":            {audit.Query{}, only("rare-?"), 1},
+				"a caller out of a scope": {audit.Query{Caller: "caller-1"}, only("rare-?"), 0},
+			} {
+				log.read.Store(0)
+				c.q.Origin = v.head.Origin
+				page := testkit.Must(newFinder(log).Page(t.Context(), c.q, 100, c.within))
+				parttest.Equal(t, "lines of "+name, len(page.Lines), c.want)
+				if read := log.read.Load(); short[name] == 0 {
+					short[name] = read
+				} else if read > 2*short[name] {
+					t.Errorf("for %s it read %d bytes, and %d in a short chain", name, read, short[name])
+				}
+			}
+			log.read.Store(0)
+			lines := testkit.Must(newFinder(log).Within(t.Context(), 8, 2, only("rare-?007")))
+			parttest.Equal(t, "lines within a scope", len(lines), 2)
+			parttest.Equal(t, "they take under 300 KB", log.read.Load() < 300_000, true)
+		}
+	})
+}
+
+func TestAPatternFindsAllAmongTooManyIdentities(t *testing.T) {
+	t.Parallel()
+	log, w := fileLog(t), newWriter(9)
+	w.crowded = true
+	v := w.volume(nil, 2400)
+	put(t, log, v)
+	q := audit.Query{Identities: []string{"rare-*", "id-*99"}}
+	parttest.Equal(t, "the same answer", slices.Equal(find(t, newFinder(log), q), filter(allLines(v), q)), true)
 }
 
 func TestALookUpEndsWhenItsCallerLeaves(t *testing.T) {
@@ -222,7 +285,8 @@ func TestAnExportsIndexIsNotRead(t *testing.T) {
 }
 
 func note(t *testing.T, r *parttest.Rig, subject string) int64 {
-	return testkit.Must(r.Chain.Record(t.Context(), &audit.Entry{Event: audit.EventSign, Subject: subject})).Offset
+	e := &audit.Entry{Event: audit.EventSign, Identity: "k", Subject: subject}
+	return testkit.Must(r.Chain.Record(t.Context(), e)).Offset
 }
 
 func rollOver(t *testing.T, r *parttest.Rig) string {
@@ -274,7 +338,7 @@ func TestAMissingArchiveIsNamedAndCanBePassed(t *testing.T) {
 	closed := rollOver(t, r)
 	testkit.OK(t, os.Remove(r.Log.Archive(closed).Name()))
 	note(t, r, "a")
-	for _, within := range []func(*audit.Entry) bool{nil, func(*audit.Entry) bool { return true }} {
+	for _, within := range []func(string) bool{nil, func(string) bool { return true }} {
 		page := testkit.Must(newFinder(r.Log).Page(t.Context(), audit.Query{Subject: "a"}, 9, within))
 		parttest.Equal(t, "lines", len(page.Lines), 1)
 		named := strings.Contains(fmt.Sprint(page.Warnings), closed+" is not here")

@@ -44,7 +44,7 @@ func (w *walk) read(ctx context.Context, s store.Part) error {
 // and is listed all the same.
 func (w *walk) readIndexed(ctx context.Context, s store.Part) (done bool, err error) {
 	q := &w.search
-	if w.at.Offset > 0 || (len(q.Keys) == 0 && q.Since.IsZero() && q.Until.IsZero() && q.FromSeq == 0) {
+	if w.at.Offset > 0 || (len(q.Terms) == 0 && q.Since.IsZero() && q.Until.IsZero() && q.FromSeq == 0) {
 		return false, nil
 	}
 	view, err := w.finder.Live.ViewOf(ctx, w.finder.Log, s)

@@ -69,6 +69,8 @@ type writer struct {
 	clock time.Time
 	// files counts those that were signed.
 	files int
+	// crowded gives each entry a long identity of its own.
+	crowded bool
 }
 
 func newWriter(seed uint64) *writer {
@@ -91,6 +93,12 @@ func (w *writer) entry() *audit.Entry {
 	}
 	e.Signature, e.PayloadKind = digests.SHA512, audit.PayloadDigest
 	e.PayloadSHA256 = journal.DigestPayloads(digests.SHA256, digests.SHA384, digests.SHA512)[w.IntN(3)]
+	e.Caller = fmt.Sprint("caller-", w.files%5)
+	if w.files%1000 == 7 {
+		e.Identity, e.Caller = fmt.Sprint("rare-", w.files), fmt.Sprint("seldom-", w.files)
+	} else if w.crowded {
+		e.Identity = fmt.Sprintf("id-%0200d", w.files)
+	}
 	if w.IntN(3) == 0 {
 		e.Subject = "common"
 	}

@@ -38,16 +38,32 @@ func (f *Finder) newWalk(q audit.Query, follow bool, meet func(api.Line, bool) b
 		return nil, err
 	}
 	w := &walk{finder: f, query: q, matches: matches, follow: follow, meet: meet}
-	w.search = tree.Search{Since: q.Since, Until: q.Until, FromSeq: q.FromSeq}
-	if q.File != (audit.FileDigests{}) {
-		payloads := journal.DigestPayloads(q.File.SHA256, q.File.SHA384, q.File.SHA512)
-		for _, digest := range append(payloads, strings.ToLower(q.File.SHA256)) {
-			w.search.Keys = append(w.search.Keys, tree.DigestKey(digest))
-		}
-	} else if q.Subject != "" {
-		w.search.Keys = []tree.Key{tree.SubjectKey(q.Subject)}
-	}
+	w.search = tree.Search{Terms: termsOf(q), Since: q.Since, Until: q.Until, FromSeq: q.FromSeq}
 	return w, nil
+}
+
+// termsOf returns what the index can find of a query that is valid.
+func termsOf(q audit.Query) (terms []tree.Term) {
+	add := func(key func(string) tree.Key, values ...string) {
+		var term tree.Term
+		for _, value := range values {
+			if value != "" {
+				term.Keys = append(term.Keys, key(value))
+			}
+		}
+		if term.Keys != nil {
+			terms = append(terms, term)
+		}
+	}
+	payloads := journal.DigestPayloads(q.File.SHA256, q.File.SHA384, q.File.SHA512)
+	add(tree.DigestKey, append(payloads, strings.ToLower(q.File.SHA256))...)
+	add(tree.SubjectKey, q.Subject)
+	add(tree.CallerKey, q.Caller)
+	if !strings.ContainsAny(strings.Join(q.Identities, ""), `*?[\`) {
+		add(tree.IdentityKey, q.Identities...)
+		return terms
+	}
+	return append(terms, tree.Term{Identity: q.HasIdentity})
 }
 
 func (w *walk) run(ctx context.Context) error {

@@ -16,7 +16,7 @@ import (
 )
 
 // keysInLine is the most postings that one line has.
-const keysInLine = 4
+const keysInLine = 6
 
 // A tail is lines that are in no segment yet.
 type tail struct {
@@ -28,12 +28,15 @@ type tailLine struct {
 	head journal.Head // after it
 	leaf tlog.Hash
 	// time is in microseconds, and set only for an entry.
-	time  int64
-	entry bool
+	time     int64
+	entry    bool
+	identity string
 }
 
 // indexed is what an entry can be found by.
 type indexed struct {
+	Identity  string `json:"identity"`
+	Caller    string `json:"caller"`
 	Subject   string `json:"subject"`
 	Signature string `json:"signature_sha256"`
 	// Raw is the signature of an older entry, in hex.
@@ -54,6 +57,9 @@ func (t *tail) add(line *journal.Line) {
 			t.postings = append(t.postings, posting{key(value), line.Head.Offset - int64(len(line.Bytes)) - 1})
 		}
 	}
+	t.lines[len(t.lines)-1].identity = e.Identity
+	post(IdentityKey, e.Identity)
+	post(CallerKey, e.Caller)
 	post(SubjectKey, e.Subject)
 	if raw, err := hex.DecodeString(e.Raw); err == nil && len(raw) > 0 {
 		e.Signature = fmt.Sprintf("%x", sha256.Sum256(raw))
@@ -67,6 +73,15 @@ func (t *tail) add(line *journal.Line) {
 	if e.Artefact != e.Payload {
 		post(DigestKey, e.Artefact)
 	}
+}
+
+// tallyOf counts the lines without an identity too, so that its result is not empty.
+func tallyOf(lines []tailLine) tally {
+	identities := tally{}
+	for _, line := range lines {
+		identities[line.identity]++
+	}
+	return identities
 }
 
 // cutTile takes the first 256 lines off the tail, which begins at start.
@@ -85,7 +100,7 @@ func (t *tail) cutTile(start journal.Head) *segment {
 	if n < 0 {
 		n = len(t.postings)
 	}
-	s.encode(nil, t.postings[:n])
+	s.encode(nil, t.postings[:n], tallyOf(t.lines[:tileLines]))
 	t.lines, t.postings = slices.Delete(t.lines, 0, tileLines), slices.Delete(t.postings, 0, n)
 	return s
 }
@@ -139,7 +154,7 @@ func (b *builder) merge(children []*segment) (*segment, error) {
 	for _, child := range children {
 		count += child.postings
 	}
-	postings := make([]posting, 0, count)
+	postings, identities := make([]posting, 0, count), tally{}
 	for _, child := range children {
 		r := b.reader.whole(child)
 		for below := range level {
@@ -157,11 +172,23 @@ func (b *builder) merge(children []*segment) (*segment, error) {
 			if err != nil {
 				return nil, err
 			}
-			postings = parsePostings(postings, page)
+			for i := range len(page) / postingSize {
+				postings = append(postings, postingAt(page, i))
+			}
+		}
+		tallied, err := r.block(child, child.tallyBlock())
+		if err != nil {
+			return nil, err
+		}
+		for identity, lines := range eachIn(tallied) {
+			identities[identity] += lines
 		}
 	}
+	if slices.ContainsFunc(children, func(child *segment) bool { return child.tallySize == 0 }) {
+		identities = nil
+	}
 	parent := &segment{node: parentOf(nodes[level]), level: level + 1, start: children[0].start}
-	parent.encode(nodes, postings)
+	parent.encode(nodes, postings, identities)
 	return parent, nil
 }
 
@@ -179,7 +206,8 @@ func (r *reader) rebuild(s *segment) ([]byte, error) {
 	if err != nil && !errors.Is(err, errRebuilt) {
 		return nil, r.broken(err)
 	}
-	if len(b.segments) != 1 || b.segments[0].node != s.node || b.segments[0].postings != s.postings {
+	if len(b.segments) != 1 || b.segments[0].node != s.node || b.segments[0].size() != s.size() ||
+		b.segments[0].postings != s.postings {
 		return nil, r.changed(s.start.Size, s.head().Size)
 	}
 	return b.segments[0].unsaved, nil

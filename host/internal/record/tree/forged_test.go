@@ -45,13 +45,13 @@ func TestAForgedIndexPassesNoLineAndNoProof(t *testing.T) {
 		}
 		nodes[n].earliest, nodes[n].latest = int64(random.IntN(2)), 1 // a search may then begin after it
 		key := SubjectKey("forged")
-		s.encode([][]node{nodes}, []posting{{key, random.Int64N(2 * s.end)}})
+		s.encode([][]node{nodes}, []posting{{key, random.Int64N(2 * s.end)}}, tally{"forged": 1})
 		volume := honest.reader.volume
 		testkit.OK(t, volume.Save(ctx, s.name(), s.unsaved))
 		testkit.OK(t, volume.Save(ctx, store.TreeIndex, encodeManifest(append([]*segment{&s}, honest.segments[1:]...))))
 
 		v, seq := testkit.Must(indexOf(path).View(ctx)), int64(n)*tileLines+random.Int64N(2*tileLines)
-		for _, q := range []Search{{}, {FromSeq: seq}, {Keys: []Key{key}}} {
+		for _, q := range []Search{{}, {FromSeq: seq}, {Terms: []Term{{Keys: []Key{key}}}}} {
 			_ = v.Visit(&q, func(_ int64, line []byte) error { // it may refuse
 				if !isLine[string(line)] {
 					t.Fatalf("%q passed for a line", line)

@@ -110,7 +110,9 @@ func (x *Index) update(r *reader, manifest []byte) (*View, error) {
 	})
 	// What was indexed serves the next caller, even if this one has left.
 	if b.at != from {
-		b.segments = x.save(context.WithoutCancel(r.ctx), b.segments)
+		ctx, cancel := store.Outlast(r.ctx)
+		defer cancel()
+		b.segments = x.save(ctx, b.segments)
 	}
 	x.segments = b.segments
 	if err != nil {

@@ -9,11 +9,11 @@ import (
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 )
 
-// A manifest lists the segments: for each its level, its node and the number of
-// its postings.
+// A manifest lists the segments: for each its level, its node, the number of
+// its postings and the size of its tally.
 const (
-	manifestMagic = "sealhost lookup 2\n"
-	listedSize    = 1 + nodeSize + 8
+	manifestMagic = "sealhost lookup 3\n"
+	listedSize    = 1 + nodeSize + 8 + 4
 )
 
 var versionSum = crc32.ChecksumIEEE([]byte(manifestMagic))
@@ -22,6 +22,7 @@ func encodeManifest(segments []*segment) []byte {
 	data := []byte(manifestMagic)
 	for _, s := range segments {
 		data = binary.BigEndian.AppendUint64(s.append(append(data, byte(s.level))), uint64(s.postings))
+		data = binary.BigEndian.AppendUint32(data, uint32(s.tallySize))
 	}
 	return binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
 }
@@ -35,7 +36,9 @@ func parseManifest(data []byte, origin string) (segments []*segment) {
 	}
 	var at journal.Head
 	for b := range slices.Chunk(data[len(manifestMagic):end], listedSize) {
-		s := &segment{level: int(b[0]), node: parseNode(b[1:]), start: at, postings: int64(binary.BigEndian.Uint64(b[1+nodeSize:]))}
+		s := &segment{level: int(b[0]), node: parseNode(b[1:]), start: at}
+		s.postings = int64(binary.BigEndian.Uint64(b[1+nodeSize:]))
+		s.tallySize = int64(binary.BigEndian.Uint32(b[1+nodeSize+8:]))
 		s.start.Origin = origin
 		if !s.mayFollow(segments) {
 			return nil
@@ -52,5 +55,6 @@ func (s *segment) mayFollow(before []*segment) bool {
 	}
 	lines := linesAt(s.level)
 	completesParent := s.level < topLevel && (s.start.Size/lines+1)%fanOut == 0
-	return !completesParent && s.end-s.start.Offset >= lines && s.end > 0 && s.postings >= 0 && s.postings <= lines*keysInLine
+	return !completesParent && s.end-s.start.Offset >= lines && s.end > 0 &&
+		s.postings >= 0 && s.postings <= lines*keysInLine && s.tallySize <= maxTally
 }

@@ -3,7 +3,6 @@ package tree
 import (
 	"context"
 	"slices"
-	"sort"
 
 	"github.com/sealhost/sealhost/host/internal/record/store"
 )
@@ -81,28 +80,4 @@ func (r *reader) nodes(s *segment, level int, n int64) (siblings []node, err err
 		siblings = append(siblings, parseNode(b))
 	}
 	return siblings, err
-}
-
-// offsets returns those of the segment's lines that have the key, in order.
-func (r *reader) offsets(s *segment, key Key) (offsets []int64, err error) {
-	directory, err := r.block(s, s.directory())
-	if err != nil {
-		return nil, err
-	}
-	firstKey := func(page int) Key { return Key(uint48(directory[page*keySize:])) }
-	pages := int(s.pages())
-	// The key's postings may begin in the page before the first that starts with it.
-	n := max(sort.Search(pages, func(page int) bool { return firstKey(page) >= key })-1, 0)
-	for ; n < pages && firstKey(n) <= key; n++ {
-		page, err := r.block(s, s.page(int64(n)))
-		if err != nil {
-			return nil, err
-		}
-		for _, p := range parsePostings(nil, page) {
-			if p.key == key {
-				offsets = append(offsets, p.offset)
-			}
-		}
-	}
-	return offsets, nil
 }

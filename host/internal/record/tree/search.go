@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -23,23 +24,29 @@ const (
 // A Search narrows down which lines to read. It may leave in lines that do not
 // match, but leaves out none that does.
 type Search struct {
-	// Keys, if any, are those of which a line must have one.
-	Keys []Key
+	// Terms must all be met.
+	Terms []Term
 	// Since and Until bound an entry's time, unless they are zero.
 	Since, Until time.Time
 	FromSeq      int64
 }
 
-// overlaps reports whether a node, which ends before the seq end, may have a match.
-func (q *Search) overlaps(n node, end int64) bool {
-	since, until := int64(math.MinInt64), int64(math.MaxInt64)
+// A Term is met by a line that has one of the Keys, or an identity that Identity accepts.
+type Term struct {
+	Keys     []Key
+	Identity func(string) bool
+}
+
+// times returns the bounds in microseconds.
+func (q *Search) times() (since, until int64) {
+	since, until = math.MinInt64, math.MaxInt64
 	if !q.Since.IsZero() {
 		since = q.Since.UnixMicro()
 	}
 	if !q.Until.IsZero() {
 		until = q.Until.UnixMicro()
 	}
-	return end > q.FromSeq && n.latest >= since && n.earliest <= until
+	return since, until
 }
 
 // A Visitor is given a line without its newline, which it must not keep. The
@@ -49,35 +56,41 @@ type Visitor func(seq int64, line []byte) error
 // Visit calls visit for each line that may match, in order. An error of visit
 // ends it, and is returned as it is.
 func (v *View) Visit(q *Search, visit Visitor) error {
-	for _, s := range v.segments {
-		var err error
-		if len(q.Keys) == 0 {
-			err = v.visitNode(q, s.node, s.level, s.start.Size, s.start.Offset, visit)
-		} else if q.overlaps(s.node, s.head().Size) {
-			err = v.visitKeyed(q, s, visit)
-		}
-		if err != nil {
+	for _, s := range v.all() {
+		f := sync.OnceValues(func() (*filter, error) { return v.reader.filter(s, q.Terms) })
+		if err := v.visitNode(q, f, s.node, s.level, s.start.Size, s.start.Offset, visit); err != nil {
 			return err
 		}
 	}
-	if len(q.Keys) > 0 {
-		return v.visitKeyed(q, nil, visit)
-	}
-	return v.visitSpan(Span{v.indexed.Size, v.indexed.Offset, v.Head.Offset}, visit)
+	return nil
 }
 
-// visitNode descends to the tiles of a node, which begins at seq and start.
-func (v *View) visitNode(q *Search, n node, level int, seq, start int64, visit Visitor) error {
-	if !q.overlaps(n, seq+linesAt(level)) {
+// visitNode descends from a node, which begins at seq and start, to those that are
+// within the search's bounds.
+func (v *View) visitNode(
+	q *Search, filterOf func() (*filter, error), n node, level int, seq, start int64, visit Visitor,
+) error {
+	since, until := q.times()
+	end := seq + linesAt(level)
+	if seq == v.indexed.Size { // torn lines can make the tail longer than a tile
+		end = v.Head.Size
+	}
+	if end <= q.FromSeq || n.latest < since || n.earliest > until {
 		return nil
 	}
-	if level == 0 {
+	f, err := filterOf()
+	switch within := seq >= q.FromSeq && n.earliest >= since && n.latest <= until; {
+	case err != nil:
+		return err
+	case len(f.terms) > 0 && (within || level == 0):
+		return v.visitFiltered(f, start, n.end, visit)
+	case level == 0:
 		return v.visitSpan(Span{seq, start, n.end}, visit)
 	}
 	for range fanOut {
 		child, err := v.node(level-1, seq/linesAt(level-1))
 		if err == nil {
-			err = v.visitNode(q, child, level-1, seq, start, visit)
+			err = v.visitNode(q, filterOf, child, level-1, seq, start, visit)
 		}
 		if err != nil {
 			return err
@@ -124,49 +137,24 @@ func (v *View) visitSpan(span Span, visit Visitor) error {
 	}
 }
 
-// offsets returns those of the lines that have one of the keys, in a segment or,
-// if that is nil, in the tail.
-func (v *View) offsets(s *segment, keys ...Key) (all []int64, err error) {
-	if s == nil {
-		for _, p := range v.tail.postings {
-			if slices.Contains(keys, p.key) {
-				all = append(all, p.offset)
-			}
-		}
-		return slices.Compact(all), nil
-	}
-	for _, key := range keys {
-		offsets, err := v.reader.offsets(s, key)
+// visitFiltered visits the filter's lines between two offsets.
+func (v *View) visitFiltered(f *filter, start, end int64, visit Visitor) error {
+	var run []int64
+	for at, err := f.next(start); ; at, err = f.next(at + 1) {
 		if err != nil {
-			return nil, err
-		}
-		all = append(all, offsets...)
-	}
-	slices.Sort(all)
-	return slices.Compact(all), nil
-}
-
-func (v *View) visitKeyed(q *Search, s *segment, visit Visitor) error {
-	offsets, err := v.offsets(s, q.Keys...)
-	if err != nil || len(offsets) == 0 {
-		return err
-	}
-	from, err := v.spanOf(q.FromSeq)
-	if err != nil {
-		return err
-	}
-	skipped, _ := slices.BinarySearch(offsets, from.Start)
-	for offsets = offsets[skipped:]; len(offsets) > 0; {
-		n := 1
-		for n < len(offsets) && offsets[n]-offsets[n-1] <= near {
-			n++
-		}
-		if err := v.visitAt(offsets[:n], visit); err != nil {
 			return err
 		}
-		offsets = offsets[n:]
+		if len(run) > 0 && (at >= end || at-run[len(run)-1] > near || at-run[0] > maxBuffer-usualLine) {
+			if err := v.visitAt(run, visit); err != nil {
+				return err
+			}
+			run = run[:0]
+		}
+		if at >= end {
+			return nil
+		}
+		run = append(run, at)
 	}
-	return nil
 }
 
 // visitAt reads the lines that start at the offsets. It begins one byte before
@@ -212,14 +200,15 @@ func (v *View) Find(size int64, key Key, accept func(line []byte) bool) (int64, 
 		}
 		return nil
 	}
-	for _, s := range slices.Backward(append(slices.Clip(v.segments), nil)) {
-		if s != nil && s.start.Size >= size {
+	for _, s := range slices.Backward(v.all()) {
+		if s.start.Size >= size {
 			continue
 		}
-		offsets, err := v.offsets(s, key)
-		for i := len(offsets) - 1; i >= 0 && err == nil && found < 0; i-- {
-			if offsets[i] < beyond.End {
-				err = v.visitAt(offsets[i:i+1], check)
+		postings := v.reader.list(s)
+		i, err := postings.search(posting{key, beyond.End})
+		for at := int64(0); at != none && err == nil && found < 0; i-- {
+			if at, err = postings.offset(i-1, key); at != none {
+				err = v.visitAt([]int64{at}, check)
 			}
 		}
 		if err != nil || found >= 0 {

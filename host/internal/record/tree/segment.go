@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
@@ -91,6 +90,12 @@ func WithheldKey(seq string) Key { return keyOf("w", seq) }
 // DigestKey finds the entries whose artefact or payload has a SHA-256, in lower-case hex.
 func DigestKey(digest string) Key { return keyOf("d", digest) }
 
+// IdentityKey finds the entries of an identity.
+func IdentityKey(identity string) Key { return keyOf("i", identity) }
+
+// CallerKey finds the entries of a caller.
+func CallerKey(caller string) Key { return keyOf("c", caller) }
+
 func uint48(b []byte) int64 {
 	return int64(binary.BigEndian.Uint16(b))<<32 | int64(binary.BigEndian.Uint32(b[2:]))
 }
@@ -99,32 +104,21 @@ func appendUint48(b []byte, n int64) []byte {
 	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(b, uint16(n>>32)), uint32(n))
 }
 
-// A posting says that the line at an offset has a key.
-type posting struct {
-	key    Key
-	offset int64
-}
-
-func parsePostings(list []posting, page []byte) []posting {
-	for b := range slices.Chunk(page, postingSize) {
-		list = append(list, posting{Key(uint48(b)), uint48(b[keySize:])})
-	}
-	return list
-}
-
 // A segment is a node whose parent is not complete yet, or one of the top level.
 // It never changes. Its data is a row of blocks, each with a checksum:
 //
 //	the nodes below it, eight to a block, from the tiles up
-//	the first key of each page
+//	the first posting of each page
 //	its postings, sorted, in pages of 340
+//	its [tally]
 type segment struct {
 	node
 	level int
 	// start is the head before its first line.
-	start    journal.Head
-	postings int64
-	unsaved  []byte // its data, until that is in the cache
+	start     journal.Head
+	postings  int64
+	tallySize int64
+	unsaved   []byte // its data, until that is in the cache
 }
 
 func (s *segment) head() journal.Head {
@@ -155,17 +149,20 @@ func (s *segment) nodeBlock(level int, n int64) block {
 func (s *segment) pages() int64 { return (s.postings + pagePostings - 1) / pagePostings }
 
 func (s *segment) directory() block {
-	return block{s.nodeBlock(s.level, 0).offset, s.pages() * keySize}
+	return block{s.nodeBlock(s.level, 0).offset, s.pages() * postingSize}
 }
 
 func (s *segment) page(n int64) block {
 	d := s.directory()
-	return block{d.offset + d.size + sumSize + n*(pagePostings*postingSize+sumSize), min(s.postings-n*pagePostings, pagePostings) * postingSize}
+	offset := d.offset + d.size + sumSize + n*(pagePostings*postingSize+sumSize)
+	return block{offset, min(s.postings-n*pagePostings, pagePostings) * postingSize}
 }
 
-func (s *segment) size() int64 {
-	return s.page(0).offset + s.postings*postingSize + s.pages()*sumSize
+func (s *segment) tallyBlock() block {
+	return block{s.page(0).offset + s.postings*postingSize + s.pages()*sumSize, s.tallySize}
 }
+
+func (s *segment) size() int64 { return s.tallyBlock().offset + s.tallySize + sumSize }
 
 // sum depends on the segment's lines and on the block's place, so that a block
 // of another segment fails it too, as does one of another version of the index.
@@ -182,14 +179,10 @@ func (s *segment) open(b block, stored []byte) ([]byte, bool) {
 }
 
 // encode sets the segment's data. Nodes has those below it, by level.
-func (s *segment) encode(nodes [][]node, postings []posting) {
-	slices.SortFunc(postings, func(a, b posting) int {
-		if a.key != b.key {
-			return cmp.Compare(a.key, b.key)
-		}
-		return cmp.Compare(a.offset, b.offset)
-	})
-	s.postings = int64(len(postings))
+func (s *segment) encode(nodes [][]node, postings []posting, identities tally) {
+	slices.SortFunc(postings, posting.compare)
+	tallied := identities.encode()
+	s.postings, s.tallySize = int64(len(postings)), int64(len(tallied))
 	data, start := make([]byte, 0, s.size()), 0
 	endBlock := func() {
 		data = binary.BigEndian.AppendUint32(data, s.sum(int64(start), data[start:]))
@@ -202,14 +195,16 @@ func (s *segment) encode(nodes [][]node, postings []posting) {
 		endBlock()
 	}
 	for page := range slices.Chunk(postings, pagePostings) {
-		data = appendUint48(data, int64(page[0].key))
+		data = page[0].append(data)
 	}
 	endBlock()
 	for page := range slices.Chunk(postings, pagePostings) {
 		for _, p := range page {
-			data = appendUint48(appendUint48(data, int64(p.key)), p.offset)
+			data = p.append(data)
 		}
 		endBlock()
 	}
+	data = append(data, tallied...)
+	endBlock()
 	s.unsaved = data
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"slices"
 	"sort"
 
 	"golang.org/x/mod/sumdb/tlog"
@@ -21,6 +23,8 @@ type View struct {
 	// indexed is the head after the segments, where the tail begins.
 	indexed journal.Head
 	tail    tail
+	// last is the tail as a segment, once that was needed.
+	last *segment
 	// leaves are those of the tile that was last read, which has the number leavesOf.
 	leaves   []tlog.Hash
 	leavesOf int64
@@ -28,6 +32,15 @@ type View struct {
 
 // Close releases the lines.
 func (v *View) Close() error { return v.reader.lines.Close() }
+
+// all returns the segments, and then the tail in the form of one.
+func (v *View) all() []*segment {
+	if v.last == nil {
+		v.last = &segment{start: v.indexed, node: node{end: v.Head.Offset, earliest: math.MinInt64, latest: math.MaxInt64}}
+		v.last.encode(nil, v.tail.postings, tallyOf(v.tail.lines))
+	}
+	return append(slices.Clip(v.segments), v.last)
+}
 
 // node returns the n-th node of a level. Its lines must be in a segment.
 func (v *View) node(level int, n int64) (node, error) {

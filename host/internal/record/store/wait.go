@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -49,4 +50,17 @@ func GaveUp(ctx context.Context) error {
 	}
 	return interceptor.Errorf(interceptor.Unavailable, "the record does not answer in time: %w", ctx.Err()).
 		WithHint("check its database or its disk; sealhost goes on by itself once that answers")
+}
+
+// lastChance is how long a caller whose time has run out still waits for its entry.
+const lastChance = 200 * time.Millisecond
+
+// Outlast returns the context for putting on record what has happened under ctx. It
+// goes on if the caller leaves, and ends at the deadline, or soon if that has passed.
+func Outlast(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return context.WithoutCancel(ctx), func() {}
+	}
+	return context.WithTimeout(context.WithoutCancel(ctx), max(time.Until(deadline), lastChance))
 }
