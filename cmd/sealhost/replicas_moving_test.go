@@ -138,7 +138,7 @@ func testAnAuditorChecksAnExport(t *testing.T, server *pgtest.Server) {
 	auditor.says(exitFailed, "FAIL", "audit", "verify", "export")
 	auditor.remove("export/checkpoint")
 	auditor.remove("export/checkpoints")
-	auditor.says(0, "no witness", "audit", "verify", "export")
+	auditor.says(0, "nothing vouches", "audit", "verify", "export")
 	auditor.says(exitFailed, "FAIL", "audit", "verify", "export", "--checkpoint", "kept.note")
 	auditor.says(exitFailed, "FAIL", "audit", "verify", "export", "--key", key)
 

@@ -86,7 +86,7 @@ func (a *app) printAudit(r *auditor.Report, mirrored bool) {
 		a.printf("FAIL: %s", fault)
 	}
 	if r.OK {
-		a.printf("OK: no fault found, with %d checkpoint(s) and %d certificate(s) as witnesses", r.Checkpoints, r.Certificates)
+		a.printf("OK: no fault found, against %d checkpoint(s) and %d certificate(s)", r.Checkpoints, r.Certificates)
 	}
 }
 
@@ -106,7 +106,7 @@ func (a *app) printChain(kind string, c *chain.Verdict) {
 	}
 	switch {
 	case c.Vouched == 0:
-		a.printf("  no witness: a cut tail or a full rewrite would not show; see: sealhost audit checkpoint")
+		a.printf("  nothing vouches for them: a cut tail or a full rewrite would not show; see: sealhost audit checkpoint")
 	case c.Vouched < c.Size:
 		a.printf("  %s vouches for %d lines; a cut or a rewrite of the last %d would not show", c.VouchedBy, c.Vouched, c.Size-c.Vouched)
 	default:

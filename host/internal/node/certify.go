@@ -80,7 +80,9 @@ func (h *Host) VerifyRun(ctx context.Context, opts certificate.VerifyOptions) (*
 		}
 	}
 	opts.Registry, opts.RegistryInWorkspace = h.trusted.Registry().Dir(), !h.pinsAreNamed()
-	return h.Certificates().Verify(ctx, h.Verifier.ForRuns(), opts)
+	verifier := *h.Verifier
+	verifier.Offline = verifier.Offline || (opts.Policy != nil && h.Config.Gate.Offline)
+	return h.Certificates().Verify(ctx, verifier.ForRuns(), opts)
 }
 
 // CheckPins returns an error of kind Invalid if the pins could have come with a

@@ -23,7 +23,7 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-// Options name the witnesses, besides the stored checkpoints, that the chain is
+// Options name the sightings, besides the stored checkpoints, that the chain is
 // checked against.
 type Options struct {
 	// Checkpoints were kept elsewhere. The keys are what messages call them.
@@ -99,7 +99,7 @@ type Auditor struct {
 	Verifier certificate.Verifier
 }
 
-// A run gathers witnesses, and then holds the chains to them.
+// A run gathers sightings, and then holds the chains to them.
 type run struct {
 	auditor *Auditor
 	report  Report
@@ -115,7 +115,7 @@ type run struct {
 	// excused has the origins of the archives that resume entries say are missing or short.
 	excused []string
 
-	witnesses map[string][]chain.Sighting // by origin
+	sightings map[string][]chain.Sighting // by origin
 	seen      map[string]bool             // the text of each checkpoint
 	wanted    map[string]wantedSignature  // by hash
 	cosigned  map[string]*Cosigned        // by origin
@@ -140,7 +140,7 @@ func (r *run) warn(format string, args ...any) {
 func (a *Auditor) Verify(ctx context.Context, opts Options) (*Report, error) {
 	r := &run{
 		auditor: a, history: history{state: chain.NewState()}, certified: map[string][]chain.Sighting{},
-		witnesses: map[string][]chain.Sighting{}, seen: map[string]bool{}, wanted: map[string]wantedSignature{},
+		sightings: map[string][]chain.Sighting{}, seen: map[string]bool{}, wanted: map[string]wantedSignature{},
 		cosigned: map[string]*Cosigned{}, trusted: map[string]bool{}, stampedNotes: map[string]bool{},
 	}
 	r.trust, r.given, r.chosen = a.Trust, opts.Keys, a.Chosen || len(opts.Keys) > 0
@@ -214,11 +214,11 @@ func (r *run) gather(ctx context.Context, opts Options) (err error) {
 		if err := r.addStoredCheckpoints(ctx, part); err != nil {
 			return err
 		}
-		r.witnesses[part.Origin] = append(r.witnesses[part.Origin], r.certified[part.Origin]...)
+		r.sightings[part.Origin] = append(r.sightings[part.Origin], r.certified[part.Origin]...)
 		if part.End != nil && slices.Contains(admitted, chain.HeadOf(*part.End)) {
 			r.excused = append(r.excused, part.Origin)
 		} else if part.End != nil {
-			r.witnesses[part.Origin] = append(r.witnesses[part.Origin], GenesisWitness(*part.End))
+			r.sightings[part.Origin] = append(r.sightings[part.Origin], genesisSighting(*part.End))
 		}
 	}
 	// A checkpoint that cannot be read makes that fail too, and is a fault already.
@@ -226,7 +226,7 @@ func (r *run) gather(ctx context.Context, opts Options) (err error) {
 		return marksErr
 	}
 	for _, name := range slices.Sorted(maps.Keys(opts.Checkpoints)) {
-		if err := r.addCheckpoint(ctx, r.witnesses, opts.Checkpoints[name], "the checkpoint "+name, false); err != nil {
+		if err := r.addCheckpoint(ctx, r.sightings, opts.Checkpoints[name], "the checkpoint "+name, false); err != nil {
 			return err
 		}
 	}
@@ -248,24 +248,24 @@ func (r *run) before(origin string) bool {
 	return first.Genesis != nil && first.Genesis.Replaces(origin)
 }
 
-// GenesisWitness returns what a genesis says of the chain that it continues.
-func GenesisWitness(previous journal.Head) chain.Sighting {
+// genesisSighting returns what a genesis says of the chain that it continues.
+func genesisSighting(previous journal.Head) chain.Sighting {
 	return chain.Sighting{Source: "the genesis of the next chain", Head: chain.HeadOf(previous)}
 }
 
 func (r *run) checkVolumes(ctx context.Context) error {
-	// A witness of no chain here is held against the live one, which fails it.
+	// A sighting of no chain here is held against the live one, which fails it.
 	live := r.parts.Live()
-	for _, origin := range slices.Sorted(maps.Keys(r.witnesses)) {
+	for _, origin := range slices.Sorted(maps.Keys(r.sightings)) {
 		switch {
 		case r.parts.Index(origin) >= 0:
 		case r.before(origin):
-			for _, w := range r.witnesses[origin] {
+			for _, w := range r.sightings[origin] {
 				unread := fmt.Sprintf("%s is of %s, which was not read", w.Source, origin)
 				r.report.Unread = append(r.report.Unread, unread)
 			}
 		default:
-			r.witnesses[live.Origin] = append(r.witnesses[live.Origin], r.witnesses[origin]...)
+			r.sightings[live.Origin] = append(r.sightings[live.Origin], r.sightings[origin]...)
 		}
 	}
 	for _, volume := range r.parts {
@@ -273,12 +273,12 @@ func (r *run) checkVolumes(ctx context.Context) error {
 		missing := errors.Is(err, store.ErrMissing)
 		excused := slices.Contains(r.excused, volume.Origin)
 		switch {
-		case missing && excused && len(r.witnesses[volume.Origin]) == 0:
+		case missing && excused && len(r.sightings[volume.Origin]) == 0:
 			continue // its resume entry is a warning
 		case missing && volume.End != nil && !excused:
 			r.report.Unread = slices.Insert(r.report.Unread, 0, store.Away(volume).Error())
 			continue
-		case missing && (excused || len(r.marks) > 0 || len(r.witnesses[live.Origin]) > 0 || len(r.wanted) > 0):
+		case missing && (excused || len(r.marks) > 0 || len(r.sightings[live.Origin]) > 0 || len(r.wanted) > 0):
 			r.fault("the chain %s is missing", volume.Name())
 			continue
 		case missing && len(r.report.Mirrored) > 0:
@@ -299,7 +299,7 @@ func (r *run) checkVolumes(ctx context.Context) error {
 }
 
 func (r *run) checkVolume(ctx context.Context, part store.Part, lines store.Snapshot) error {
-	result, err := chain.Verify(store.Stream(ctx, lines), r.witnesses[part.Origin], func(line []byte) {
+	result, err := chain.Verify(store.Stream(ctx, lines), r.sightings[part.Origin], func(line []byte) {
 		r.crossOff(line)
 		r.history.visit(line)
 	})

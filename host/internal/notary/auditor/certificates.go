@@ -26,7 +26,7 @@ type wantedSignature struct {
 	origin          string // the one that its certificate names
 }
 
-// addCertificates makes a witness of each authentic certificate.
+// addCertificates makes a sighting of each authentic certificate.
 func (r *run) addCertificates(ctx context.Context, allowed []string) error {
 	headless := 0
 	for after := ""; ; {
@@ -58,7 +58,7 @@ func (r *run) addCertificates(ctx context.Context, allowed []string) error {
 }
 
 // authentic returns the run's certificate if an issuer's signature on it is
-// good. One is enough: nobody can void a witness by adding a bad one.
+// good. One is enough: nobody can void a sighting by adding a bad one.
 func (r *run) authentic(ctx context.Context, id string) (*certificate.Certificate, []certificate.SignerResult, error) {
 	data, err := r.auditor.Runs.Read(id)
 	var c *certificate.Certificate
@@ -66,7 +66,7 @@ func (r *run) authentic(ctx context.Context, id string) (*certificate.Certificat
 		c, err = certificate.Parse(data)
 	}
 	if err != nil {
-		r.warn("the certificate of %q is no witness: %v", id, err)
+		r.warn("the certificate of %q vouches for nothing: %v", id, err)
 		return nil, nil, nil
 	}
 	report, err := c.Authenticate(ctx, r.auditor.Verifier, c.Time)
@@ -76,7 +76,7 @@ func (r *run) authentic(ctx context.Context, id string) (*certificate.Certificat
 	if !slices.ContainsFunc(report.Signers, func(s certificate.SignerResult) bool {
 		return s.Status == certificate.Passed && (s.Issuer || c.AuditHead == nil)
 	}) {
-		r.warn("the certificate of %q is no witness: it is not authentic %v", id, report.Reasons)
+		r.warn("the certificate of %q vouches for nothing: it is not authentic %v", id, report.Reasons)
 		return nil, nil, nil
 	}
 	return c, report.Signers, nil
@@ -85,8 +85,8 @@ func (r *run) authentic(ctx context.Context, id string) (*certificate.Certificat
 func (r *run) addCertificate(c *certificate.Certificate, signers []certificate.SignerResult) {
 	r.report.Certificates++
 	head := *c.AuditHead
-	witness := chain.Sighting{Source: fmt.Sprintf("the certificate of %q", c.RunID), Head: head}
-	r.certified[head.Origin] = append(r.certified[head.Origin], witness)
+	sighting := chain.Sighting{Source: fmt.Sprintf("the certificate of %q", c.RunID), Head: head}
+	r.certified[head.Origin] = append(r.certified[head.Origin], sighting)
 	for i, s := range signers {
 		if s.Issuer && s.Status == certificate.Passed {
 			r.wanted[audit.HashSignature(c.Signatures[i].Bytes)] = wantedSignature{c.RunID, s.Identity, c.Signatures[i].Bytes, head.Origin}

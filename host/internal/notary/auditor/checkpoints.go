@@ -35,7 +35,7 @@ func (r *run) addStoredCheckpoints(ctx context.Context, notes store.Checkpoints)
 		}
 		source := fmt.Sprintf("the stored checkpoint at %d lines", c.Size)
 		if !r.seen[string(c.Note)] {
-			if err := r.addCheckpoint(ctx, r.witnesses, c, source, true); err != nil {
+			if err := r.addCheckpoint(ctx, r.sightings, c, source, true); err != nil {
 				return err
 			}
 		}
@@ -54,9 +54,9 @@ func (r *run) addStoredCheckpoints(ctx context.Context, notes store.Checkpoints)
 	return nil
 }
 
-// addCheckpoint adds c to the witnesses if a trusted key signed it. One that has
+// addCheckpoint adds c to the sightings if a trusted key signed it. One that has
 // to stay where it is cannot be a fault for ever once its key is revoked.
-func (r *run) addCheckpoint(ctx context.Context, witnesses map[string][]chain.Sighting, c *audit.Checkpoint, source string, kept bool) error {
+func (r *run) addCheckpoint(ctx context.Context, sightings map[string][]chain.Sighting, c *audit.Checkpoint, source string, kept bool) error {
 	identity, notAfter, err := r.trust.Signer(ctx, c)
 	failure, rejected := errors.AsType[*certificate.Failure](err)
 	switch {
@@ -73,7 +73,7 @@ func (r *run) addCheckpoint(ctx context.Context, witnesses map[string][]chain.Si
 	default:
 		w := chain.Sighted(c, source)
 		w.NotAfter = notAfter
-		witnesses[c.Origin] = append(witnesses[c.Origin], w)
+		sightings[c.Origin] = append(sightings[c.Origin], w)
 		if !r.seen[string(c.Note)] {
 			r.report.Checkpoints++
 			r.credit(ctx, c, identity)

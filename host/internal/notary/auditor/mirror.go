@@ -36,7 +36,7 @@ func (r *run) listMirror(ctx context.Context) (*listing, error) {
 	return &listing{copies, origin, sent}, err
 }
 
-// addMirror checks every chain in the mirror, and makes witnesses of the copies
+// addMirror checks every chain in the mirror, and makes sightings of the copies
 // of those that are here.
 func (r *run) addMirror(ctx context.Context, bucket *listing) error {
 	live, copies, sent, held := r.parts.Live().Origin, bucket.copies, bucket.sent, int64(0)
@@ -90,12 +90,12 @@ func (r *run) addCopy(ctx context.Context, c *mirror.Copy, all []*mirror.Copy) (
 		}
 	}
 	ours := r.parts.Index(c.Origin) >= 0
-	witnesses := slices.Concat(slices.Collect(maps.Values(own))...)
+	sightings := slices.Concat(slices.Collect(maps.Values(own))...)
 	if !ours {
-		witnesses = append(witnesses, r.witnesses[c.Origin]...)
-		delete(r.witnesses, c.Origin) // the copy answers to them
+		sightings = append(sightings, r.sightings[c.Origin]...)
+		delete(r.sightings, c.Origin) // the copy answers to them
 	}
-	result, err := verifyCopy(ctx, c, witnesses)
+	result, err := verifyCopy(ctx, c, sightings)
 	if err != nil {
 		return nil, err
 	}
@@ -115,10 +115,10 @@ func (r *run) addCopy(ctx context.Context, c *mirror.Copy, all []*mirror.Copy) (
 		r.fault("mirror of %s: %s", c.Origin, result.Fault)
 	}
 	if ours {
-		r.witnesses[c.Origin] = append(r.witnesses[c.Origin], own[c.Origin]...)
+		r.sightings[c.Origin] = append(r.sightings[c.Origin], own[c.Origin]...)
 	}
 	if ours && result.Size > 0 {
-		r.witnesses[c.Origin] = append(r.witnesses[c.Origin], chain.Sighting{Source: "the mirror", Head: result.Head})
+		r.sightings[c.Origin] = append(r.sightings[c.Origin], chain.Sighting{Source: "the mirror", Head: result.Head})
 	}
 	return result, nil
 }
@@ -137,10 +137,10 @@ func keptBranches(ctx context.Context, c *mirror.Copy) bool {
 }
 
 // verifyCopy takes segments that do not fit together for a fault.
-func verifyCopy(ctx context.Context, c *mirror.Copy, witnesses []chain.Sighting) (*chain.Verdict, error) {
+func verifyCopy(ctx context.Context, c *mirror.Copy, sightings []chain.Sighting) (*chain.Verdict, error) {
 	lines := c.Open(ctx)
 	defer lines.Close()
-	result, err := chain.Verify(lines, witnesses, nil)
+	result, err := chain.Verify(lines, sightings, nil)
 	switch {
 	case interceptor.KindOf(err) == interceptor.Denied:
 		return &chain.Verdict{Head: audit.Head{Origin: c.Origin}, Fault: err.Error()}, nil

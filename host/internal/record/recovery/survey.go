@@ -120,11 +120,11 @@ func (s *survey) checkLive(ctx context.Context) (whole bool, err error) {
 	} else if ends == nil {
 		return err == nil, err
 	}
-	var witnesses []chain.Sighting
+	var sightings []chain.Sighting
 	if latest != nil && latest.Origin == ends.Head.Origin {
-		witnesses = append(witnesses, chain.Sighted(latest, "the last checkpoint"))
+		sightings = append(sightings, chain.Sighted(latest, "the last checkpoint"))
 	}
-	return verifies(ctx, s.log.Live(), witnesses...)
+	return verifies(ctx, s.log.Live(), sightings...)
 }
 
 // archivesWhole reports whether each archive has the lines that the next volume
@@ -148,7 +148,7 @@ func (s *survey) archivesWhole(ctx context.Context) (bool, error) {
 	return true, nil
 }
 
-func verifies(ctx context.Context, source store.Source, witnesses ...chain.Sighting) (bool, error) {
+func verifies(ctx context.Context, source store.Source, sightings ...chain.Sighting) (bool, error) {
 	lines, err := source.Open(ctx)
 	if errors.Is(err, store.ErrMissing) {
 		return false, nil
@@ -156,7 +156,7 @@ func verifies(ctx context.Context, source store.Source, witnesses ...chain.Sight
 		return false, err
 	}
 	defer lines.Close()
-	result, err := chain.Verify(store.Stream(ctx, lines), witnesses, nil)
+	result, err := chain.Verify(store.Stream(ctx, lines), sightings, nil)
 	return err == nil && result.Fault == "", err
 }
 

@@ -3,6 +3,7 @@ package file
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"io/fs"
 	"math"
@@ -16,8 +17,8 @@ import (
 )
 
 // A log that has moved to a database has a file with that database's ID, in its
-// folder and beside its outer mark. One that was moved earlier may also have movedLine
-// in its origin file and a size mark of movedBytes, which say nothing of its lines.
+// folder and beside its outer mark. A size mark of movedBytes has a running writer
+// look for that file. Some origin files end in movedLine, which says no more.
 const (
 	movedSuffix = ".moved"
 	movedLine   = "moved to a database by sealhost store import\n"
@@ -115,7 +116,7 @@ func (l *Log) move(ctx context.Context, id string) error {
 				return err
 			}
 		}
-		return nil
+		return l.setMarkedBytes(movedBytes)
 	})
 }
 
@@ -129,6 +130,13 @@ func (l *Log) unmove(ctx context.Context) error {
 		return nil
 	}
 	return l.whileIdle(ctx, func() error {
+		info, err := os.Stat(l.path)
+		if err != nil {
+			return err
+		}
+		if err := l.setMarkedBytes(info.Size()); err != nil {
+			return err
+		}
 		for _, path := range l.movedPaths() {
 			if err := os.Remove(path); err != nil && !absent(err) {
 				return err
@@ -158,4 +166,14 @@ func (l *Log) whileIdle(ctx context.Context, work func() error) error {
 		return interceptor.Errorf(interceptor.Unavailable, "%s ends in an unfinished write", l.path).WithHint("run the command again")
 	}
 	return work()
+}
+
+// setMarkedBytes leaves the rest of the mark as it is.
+func (l *Log) setMarkedBytes(size int64) error {
+	f, err := os.OpenFile(l.path+sizeSuffix, os.O_WRONLY|os.O_CREATE|noFollow, 0o640)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteAt(binary.BigEndian.AppendUint64(nil, uint64(size)), 0)
+	return errors.Join(err, f.Close())
 }
