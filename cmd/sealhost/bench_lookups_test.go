@@ -12,7 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sealhost/sealhost/host"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/pgtest"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -93,4 +95,23 @@ func benchLookUps(b *testing.B, table *results) {
 		w.run("store", "import")
 	}
 	measure("PostgreSQL")
+}
+
+// benchIdentities signs in workspaces all of whose identities have signed.
+func benchIdentities(b *testing.B, table *results) {
+	signAmong := func(identities int) func() float64 {
+		w := newWorkspace(b)
+		h := testkit.Must(host.New(host.Options{Root: w.dir, Program: w.tool("sealhost").Path}))
+		defer h.Close()
+		for i := range identities {
+			testkit.Must(h.GenerateKey(b.Context(), fmt.Sprint("id-", i), host.KeyOptions{Usage: []interceptor.Purpose{interceptor.Blob}}))
+		}
+		for i := range identities {
+			testkit.Must(h.SignBlob(b.Context(), fmt.Sprint("id-", i), "blob", strings.NewReader("text")))
+		}
+		w.write("blob", "text")
+		return w.timed("sealhost", "sign-blob", "blob", "-i", "id-0")
+	}
+	ms := medians(51, signAmong(1000), signAmong(100))
+	table.add("sign-blob, 1,000 identities", "100 identities", "ms", ms[0], ms[1], "<=", 1.2)
 }

@@ -45,7 +45,7 @@ func BenchmarkPeers(b *testing.B) {
 		{"vault", benchVault}, {"softhsm", benchSoftHSM}, {"slow", benchSlowToken}, {"blob", benchBlob},
 		{"postgres", benchPostgres}, {"cosign", benchCosign},
 		{"trace", benchTrace}, {"evidence", benchEvidence}, {"chain", benchChain}, {"receipts", benchReceipts},
-		{"lookups", benchLookUps}, {"proxy", benchProxy}, {"batch", benchBatch},
+		{"lookups", benchLookUps}, {"identities", benchIdentities}, {"proxy", benchProxy}, {"batch", benchBatch},
 	} {
 		b.Run(part.name, func(b *testing.B) { part.run(b, table) })
 	}

@@ -30,7 +30,7 @@ type facts struct {
 type share interface {
 	// restate returns it in parts, each small enough for an entry.
 	restate() []facts
-	// merge takes its members of a part, or of a whole state, in.
+	// merge takes its members of a part in.
 	merge(part *facts)
 }
 
@@ -64,11 +64,16 @@ func (s *State) MarshalJSONTo(enc *jsontext.Encoder) error {
 
 // UnmarshalJSONFrom reads what [State.MarshalJSONTo] wrote, into a state that nobody uses yet.
 func (s *State) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
-	var whole facts
-	err := json.UnmarshalDecode(dec, &whole)
-	s.facts = NewState().facts
-	s.facts.Origin = whole.Origin
-	s.facts.merge(&whole)
+	f := &s.facts
+	*f = NewState().facts
+	err := json.UnmarshalDecode(dec, f)
+	for identity, keys := range f.Keys {
+		for id := range keys {
+			if id != "" {
+				f.names[id] = append(f.names[id], identity)
+			}
+		}
+	}
 	return err
 }
 

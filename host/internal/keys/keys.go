@@ -46,6 +46,10 @@ type Backends interface {
 // Keys is safe for concurrent use.
 type Keys struct {
 	Policy
+	// Cache, if set, spares a process that writes the chain the reading of every keyring.
+	// One that only verifies never looks at it.
+	Cache store.Cache
+
 	stored   store.Keyrings
 	registry *Registry
 	chain    Chain

@@ -3,6 +3,7 @@ package keys_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -283,7 +284,8 @@ func TestAPinOnFirstUseIsAnEntry(t *testing.T) {
 
 		signature := testkit.Must(r.Sign(t, "k"))
 		testkit.Must(r.Sign(t, "k"))
-		entries := r.Entries(t)
+		// The failure's own entry comes whenever the chain takes it.
+		entries := slices.DeleteFunc(r.Entries(t), func(e *audit.Entry) bool { return e.Outcome == audit.Failed })
 		parttest.Equal(t, "entries", len(entries), 4)
 		parttest.Equal(t, "the first action", entries[1].Action, "pin")
 		parttest.Equal(t, "the pinned key", entries[1].KeyID, signature.KeyID)

@@ -94,9 +94,9 @@ func (k *Keys) Remember(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	all := append(remembered, k.chain.Recent().RevokedKeys()...)
-	pinned, err := k.registry.survey(ctx)
+	pinned, err := k.registry.survey(ctx, k.Cache)
 	if err == nil {
-		all = slices.AppendSeq(all, maps.Keys(pinned.revoked))
+		all = slices.AppendSeq(all, maps.Keys(pinned.Revoked))
 	}
 	all = slices.Compact(slices.Sorted(slices.Values(all)))
 	k.keep(ctx, "", all...)

@@ -116,10 +116,10 @@ func (k *Keys) Names(ctx context.Context, state *chain.State, identity, keyID st
 
 func (k *Keys) names(ctx context.Context, state *chain.State, identity, keyID string) ([]string, error) {
 	names := []string{identity}
-	if pinned, err := k.registry.survey(ctx); unreached(err) {
+	if pinned, err := k.registry.survey(ctx, nil); unreached(err) {
 		return nil, err
 	} else if err == nil { // a damaged keyring stops every signature
-		names = append(names, pinned.names[keyID]...)
+		names = append(names, pinned.Names[keyID]...)
 	}
 	return slices.Compact(append(names, state.Names(keyID)...)), nil
 }

@@ -20,8 +20,10 @@ type Registry struct {
 	mu    sync.RWMutex
 	rings map[string]parsedRing
 
-	surveying store.Mutex
-	surveyed  *survey
+	surveying  store.Mutex
+	surveyed   *survey
+	surveyedAt time.Time
+	updates    int64 // of the store, before it was surveyed
 }
 
 type parsedRing struct {

@@ -1,6 +1,7 @@
 package keys_test
 
 import (
+	"context"
 	"crypto/ed25519"
 	"fmt"
 	"os"
@@ -8,8 +9,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/sealhost/sealhost/host/internal/keys"
+	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -141,4 +147,51 @@ func TestNoNameOrLinkLeavesTheRegistry(t *testing.T) {
 	if err := outside.Update(t.Context(), "A", nil, nil); !strings.Contains(fmt.Sprint(err), "letter case") {
 		t.Errorf("got %v", err)
 	}
+}
+
+// countingKeyrings counts the keyrings that are read.
+type countingKeyrings struct {
+	store.Keyrings
+	reads int
+}
+
+func (c *countingKeyrings) Read(ctx context.Context, identity string) (*store.Keyring, error) {
+	c.reads++
+	return c.Keyrings.Read(ctx, identity)
+}
+
+func TestANewProcessReadsNoOtherKeyringUnlessOneHasChanged(t *testing.T) {
+	t.Parallel()
+	const identities = 20
+	r := parttest.New(t, parttest.Options{})
+	key := r.Generate(t, "k")
+	for i := range identities - 1 {
+		pinNew(t, registryIn(r.Folders.Keys), fmt.Sprint("other-", i))
+	}
+	text := string(testkit.Must(os.ReadFile(filepath.Join(r.Folders.Keys, "k", keyringName))))
+	alias := filepath.Join(r.Folders.Keys, "alias", keyringName)
+	writeAlias := func(status string) {
+		testkit.WriteFile(t, alias, strings.Replace(text, `"active"`, status, 1))
+		testkit.OK(t, os.Chtimes(alias, time.Time{}, time.Unix(1, 0)))
+	}
+	process := func() (reads int, err error) {
+		stored := &countingKeyrings{Keyrings: file.NewKeyrings(r.Folders.Keys, nil)}
+		k := keys.New(stored, r.Chain, r.Router, keys.Policy{}, hclog.NewNullLogger())
+		k.Cache = r.Log.Live()
+		if _, err = k.Remember(t.Context()); err == nil {
+			_, err = k.ForSigning(t.Context(), "k", interceptor.Blob)
+		}
+		return stored.reads, err
+	}
+	writeAlias(`"active" `)
+	parttest.Equal(t, "the first reads all", testkit.Must(process()) > identities, true)
+	parttest.Equal(t, "the next reads only its key's", testkit.Must(process()) <= 4, true)
+
+	writeAlias(`"revoked"`) // of the same size and date
+	_, err := process()
+	parttest.WantError(t, err, interceptor.Denied, "is revoked")
+	parttest.Equal(t, "a verifier agrees", testkit.Must(registryIn(r.Folders.Keys).Revoked(t.Context(), key.ID)), true)
+	writeAlias(`"damaged"`)
+	_, err = process()
+	parttest.WantError(t, err, interceptor.Invalid, "cannot tell which keys are revoked")
 }

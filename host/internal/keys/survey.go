@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/registry"
 )
 
@@ -13,48 +14,74 @@ import (
 // every keyring that has the key.
 const surveyedFor = time.Second
 
+const (
+	surveyMagic = "sealhost keys 1\n"
+	// cachedFrom is the number of keys from which a survey is worth a cache.
+	cachedFrom = 16
+)
+
 // A survey is what all keyrings say of their keys, by key ID.
 type survey struct {
-	revoked map[string]bool
-	names   map[string][]string
-
-	at      time.Time
-	updates int64 // of the store, before it was read
+	// Stamp is the store's, before it was read.
+	Stamp   string              `json:"stamp"`
+	Revoked map[string]bool     `json:"revoked"`
+	Names   map[string][]string `json:"names"`
 }
 
 // Revoked reports whether any identity has revoked the key with this ID.
 func (r *Registry) Revoked(ctx context.Context, keyID string) (bool, error) {
-	s, err := r.survey(ctx)
-	return err == nil && s.revoked[keyID], err
+	s, err := r.survey(ctx, nil)
+	return err == nil && s.Revoked[keyID], err
 }
 
-func (r *Registry) survey(ctx context.Context) (*survey, error) {
+// survey reads the keyrings only if one has changed since this process did, or the one
+// that left its survey in the cache, which may be nil.
+func (r *Registry) survey(ctx context.Context, cache store.Cache) (*survey, error) {
 	if err := r.surveying.Lock(ctx); err != nil {
 		return nil, err
 	}
 	defer r.surveying.Unlock()
-	updates := r.stored.Updates()
-	if s := r.surveyed; s != nil && time.Since(s.at) < surveyedFor && s.updates == updates {
+	s, updates := r.surveyed, r.stored.Updates()
+	if s != nil && time.Since(r.surveyedAt) < surveyedFor && r.updates == updates {
 		return s, nil
 	}
+	stamp, err := r.stored.Stamp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if s == nil && cache != nil {
+		s = store.Unpack[survey](surveyMagic, cache.Load(ctx, store.KeySurvey))
+	}
+	if s == nil || s.Stamp != stamp {
+		if s, err = r.readAll(ctx, stamp); err != nil {
+			return nil, err
+		}
+		if cache != nil && len(s.Names) >= cachedFrom {
+			_ = cache.Save(ctx, store.KeySurvey, store.Pack(surveyMagic, s)) // or the next process reads them too
+		}
+	}
+	r.surveyed, r.surveyedAt, r.updates = s, time.Now(), updates
+	return s, nil
+}
+
+func (r *Registry) readAll(ctx context.Context, stamp string) (*survey, error) {
 	identities, err := r.Identities(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{revoked: map[string]bool{}, names: map[string][]string{}, updates: updates}
+	s := &survey{Stamp: stamp, Revoked: map[string]bool{}, Names: map[string][]string{}}
 	for _, identity := range identities {
 		revoked, err := r.statuses(ctx, identity)
 		if err != nil {
 			return nil, fmt.Errorf("cannot tell which keys are revoked: %w", err)
 		}
 		for id, is := range revoked {
-			s.names[id] = append(s.names[id], identity)
+			s.Names[id] = append(s.Names[id], identity)
 			if is {
-				s.revoked[id] = true
+				s.Revoked[id] = true
 			}
 		}
 	}
-	s.at, r.surveyed = time.Now(), s
 	return s, nil
 }
 

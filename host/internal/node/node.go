@@ -155,6 +155,9 @@ func (h *Host) wire() error {
 		entries = keys.NoChain{Earlier: h.Chain.Memory()}
 	}
 	h.Keys = keys.New(h.record.Keyrings(), entries, h.Router, policy, log)
+	if entries == h.Chain {
+		h.Keys.Cache = h.record.Chain().Live()
+	}
 	h.Desk = approval.New(h.Config.Approvals, h.Chain, h.Keys)
 	h.Signer.Chain, h.Signer.Keys, h.Signer.Approvals = h.Chain, h.Keys, h.Desk
 	h.trusted = h.Keys

@@ -8,8 +8,6 @@ import (
 	"io"
 	"sync/atomic"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/store"
@@ -108,8 +106,8 @@ func (f *fold) restart(ctx context.Context, lines io.ReaderAt, size int64) error
 
 // adoptCache takes the cached state, if it is of these lines and past the offset.
 func (f *fold) adoptCache(ctx context.Context, lines io.ReaderAt, size, offset int64) bool {
-	c := decodeCache(f.log.Live().Load(ctx, store.FoldedState))
-	if c == nil || c.At.Offset <= offset || !c.At.heldBy(lines, size) {
+	c := store.Unpack[cache](cacheMagic, f.log.Live().Load(ctx, store.FoldedState))
+	if c == nil || c.Facts == nil || c.At.Offset <= offset || !c.At.heldBy(lines, size) {
 		return false
 	}
 	f.at, f.cached = c.At, c.At
@@ -157,24 +155,6 @@ func eachEntry(ctx context.Context, lines *journal.Forward, apply func(*audit.En
 
 // encodeCache returns the state as the cache holds it. The caller holds mu.
 func (f *fold) encodeCache() []byte {
-	body, err := json.Marshal(cache{f.at, f.state.Load()})
-	if err != nil {
-		return nil // it is rebuilt
-	}
 	f.cached = f.at
-	sum := sha256.Sum256(body)
-	return append(append([]byte(cacheMagic), body...), sum[:]...)
-}
-
-func decodeCache(data []byte) *cache {
-	rest, ok := bytes.CutPrefix(data, []byte(cacheMagic))
-	if !ok || len(rest) < sha256.Size {
-		return nil
-	}
-	body, sum := rest[:len(rest)-sha256.Size], rest[len(rest)-sha256.Size:]
-	c := new(cache)
-	if sha256.Sum256(body) != [sha256.Size]byte(sum) || json.Unmarshal(body, c) != nil || c.Facts == nil {
-		return nil
-	}
-	return c
+	return store.Pack(cacheMagic, &cache{f.at, f.state.Load()})
 }

@@ -30,6 +30,8 @@ type Keyrings interface {
 	// another process's change to a known identity for a second, but not after this
 	// process has opened the chain, got its turn to append, or asked Claimed.
 	Read(ctx context.Context, identity string) (*Keyring, error)
+	// Stamp changes whenever any keyring does, and costs far less than reading them all.
+	Stamp(ctx context.Context) (string, error)
 	// Updates grows with each update that this process knows of.
 	Updates() int64
 	// Update stores what change returns, unless change or record fails. Other

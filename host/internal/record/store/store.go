@@ -164,6 +164,8 @@ const (
 	TreeIndex    Derived = "lookup"
 	FoldedState  Derived = "state"
 	MirrorCursor Derived = "mirror"
+	// KeySurvey has what all keyrings say of their keys.
+	KeySurvey Derived = "keys"
 	// WitnessSilences has the witnesses that have lately not answered in time.
 	WitnessSilences Derived = "silences"
 )

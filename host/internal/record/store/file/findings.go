@@ -29,6 +29,9 @@ type findings struct {
 	mu    sync.Mutex
 	known []store.Finding
 	files map[string]findingsFile // as they were last read, by path
+	// data is the file that was last parsed.
+	data   []byte
+	parsed []store.Finding
 }
 
 type findingsFile struct {
@@ -85,30 +88,37 @@ func (f *findings) read(path string) (has []store.Finding, err error) {
 	if err != nil && !absent(err) && !errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	}
-	for line := range bytes.Lines(data) {
-		var finding store.Finding
-		if json.Unmarshal(line, &finding) == nil {
-			has = append(has, finding)
+	if !bytes.Equal(data, f.data) { // the files are usually the same
+		f.data, f.parsed = data, nil
+		for line := range bytes.Lines(data) {
+			var finding store.Finding
+			if json.Unmarshal(line, &finding) == nil {
+				f.parsed = append(f.parsed, finding)
+			}
 		}
+		f.known = append(f.known, store.Lacking(f.known, f.parsed)...)
 	}
 	if f.files == nil {
 		f.files = map[string]findingsFile{}
 	}
-	f.files[path], f.known = findingsFile{info, has}, append(f.known, store.Lacking(f.known, has)...)
-	return has, nil
+	f.files[path] = findingsFile{info, f.parsed}
+	return f.parsed, nil
 }
 
 // complete appends what a file lacks. It does not make a log's own folder, which may
 // have been moved away.
 func (f *findings) complete(path string) error {
 	stored, err := f.read(path)
+	if err != nil || slices.Equal(stored, f.known) {
+		return err
+	}
 	var lines []byte
 	for _, finding := range store.Lacking(stored, f.known) {
 		line, _ := json.Marshal(finding) // it has only numbers and plain text
 		lines = append(append(lines, '\n'), line...)
 	}
-	if err != nil || lines == nil {
-		return err
+	if lines == nil {
+		return nil
 	}
 	if err := makeMarkDir(path); err != nil {
 		return err

@@ -2,7 +2,10 @@ package file
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -56,8 +59,7 @@ func (k *Keyrings) Name() string { return k.dir }
 // Updates implements [store.Keyrings].
 func (k *Keyrings) Updates() int64 { return k.updates.Load() }
 
-// Identities implements [store.Keyrings].
-func (k *Keyrings) Identities(context.Context) ([]string, error) {
+func (k *Keyrings) list() ([]fs.DirEntry, error) {
 	entries, err := os.ReadDir(k.dir)
 	if errors.Is(err, syscall.ENOTDIR) {
 		return nil, interceptor.Errorf(interceptor.Invalid, "the registry %s is not a folder", k.dir).
@@ -65,13 +67,38 @@ func (k *Keyrings) Identities(context.Context) ([]string, error) {
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	var names []string
+	return entries, nil
+}
+
+// Stamp implements [store.Keyrings]. It looks at one file of each identity: the PEM file
+// counts only where it is alone.
+func (k *Keyrings) Stamp(context.Context) (string, error) {
+	entries, err := k.list()
+	all := []byte(k.dir)
+	for _, e := range entries {
+		all = append(append(all, 0), e.Name()...)
+		for _, name := range [2]string{keyringName, pemName} {
+			version, err := versionOf(filepath.Join(k.dir, e.Name(), name))
+			if err == nil {
+				all = append(append(all, name...), version...)
+				break
+			} else if !absent(err) {
+				return rand.Text(), nil // reading it tells why
+			}
+		}
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(all)), err
+}
+
+// Identities implements [store.Keyrings].
+func (k *Keyrings) Identities(context.Context) (names []string, err error) {
+	entries, err := k.list()
 	for _, e := range entries {
 		if files, err := k.stat(e.Name()); err != nil || !files.same(keyringFiles{}) {
 			names = append(names, e.Name())
 		}
 	}
-	return names, nil
+	return names, err
 }
 
 // Read implements [store.Keyrings].

@@ -2,7 +2,10 @@
 
 package file
 
-import "os"
+import (
+	"fmt"
+	"os"
+)
 
 const noFollow = 0
 
@@ -17,4 +20,13 @@ func syncForReading(f *os.File) error {
 	}
 	defer w.Close()
 	return w.Sync()
+}
+
+// versionOf returns bytes that differ after a change of a file.
+func versionOf(path string) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	return fmt.Append(nil, info.Size(), info.ModTime().UnixNano()), nil
 }

@@ -3,6 +3,7 @@
 package file
 
 import (
+	"encoding/binary"
 	"errors"
 	"os"
 
@@ -28,4 +29,15 @@ func syncForReading(f *os.File) error {
 		return err
 	}
 	return nil
+}
+
+// versionOf returns bytes that differ after any change of a file, even if its size and
+// its date are kept.
+func versionOf(path string) (version []byte, err error) {
+	var s unix.Stat_t
+	err = unix.Stat(path, &s)
+	for _, n := range [...]uint64{s.Ino, uint64(s.Size), uint64(s.Ctim.Nano())} {
+		version = binary.BigEndian.AppendUint64(version, n)
+	}
+	return version, err
 }

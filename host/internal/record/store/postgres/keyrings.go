@@ -124,6 +124,15 @@ func (k *Keyrings) Identities(ctx context.Context) ([]string, error) {
 	return slices.Sorted(maps.Keys(loaded.rings)), nil
 }
 
+// Stamp implements [store.Keyrings].
+func (k *Keyrings) Stamp(ctx context.Context) (string, error) {
+	loaded, err := k.asOf(ctx, time.Now())
+	if err != nil {
+		return "", err
+	}
+	return loaded.stamp, nil
+}
+
 // Read implements [store.Keyrings].
 func (k *Keyrings) Read(ctx context.Context, identity string) (*store.Keyring, error) {
 	now := time.Now()

@@ -52,7 +52,10 @@ func testKeyrings(t *testing.T, place Place) {
 	Equal(t, "the PEM", string(ring.PEM), "pem")
 	Equal(t, "its parts have two names", ring.JSONName != ring.PEMName, true)
 
+	stamp := testkit.Must(rings.Stamp(ctx))
+	Equal(t, "another process's stamp", testkit.Must(other.Keyrings().Stamp(ctx)), stamp)
 	testkit.OK(t, rings.Update(ctx, "a", Set("revoked", ""), nil))
+	Equal(t, "the stamp has changed", testkit.Must(other.Keyrings().Stamp(ctx)) != stamp, true)
 	Equal(t, "Updates has grown", rings.Updates() > updates, true)
 	Equal(t, "the PEM is gone", testkit.Must(rings.Read(ctx, "a")).PEM == nil, true)
 	Equal(t, "the pointer to an unchanged keyring", testkit.Must(rings.Read(ctx, "k")), ring)
