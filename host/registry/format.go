@@ -28,7 +28,8 @@ func explain(err error) error {
 		if errors.Is(e.Err, json.ErrUnknownName) {
 			return fmt.Errorf("unknown member %.80q", e.JSONPointer.LastToken())
 		}
-		return fmt.Errorf("the value at %.80q has the wrong type or form (times are RFC 3339, keys base64)", e.JSONPointer)
+		return fmt.Errorf("the value at %.80q has the wrong type or form (times are RFC 3339, keys base64)",
+			e.JSONPointer)
 	}
 	return err
 }
@@ -74,7 +75,8 @@ func RevokedIn(data []byte) (map[string]bool, error) {
 			Status string `json:"status"`
 		} `json:"keys"`
 	}
-	if json.Unmarshal(interceptor.DecodeText(data), &stored) != nil || stored.Version != version || len(stored.Keys) == 0 {
+	if json.Unmarshal(interceptor.DecodeText(data), &stored) != nil || stored.Version != version ||
+		len(stored.Keys) == 0 {
 		_, err := Parse(data)
 		return nil, err
 	}

@@ -38,7 +38,8 @@ func (c *Caller) Permit(actions ...api.Action) error {
 		}
 		names[i] = string(action)
 	}
-	return interceptor.Errorf(interceptor.Denied, "the caller %s does not have the action %s", c.Name, strings.Join(names, " or ")).
+	return interceptor.Errorf(interceptor.Denied, "the caller %s does not have the action %s",
+		c.Name, strings.Join(names, " or ")).
 		WithHint("the server's configuration lists each caller's actions")
 }
 
@@ -52,7 +53,8 @@ func (c *Caller) PermitFor(action api.Action, identities ...string) error {
 	}
 	for _, identity := range identities {
 		if !c.Has(identity) {
-			return interceptor.Errorf(interceptor.Denied, "the caller %s may not use the identity %.140q", c.Name, identity).
+			return interceptor.Errorf(interceptor.Denied, "the caller %s may not use the identity %.140q",
+				c.Name, identity).
 				WithHint("the server's configuration lists each caller's identities")
 		}
 	}

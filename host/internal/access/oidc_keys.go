@@ -82,7 +82,8 @@ func (p *provider) verify(ctx context.Context, raw string) (*oidc.IDToken, error
 }
 
 func (p *provider) outage(problem string, cause error) error {
-	return interceptor.Errorf(interceptor.Unavailable, "%s the OIDC issuer %s: %s", problem, p.url, forLog(cause.Error())).
+	return interceptor.Errorf(interceptor.Unavailable, "%s the OIDC issuer %s: %s",
+		problem, p.url, forLog(cause.Error())).
 		WithHint("check the issuer's URL, and that the server can reach it")
 }
 

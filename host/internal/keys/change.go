@@ -71,12 +71,16 @@ func (k *Keys) Generate(ctx context.Context, identity string, opts Options) (*re
 	}
 	key, err := k.pin(ctx, c)
 	if errors.Is(err, errUnsure) {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "%s has made the key, and as to its pin %w", c.route.Name, err).
-			WithHint("%s; if it is not there, finish with: sealhost key %s %s", interceptor.HintOf(err), c.adoptAction(), identity)
+		return nil, interceptor.Errorf(interceptor.Unavailable, "%s has made the key, and as to its pin %w",
+			c.route.Name, err).
+			WithHint("%s; if it is not there, finish with: sealhost key %s %s",
+				interceptor.HintOf(err), c.adoptAction(), identity)
 	}
 	if interceptor.KindOf(err) == interceptor.Unavailable && !errors.Is(err, errHalfDone) {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "%s has made the key, but it is not pinned: %w", c.route.Name, err).
-			WithHint("%s; then finish with: sealhost key %s %s", cmp.Or(interceptor.HintOf(err), "mend the cause"), c.adoptAction(), identity)
+		return nil, interceptor.Errorf(interceptor.Unavailable, "%s has made the key, but it is not pinned: %w",
+			c.route.Name, err).
+			WithHint("%s; then finish with: sealhost key %s %s",
+				cmp.Or(interceptor.HintOf(err), "mend the cause"), c.adoptAction(), identity)
 	}
 	return key, err
 }
@@ -132,7 +136,9 @@ func (k *Keys) PinFirstUse(ctx context.Context, identity string, route *plugin.R
 
 // begin finds what would make a change fail, before a key is made that could
 // not be pinned. The keyring is nil for a new identity.
-func (k *Keys) begin(ctx context.Context, action, identity string, opts Options) (c *change, ring *registry.Keyring, err error) {
+func (k *Keys) begin(
+	ctx context.Context, action, identity string, opts Options,
+) (c *change, ring *registry.Keyring, err error) {
 	c = &change{Options: opts, identity: identity, action: action, release: func() {}}
 	if opts.RSABits != 0 && action != actionGenerate {
 		return nil, nil, interceptor.Errorf(interceptor.Invalid, "only a key that is generated can be given a size").
@@ -147,7 +153,8 @@ func (k *Keys) begin(ctx context.Context, action, identity string, opts Options)
 		return nil, nil, err
 	}
 	if !chain.Limits(c.Usage) {
-		return nil, nil, interceptor.Errorf(interceptor.Invalid, "blob goes with no other usage: whoever may sign blobs could forge the rest").
+		return nil, nil, interceptor.Errorf(interceptor.Invalid,
+			"blob goes with no other usage: whoever may sign blobs could forge the rest").
 			WithHint("make one key with --usage blob, and another for the rest")
 	}
 	if err := k.registry.checkNew(ctx, identity); err != nil {
@@ -177,7 +184,8 @@ func (k *Keys) claim(ctx context.Context, identity string) (release func(), err 
 	defer cancel()
 	release, err = k.stored.Claim(waiting, identity)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "another rotation of %q has been under way for %v", identity, claimPatience).
+		return nil, interceptor.Errorf(interceptor.Unavailable, "another rotation of %q has been under way for %v",
+			identity, claimPatience).
 			WithHint("wait for it, or end it")
 	}
 	return release, err

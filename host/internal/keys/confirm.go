@@ -38,7 +38,10 @@ type answer struct {
 // Confirm decides, under the chain's lock, whether a signature that key has made
 // may be released. So no signature follows its key's revocation in the chain, or
 // its signature for another purpose.
-func (k *Keys) Confirm(ctx context.Context, turn chain.Turn, identity string, key *registry.Key, purpose interceptor.Purpose, route *plugin.Route) error {
+func (k *Keys) Confirm(
+	ctx context.Context, turn chain.Turn,
+	identity string, key *registry.Key, purpose interceptor.Purpose, route *plugin.Route,
+) error {
 	c := &k.confirmed
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -91,7 +94,8 @@ func (k *Keys) justConfirmed(identity string, purpose interceptor.Purpose) *regi
 	if last == nil || !last.shared || time.Since(c.began) > confirmedFor {
 		return nil
 	}
-	if status, _ := StatusInChain(k.chain.Recent(), &registry.Keyring{Identity: identity}, last.key); status != registry.Active {
+	status, _ := StatusInChain(k.chain.Recent(), &registry.Keyring{Identity: identity}, last.key)
+	if status != registry.Active {
 		return nil
 	}
 	return last.key

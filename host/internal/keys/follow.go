@@ -61,7 +61,9 @@ type Followed struct {
 var ErrUnrelated = errors.New("the keyrings share no key")
 
 // FollowRevocations revokes each key of an identity whose ID is listed.
-func (k *Keys) FollowRevocations(ctx context.Context, identity string, revoked []string, reason string) (done []Followed, err error) {
+func (k *Keys) FollowRevocations(
+	ctx context.Context, identity string, revoked []string, reason string,
+) (done []Followed, err error) {
 	ring, err := k.registry.Keyring(ctx, identity)
 	if err != nil {
 		return nil, err
@@ -80,7 +82,9 @@ func (k *Keys) FollowRevocations(ctx context.Context, identity string, revoked [
 
 // FollowRotations adds the keys that have followed the pinned one in theirs, one
 // entry for each, and retires keys as of their dates. No key's status ever rises.
-func (k *Keys) FollowRotations(ctx context.Context, theirs *registry.Keyring, reason string) (done []Followed, err error) {
+func (k *Keys) FollowRotations(
+	ctx context.Context, theirs *registry.Keyring, reason string,
+) (done []Followed, err error) {
 	identity := theirs.Identity
 	// A look at a copy spares the lock, and the write, where nothing has changed.
 	ring, err := k.registry.Keyring(ctx, identity)
@@ -93,7 +97,7 @@ func (k *Keys) FollowRotations(ctx context.Context, theirs *registry.Keyring, re
 	for {
 		var step *rotation
 		var owesRevocation bool
-		err := k.update(ctx, identity, "the same command again", func(ring *registry.Keyring, state *chain.State) (_ *audit.Entry, err error) {
+		follow := func(ring *registry.Keyring, state *chain.State) (_ *audit.Entry, err error) {
 			level(ring, state)
 			if step, err = k.followStep(ring, theirs); step == nil {
 				return nil, err
@@ -103,7 +107,8 @@ func (k *Keys) FollowRotations(ctx context.Context, theirs *registry.Keyring, re
 			}
 			owesRevocation = step.key.Status == registry.Revoked && state.Revoked(identity, step.key.ID).IsZero()
 			return step.entry(ctx, state, identity, reason), nil
-		})
+		}
+		err := k.update(ctx, identity, "the same command again", follow)
 		if err != nil || step == nil {
 			return done, err
 		}
@@ -153,14 +158,17 @@ func (r *rotation) entry(ctx context.Context, state *chain.State, identity, reas
 func (p Policy) followStep(ring, theirs *registry.Keyring) (*rotation, error) {
 	// Their keys came as JSON, and Keyring.Find would take them for opaque.
 	indexOf := func(key *registry.Key) int {
-		return slices.IndexFunc(theirs.Keys, func(their *registry.Key) bool { return !key.Opaque() && their.ID == key.ID })
+		return slices.IndexFunc(theirs.Keys, func(their *registry.Key) bool {
+			return !key.Opaque() && their.ID == key.ID
+		})
 	}
 	if !slices.ContainsFunc(ring.Keys, func(key *registry.Key) bool { return indexOf(key) >= 0 }) {
 		return nil, ErrUnrelated
 	}
 	// A rotation by hand was dated when it was made here, which is too late.
 	for i, key := range ring.Keys[:len(ring.Keys)-1] {
-		if at := indexOf(key); at >= 0 && key.Status == registry.Retired && endsBefore(theirs.Keys[at], key.ValidUntil) {
+		if at := indexOf(key); at >= 0 && key.Status == registry.Retired &&
+			endsBefore(theirs.Keys[at], key.ValidUntil) {
 			key.ValidUntil = theirs.Keys[at].ValidUntil
 			return &rotation{key: ring.Keys[i+1], previous: key}, nil
 		}
@@ -185,7 +193,8 @@ func endsBefore(key *registry.Key, t time.Time) bool {
 // succeed appends their next key to ring, whose last key is their old one.
 func (p Policy) succeed(ring *registry.Keyring, old, next *registry.Key) (*rotation, error) {
 	last := ring.Keys[len(ring.Keys)-1]
-	key, err := p.newKey(ring, &interceptor.PublicKey{SPKI: next.SPKI, Usage: next.Usage}, Options{Algorithm: next.Algorithm})
+	key, err := p.newKey(ring, &interceptor.PublicKey{SPKI: next.SPKI, Usage: next.Usage},
+		Options{Algorithm: next.Algorithm})
 	switch {
 	case err != nil:
 		return nil, err
@@ -211,6 +220,7 @@ func (p Policy) succeed(ring *registry.Keyring, old, next *registry.Key) (*rotat
 }
 
 func diverged(identity, format string, args ...any) error {
-	return interceptor.Errorf(interceptor.Denied, "%q cannot follow the server's rotations: "+format, append([]any{identity}, args...)...).
+	return interceptor.Errorf(interceptor.Denied, "%q cannot follow the server's rotations: "+format,
+		append([]any{identity}, args...)...).
 		WithHint("compare the output of sealhost key show %s here and there", identity)
 }

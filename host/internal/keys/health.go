@@ -34,7 +34,8 @@ func (k *Keys) Broken(ctx context.Context, failsPin func(identity, keyID string)
 			err = conflict(state, ring)
 		}
 		if err == nil && ring.Active() != nil && failsPin(identity, ring.Active().ID) {
-			err = interceptor.Errorf(interceptor.Invalid, "the last signature for %q failed its pin", identity).WithHint("sealhost doctor")
+			err = interceptor.Errorf(interceptor.Invalid, "the last signature for %q failed its pin", identity).
+				WithHint("sealhost doctor")
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()

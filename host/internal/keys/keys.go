@@ -85,7 +85,10 @@ type Policy struct {
 
 // PolicyOf reads the policy from a configuration.
 func PolicyOf(cfg *config.Config) Policy {
-	p := Policy{Notary: cfg.Audit.Identity, Issuer: cfg.PSI.Identity, PQIssuer: cfg.PSI.PQIdentity, RetiredGraceDays: defaultRetiredGraceDays}
+	p := Policy{
+		Notary: cfg.Audit.Identity, Issuer: cfg.PSI.Identity, PQIssuer: cfg.PSI.PQIdentity,
+		RetiredGraceDays: defaultRetiredGraceDays,
+	}
 	if days := cfg.Gate.RetiredGraceDays; days != nil {
 		p.RetiredGraceDays = *days
 	}
@@ -113,7 +116,9 @@ func (p Policy) Permits(identity string, key *registry.Key, purpose interceptor.
 
 // Usage returns the purposes that [Policy.Permits].
 func (p Policy) Usage(identity string, key *registry.Key) []interceptor.Purpose {
-	return slices.DeleteFunc(slices.Clone(key.Usage), func(purpose interceptor.Purpose) bool { return !p.Permits(identity, key, purpose) })
+	return slices.DeleteFunc(slices.Clone(key.Usage), func(purpose interceptor.Purpose) bool {
+		return !p.Permits(identity, key, purpose)
+	})
 }
 
 // CheckReserved refuses a key that could not do the job that it is kept for.
@@ -123,7 +128,8 @@ func (p Policy) CheckReserved(identity string, algorithm interceptor.Algorithm) 
 		want = interceptor.MLDSA65
 	}
 	if purpose := p.ReservedFor(identity); purpose != "" && algorithm != want {
-		return interceptor.Errorf(interceptor.Invalid, "%q signs each %s, which takes %s and not %s", identity, purpose, want, algorithm)
+		return interceptor.Errorf(interceptor.Invalid, "%q signs each %s, which takes %s and not %s",
+			identity, purpose, want, algorithm)
 	}
 	return nil
 }
@@ -137,6 +143,7 @@ func (p Policy) defaultAlgorithm(identity string) interceptor.Algorithm {
 
 // Differs returns the error for a back end whose key is not the pinned one.
 func Differs(identity, has, pinned string) error {
-	return interceptor.Errorf(interceptor.Invalid, "the key for %q is %s, which differs from the pinned key %s", identity, has, pinned).
+	return interceptor.Errorf(interceptor.Invalid, "the key for %q is %s, which differs from the pinned key %s",
+		identity, has, pinned).
 		WithHint("if it was replaced on purpose, or a rotation was cut short: sealhost key rotate %s", identity)
 }

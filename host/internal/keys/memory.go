@@ -18,7 +18,9 @@ import (
 // The machine on which a key signs remembers its purpose likewise.
 
 // storedPurposes are numbered from 1 in findings.
-var storedPurposes = []interceptor.Purpose{interceptor.Blob, interceptor.Certificate, interceptor.Receipt, interceptor.Checkpoint}
+var storedPurposes = []interceptor.Purpose{
+	interceptor.Blob, interceptor.Certificate, interceptor.Receipt, interceptor.Checkpoint,
+}
 
 // finding returns the one that a key has signed for a purpose or, without a purpose,
 // that it is revoked. An opaque algorithm has no ID, and gets none.
@@ -141,7 +143,8 @@ func (k *Keys) LateRevocation(ctx context.Context, state *chain.State, keyID str
 		return nil
 	}
 	return &audit.Entry{
-		Event: audit.EventKey, Outcome: audit.OK, Action: chain.ActionRevoke, Identity: k.NameOf(ctx, state, keyID), KeyID: keyID,
+		Event: audit.EventKey, Outcome: audit.OK, Action: chain.ActionRevoke,
+		Identity: k.NameOf(ctx, state, keyID), KeyID: keyID,
 		Caller: caller.Of(context.Background()), Reason: "it was revoked earlier, and the chain lacked that",
 	}
 }

@@ -25,7 +25,8 @@ const (
 
 func keyEntry(ctx context.Context, identity, action string, key *registry.Key) *audit.Entry {
 	e := &audit.Entry{
-		Event: audit.EventKey, Outcome: audit.OK, Action: action, Identity: identity, Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx),
+		Event: audit.EventKey, Outcome: audit.OK, Action: action, Identity: identity,
+		Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx),
 		KeyID: key.ID, Algorithm: key.Algorithm,
 	}
 	e.Usage, e.Opaque = key.Usage, key.Opaque()
@@ -71,7 +72,8 @@ func (p Policy) newKey(ring *registry.Keyring, public *interceptor.PublicKey, op
 func commonUsage(identity string, here, there []interceptor.Purpose) ([]interceptor.Purpose, error) {
 	both := common(here, there)
 	if len(both) == 0 {
-		return nil, interceptor.Errorf(interceptor.Invalid, "the key of %q is for %.80q where it is kept, and for %q here", identity, there, here).
+		return nil, interceptor.Errorf(interceptor.Invalid,
+			"the key of %q is for %.80q where it is kept, and for %q here", identity, there, here).
 			WithHint("if that is meant, give --usage to sealhost key pin or key rotate")
 	}
 	return both, nil
@@ -89,12 +91,14 @@ func adopt(ring *registry.Keyring, key *registry.Key, rotate bool) (adoption, er
 	active := ring.Active()
 	switch {
 	case active != nil && active.ID == key.ID && rotate:
-		return adoption{}, interceptor.Errorf(interceptor.Invalid, "the key of %q is still the pinned one", ring.Identity).
+		return adoption{}, interceptor.Errorf(interceptor.Invalid, "the key of %q is still the pinned one",
+			ring.Identity).
 			WithHint("replace it in its back end first, or use --generate or --public-key FILE")
 	case active != nil && active.ID == key.ID:
 		return repin(ring.Identity, active, key)
 	case key.Opaque() && slices.ContainsFunc(ring.Keys, func(k *registry.Key) bool { return !k.Opaque() }):
-		return adoption{}, interceptor.Errorf(interceptor.Invalid, "%q has a pinned key, which outranks an opaque algorithm", ring.Identity)
+		return adoption{}, interceptor.Errorf(interceptor.Invalid,
+			"%q has a pinned key, which outranks an opaque algorithm", ring.Identity)
 	case active != nil && !rotate:
 		return adoption{}, Differs(ring.Identity, key.ID, cmp.Or(active.ID, "(opaque)"))
 	case ring.Find(key.ID) != nil:
@@ -116,7 +120,8 @@ func retiredError(identity, keyID string) error {
 func repin(identity string, active, key *registry.Key) (adoption, error) {
 	// A bare PEM file has no date, and never said which algorithm it meant.
 	if active.Algorithm != key.Algorithm && !active.ValidFrom.IsZero() {
-		return adoption{}, interceptor.Errorf(interceptor.Invalid, "%q is pinned with %s, and its signatures depend on that", identity, active.Algorithm)
+		return adoption{}, interceptor.Errorf(interceptor.Invalid,
+			"%q is pinned with %s, and its signatures depend on that", identity, active.Algorithm)
 	}
 	changed := !slices.Equal(active.Usage, key.Usage) || active.Algorithm != key.Algorithm
 	active.Usage, active.Algorithm = key.Usage, key.Algorithm

@@ -132,12 +132,15 @@ func unreached(err error) bool {
 // secondKey is the hint for a key that is asked to sign for another purpose.
 func secondKey(identity string, purpose interceptor.Purpose) string {
 	name, _, _ := strings.Cut(identity, "@")
-	return fmt.Sprintf("a key signs for one purpose; make another with: sealhost key generate %s-%s --usage %[2]s", name, purpose)
+	return fmt.Sprintf("a key signs for one purpose; make another with: sealhost key generate %s-%s --usage %[2]s",
+		name, purpose)
 }
 
 // fitUsage gives a key that is being pinned the purpose that it has under any name,
 // or else that of the key before it. It refuses a usage that would give it another.
-func (k *Keys) fitUsage(ctx context.Context, state *chain.State, ring *registry.Keyring, key *registry.Key, given bool) error {
+func (k *Keys) fitUsage(
+	ctx context.Context, state *chain.State, ring *registry.Keyring, key *registry.Key, given bool,
+) error {
 	has, err := k.jobOf(ctx, state, ring.Identity, key)
 	if err != nil {
 		return err
@@ -161,7 +164,8 @@ func (k *Keys) fitUsage(ctx context.Context, state *chain.State, ring *registry.
 	// A key's first name can change its usage, but for what it has signed. A pin for
 	// blobs that this chain knows nothing of may have signed some in another.
 	use := state.Use(ring.Identity, key.ID)
-	firstName := pinned != nil && (use.Identity == ring.Identity || (use.Identity == "" && !slices.Contains(has.purposes, interceptor.Blob)))
+	firstName := pinned != nil &&
+		(use.Identity == ring.Identity || (use.Identity == "" && !slices.Contains(has.purposes, interceptor.Blob)))
 	signed := slices.Concat(use.Signed, k.lostUse(use, key.ID))
 	if has.allows(key.Usage...) || (given && firstName && within(signed, key.Usage)) {
 		return nil
@@ -199,8 +203,10 @@ func (k *Keys) CheckBlob(identity string, key *registry.Key, p interceptor.Paylo
 	}
 	for _, purpose := range common(signed, key.Usage) {
 		if resembles[purpose] {
-			return interceptor.Errorf(interceptor.Denied, "the key of %q is still trusted for each %s, and this blob could be one", identity, purpose).
-				WithHint("a new key signs any blob, and what the old one signed still verifies: sealhost key rotate %s --generate", identity)
+			return interceptor.Errorf(interceptor.Denied,
+				"the key of %q is still trusted for each %s, and this blob could be one", identity, purpose).
+				WithHint("a new key signs any blob, and what the old one signed still verifies: "+
+					"sealhost key rotate %s --generate", identity)
 		}
 	}
 	return nil
@@ -219,7 +225,8 @@ func narrow(ring *registry.Keyring, state *chain.State) (changed bool) {
 // purpose, and writes it into each keyring of the key, for verifiers who get only the pins.
 func (k *Keys) PinPurpose(ctx context.Context, identity string, key *registry.Key) {
 	state := k.chain.Recent()
-	if use := state.Use(identity, key.ID); len(use.Signed) == 1 && len(use.Given) < 2 && !key.Opaque() && !k.remembers(key.ID, use.Signed[0]) {
+	if use := state.Use(identity, key.ID); len(use.Signed) == 1 && len(use.Given) < 2 && !key.Opaque() &&
+		!k.remembers(key.ID, use.Signed[0]) {
 		k.keep(ctx, use.Signed[0], key.ID)
 	}
 	if len(trustedUsage(state, identity, key)) == len(key.Usage) {

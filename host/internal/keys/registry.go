@@ -67,7 +67,8 @@ func (r *Registry) Keyring(ctx context.Context, identity string) (*registry.Keyr
 	}
 	if len(ring.Keys) == 0 {
 		return nil, interceptor.Errorf(interceptor.NotFound, "%q has no pinned key in %s", identity, r.Dir()).
-			WithHint("sealhost key pin %[1]s asks its interceptor; sealhost key import %[1]s --public-key FILE reads a file", identity)
+			WithHint("sealhost key pin %[1]s asks its interceptor; "+
+				"sealhost key import %[1]s --public-key FILE reads a file", identity)
 	}
 	r.mu.Lock()
 	r.rings[identity] = parsedRing{stored, ring}
@@ -113,7 +114,8 @@ func (r *Registry) checkNew(ctx context.Context, identity string) error {
 	names, err := r.Identities(ctx)
 	for _, name := range names {
 		if name != identity && strings.EqualFold(name, identity) {
-			return interceptor.Errorf(interceptor.Invalid, "%q differs from the identity %q only in letter case", identity, name).
+			return interceptor.Errorf(interceptor.Invalid, "%q differs from the identity %q only in letter case",
+				identity, name).
 				WithHint("use that spelling, or another name")
 		}
 	}
@@ -121,7 +123,8 @@ func (r *Registry) checkNew(ctx context.Context, identity string) error {
 }
 
 func damaged(name string, err error) error {
-	return interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err).WithHint("restore the file from a copy that you trust")
+	return interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err).
+		WithHint("restore the file from a copy that you trust")
 }
 
 // decode returns a fresh keyring, which is empty for an unknown identity.
@@ -148,8 +151,10 @@ func decode(identity string, stored *store.Keyring) (*registry.Keyring, error) {
 		key.ValidFrom = time.Time{}
 		ring.Keys = []*registry.Key{key}
 	} else if active := ring.Active(); active == nil || active.ID != key.ID {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s is not the active key of the keyring.json beside it", stored.PEMName).
-			WithHint("agentv certify overwrites that file when it finds no private key; if the keyring is right, delete the PEM file")
+		return nil, interceptor.Errorf(interceptor.Invalid, "%s is not the active key of the keyring.json beside it",
+			stored.PEMName).
+			WithHint("agentv certify overwrites that file when it finds no private key; " +
+				"if the keyring is right, delete the PEM file")
 	}
 	return ring, nil
 }

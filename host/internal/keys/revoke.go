@@ -68,7 +68,8 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 	}
 	if err := k.chain.Memory().Share(ctx, f); err != nil {
 		if revoked, _ := k.recall(ctx); slices.Contains(revoked, key.ID) {
-			return nil, interceptor.Errorf(interceptor.Unavailable, "only this machine knows that the key is revoked: %w", cause).
+			return nil, interceptor.Errorf(interceptor.Unavailable,
+				"only this machine knows that the key is revoked: %w", cause).
 				WithHint("%s; then run the command again", interceptor.HintOf(cause))
 		}
 		return nil, cause
@@ -83,7 +84,8 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 		return nil
 	}, nil)
 	if err != nil && !store.IsLoss(err) {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "the key is revoked, but its pin does not say so yet: %w", err).
+		return nil, interceptor.Errorf(interceptor.Unavailable,
+			"the key is revoked, but its pin does not say so yet: %w", err).
 			WithHint("%s; then finish with: %s", interceptor.HintOf(err), repairCommand)
 	}
 	k.log.Warn("the key is revoked, and the audit chain gets the entry once it goes on", "error", cause)
@@ -91,7 +93,7 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 }
 
 func (k *Keys) revoke(ctx context.Context, identity, keyID, reason string) (key *registry.Key, err error) {
-	err = k.update(ctx, identity, repairCommand, func(ring *registry.Keyring, state *chain.State) (*audit.Entry, error) {
+	withdraw := func(ring *registry.Keyring, state *chain.State) (*audit.Entry, error) {
 		stored := ring.Active()
 		storedStatus := map[string]registry.Status{}
 		for _, key := range ring.Keys {
@@ -114,7 +116,8 @@ func (k *Keys) revoke(ctx context.Context, identity, keyID, reason string) (key 
 		e := keyEntry(ctx, identity, chain.ActionRevoke, key)
 		e.Reason = reason
 		return e, nil
-	})
+	}
+	err = k.update(ctx, identity, repairCommand, withdraw)
 	if err == nil || errors.Is(err, errHalfDone) {
 		_, _ = k.Remember(ctx) // the chain has it
 	}
@@ -151,7 +154,8 @@ func (k *Keys) Repair(ctx context.Context) (repairs []Repair, err error) {
 func (k *Keys) Level(ctx context.Context) (changes []string, err error) {
 	repairs, err := k.Repair(ctx)
 	for _, r := range repairs {
-		changes = append(changes, fmt.Sprintf("the key %.16s of %q is %s, which the %s lacked", r.Key.ID, r.Identity, r.Key.Status, r.In))
+		changes = append(changes,
+			fmt.Sprintf("the key %.16s of %q is %s, which the %s lacked", r.Key.ID, r.Identity, r.Key.Status, r.In))
 	}
 	return changes, err
 }
@@ -167,11 +171,11 @@ func (k *Keys) repair(ctx context.Context, identity string) (repairs []Repair, e
 	}
 	if len(level(clone(ring), state)) > 0 || narrow(clone(ring), state) {
 		var changed []*registry.Key
-		err := k.update(ctx, identity, repairCommand, func(ring *registry.Keyring, state *chain.State) (*audit.Entry, error) {
+		catchUp := func(ring *registry.Keyring, state *chain.State) (*audit.Entry, error) {
 			changed = level(ring, state)
 			return nil, nil
-		})
-		if err != nil {
+		}
+		if err := k.update(ctx, identity, repairCommand, catchUp); err != nil {
 			return nil, err
 		}
 		for _, key := range changed {

@@ -30,10 +30,12 @@ func (k *Keys) Match(ctx context.Context, identity string, theirs *registry.Key)
 	case ring == nil:
 		return nil
 	case ring.Active() == nil:
-		return interceptor.Errorf(interceptor.Denied, "the key that is pinned here for %q is revoked", identity).WithHint(hint)
+		return interceptor.Errorf(interceptor.Denied, "the key that is pinned here for %q is revoked", identity).
+			WithHint(hint)
 	}
 	if pinned := ring.Active(); pinned.ID != theirs.ID {
-		return interceptor.Errorf(interceptor.Denied, "the server's key for %q is %s, which differs from the pinned key %s",
+		return interceptor.Errorf(interceptor.Denied,
+			"the server's key for %q is %s, which differs from the pinned key %s",
 			identity, theirs.ID, pinned.ID).WithHint(hint)
 	} else if pinned.Algorithm != theirs.Algorithm && !pinned.ValidFrom.IsZero() { // a bare PEM file names none
 		return interceptor.Errorf(interceptor.Denied, "the server signs for %q with %s, and it is pinned here with %s",

@@ -56,7 +56,9 @@ func pause(ctx context.Context, deadline time.Time) bool {
 }
 
 // signingKey is the one answer to "which key may sign this?".
-func (k *Keys) signingKey(ctx context.Context, state *chain.State, identity string, purpose interceptor.Purpose) (*registry.Key, error) {
+func (k *Keys) signingKey(
+	ctx context.Context, state *chain.State, identity string, purpose interceptor.Purpose,
+) (*registry.Key, error) {
 	if only := k.ReservedFor(identity); only != "" && only != purpose {
 		return nil, interceptor.Errorf(interceptor.Denied, "%q signs each %s and nothing else", identity, only).
 			WithHint("%s", secondKey(identity, purpose))
@@ -88,7 +90,8 @@ func (k *Keys) signingKey(ctx context.Context, state *chain.State, identity stri
 		return nil, interceptor.Errorf(interceptor.Denied, "the key of %q signs no %s: it %v", identity, purpose, has).
 			WithHint("%s", secondKey(identity, purpose))
 	case !key.Allows(purpose):
-		return nil, interceptor.Errorf(interceptor.Denied, "the key of %q has the usage %v, which lacks %s", identity, key.Usage, purpose).
+		return nil, interceptor.Errorf(interceptor.Denied, "the key of %q has the usage %v, which lacks %s",
+			identity, key.Usage, purpose).
 			WithHint("%s", secondKey(identity, purpose))
 	case unrecorded(state, identity, key):
 		return key, checkNoOtherKey(state, identity, key.ID)
@@ -97,7 +100,8 @@ func (k *Keys) signingKey(ctx context.Context, state *chain.State, identity stri
 }
 
 func behindError(identity string, status registry.Status, at chain.Stamp) error {
-	return interceptor.Errorf(interceptor.Denied, "the key of %q is %s, by entry %d of the audit chain, though %w", identity, status, at.Seq, errBehind).
+	return interceptor.Errorf(interceptor.Denied, "the key of %q is %s, by entry %d of the audit chain, though %w",
+		identity, status, at.Seq, errBehind).
 		WithHint("the registry was put back from a backup, or a change was cut short; run: sealhost key repair")
 }
 
@@ -107,7 +111,8 @@ func retiredElsewhere(state *chain.State, identity, keyID string) error {
 	if name == "" {
 		return nil
 	}
-	return interceptor.Errorf(interceptor.Denied, "the key of %q was retired as %q, and signs under no name", identity, name).
+	return interceptor.Errorf(interceptor.Denied, "the key of %q was retired as %q, and signs under no name",
+		identity, name).
 		WithHint("sealhost key rotate %s --generate", identity)
 }
 
@@ -132,7 +137,8 @@ func checkNoOtherKey(state *chain.State, identity, keyID string) error {
 	if holder := state.Key(identity, known).Holder; holder != "" {
 		where = " in " + holder
 	}
-	return interceptor.Errorf(interceptor.Denied, "the audit chain has %q with the key %.16s%s, and nobody has pinned the key %.16s that is here now",
+	return interceptor.Errorf(interceptor.Denied,
+		"the audit chain has %q with the key %.16s%s, and nobody has pinned the key %.16s that is here now",
 		identity, known, where, keyID).
 		WithHint("is --config missing? If this key is to take over: sealhost key pin %s", identity)
 }
@@ -179,7 +185,8 @@ func (k *Keys) CheckStandIn(ctx context.Context, identity string, key *registry.
 }
 
 func standInError(identity, holder string) error {
-	return interceptor.Errorf(interceptor.Denied, "%q has signed in the interceptor %s, and would now sign with a PEM key", identity, holder).
+	return interceptor.Errorf(interceptor.Denied,
+		"%q has signed in the interceptor %s, and would now sign with a PEM key", identity, holder).
 		WithHint("is --config missing? If the PEM key is to take over: sealhost key pin %s", identity)
 }
 
@@ -188,7 +195,8 @@ func standInError(identity, holder string) error {
 func (k *Keys) Replaced(ctx context.Context, identity string, key *registry.Key) bool {
 	for deadline := time.Now().Add(rotationPatience); ; {
 		rotating := k.stored.Claimed(ctx, identity)
-		if ring, err := k.registry.Keyring(ctx, identity); err == nil && ring.Active() != nil && ring.Active().ID != key.ID {
+		if ring, err := k.registry.Keyring(ctx, identity); err == nil && ring.Active() != nil &&
+			ring.Active().ID != key.ID {
 			return true
 		}
 		if !rotating || !pause(ctx, deadline) {

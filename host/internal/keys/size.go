@@ -52,8 +52,10 @@ func (c *change) checkSize(asked int) error {
 	if got == asked || (got > asked && c.RSABits == 0) {
 		return nil
 	}
-	return interceptor.Errorf(interceptor.Unsupported, "%s has made an RSA key of %d bits, not %d, so it is not pinned", c.route.Name, got, asked).
-		WithHint("accept it with: sealhost key %s %s --algorithm %s; for another size, update the plugin and rotate", c.adoptAction(), c.identity, c.Algorithm)
+	return interceptor.Errorf(interceptor.Unsupported, "%s has made an RSA key of %d bits, not %d, so it is not pinned",
+		c.route.Name, got, asked).
+		WithHint("accept it with: sealhost key %s %s --algorithm %s; for another size, update the plugin and rotate",
+			c.adoptAction(), c.identity, c.Algorithm)
 }
 
 // rsaBits returns the size of an RSA key, and 0 for any other key.

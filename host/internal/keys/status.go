@@ -46,7 +46,8 @@ func (k *Keys) durableState(ctx context.Context) (*chain.State, error) {
 	case k.PinsNamed:
 		return chain.NewState(), nil
 	}
-	return nil, interceptor.Errorf(interceptor.Unavailable, "cannot tell which keys the audit chain has revoked: %w", err).
+	return nil, interceptor.Errorf(interceptor.Unavailable, "cannot tell which keys the audit chain has revoked: %w",
+		err).
 		WithHint("let this user read the chain, or trust the pins alone with: --trust-root %s", k.registry.Dir())
 }
 
@@ -127,7 +128,8 @@ func lower(key *registry.Key, status registry.Status, since time.Time) {
 
 // Reject returns the error for a signature that is not to be trusted.
 func Reject(reason certificate.Reason, format string, args ...any) *interceptor.Error {
-	return interceptor.Errorf(interceptor.Denied, "%w", &certificate.Failure{Reason: reason, Detail: fmt.Sprintf(format, args...)})
+	return interceptor.Errorf(interceptor.Denied, "%w",
+		&certificate.Failure{Reason: reason, Detail: fmt.Sprintf(format, args...)})
 }
 
 // IsRejection reports whether err is a verdict, and not a failure to reach one.
@@ -169,13 +171,15 @@ func (p Policy) MayVerify(key *registry.Key, use Use) error {
 		return Reject(certificate.RevokedKey, "the key %.16s of %q is revoked", key.ID, use.Identity)
 	case !p.Permits(use.Identity, key, use.Purpose):
 		return Reject(certificate.BadSignature, "the key of %q is not trusted to sign a %s", use.Identity, use.Purpose).
-			WithHint("its purpose is %v; to trust it for another, import it with --usage into a new --root, and verify there", p.Usage(use.Identity, key))
+			WithHint("its purpose is %v; to trust it for another, import it with --usage into a new --root, "+
+				"and verify there", p.Usage(use.Identity, key))
 	case key.Status == registry.Active:
 		return nil
 	}
 	retired := key.ValidUntil.Format(time.RFC3339)
 	if use.SignedAt.After(key.ValidUntil) {
-		return Reject(certificate.RevokedKey, "the key %.16s of %q was retired at %s, before this was signed", key.ID, use.Identity, retired)
+		return Reject(certificate.RevokedKey, "the key %.16s of %q was retired at %s, before this was signed",
+			key.ID, use.Identity, retired)
 	}
 	if use.At.IsZero() {
 		use.At = time.Now()
@@ -183,7 +187,8 @@ func (p Policy) MayVerify(key *registry.Key, use Use) error {
 	// Whoever still holds a retired key can give a new certificate an old date.
 	// Without a limit, that would pass for ever.
 	if use.Purpose == interceptor.Certificate && use.At.After(key.ValidUntil.AddDate(0, 0, p.RetiredGraceDays)) {
-		return Reject(certificate.RevokedKey, "the key %.16s of %q was retired at %s, more than retired_grace_days (%d) ago",
+		return Reject(certificate.RevokedKey,
+			"the key %.16s of %q was retired at %s, more than retired_grace_days (%d) ago",
 			key.ID, use.Identity, retired, p.RetiredGraceDays)
 	}
 	return nil

@@ -215,6 +215,7 @@ func checkExtends(view *tree.View, c *audit.Checkpoint) error {
 	if same, err := chain.Extends(view, c); same || err != nil {
 		return err
 	}
-	return interceptor.Errorf(interceptor.Denied, "the chain does not match the checkpoint of %.80q at %d lines", c.Origin, c.Size).
+	return interceptor.Errorf(interceptor.Denied, "the chain does not match the checkpoint of %.80q at %d lines",
+		c.Origin, c.Size).
 		WithHint("sealhost audit verify")
 }

@@ -118,20 +118,27 @@ func newMetrics(s *Server) *metrics {
 			Name: "sealhost_unknown_callers_total", Help: "Requests refused because they proved no known caller.",
 		}),
 		signing: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "sealhost_sign_duration_seconds", Help: "Signing sequences, by interceptor and outcome.", Buckets: seconds,
+			Name: "sealhost_sign_duration_seconds", Help: "Signing sequences, by interceptor and outcome.",
+			Buckets: seconds,
 		}, []string{"interceptor", "outcome"}),
 		fsyncs: with.NewHistogram(prometheus.HistogramOpts{
 			Name: "sealhost_audit_fsync_duration_seconds", Help: "Each fsync of the audit chain.", Buckets: seconds,
 		}),
-		restarts:  prometheus.NewDesc("sealhost_plugin_restarts_total", "Plugin processes that died or were replaced.", []string{"interceptor"}, nil),
-		lag:       prometheus.NewDesc("sealhost_mirror_lag_entries", "Entries that the mirror is not known to have.", nil, nil),
-		witnesses: prometheus.NewDesc("sealhost_witness_lag_entries", "Entries under the latest checkpoint that a witness has not cosigned.", []string{"witness"}, nil),
-		unstamped: prometheus.NewDesc("sealhost_timestamp_lag_checkpoints", "Stored checkpoints that have no time stamp yet.", nil, nil),
-		broken:    prometheus.NewDesc("sealhost_broken_keys", "Identities whose keyring is damaged or behind the chain, or whose back end fails the pin.", nil, nil),
+		restarts: prometheus.NewDesc("sealhost_plugin_restarts_total",
+			"Plugin processes that died or were replaced.", []string{"interceptor"}, nil),
+		lag: prometheus.NewDesc("sealhost_mirror_lag_entries",
+			"Entries that the mirror is not known to have.", nil, nil),
+		witnesses: prometheus.NewDesc("sealhost_witness_lag_entries",
+			"Entries under the latest checkpoint that a witness has not cosigned.", []string{"witness"}, nil),
+		unstamped: prometheus.NewDesc("sealhost_timestamp_lag_checkpoints",
+			"Stored checkpoints that have no time stamp yet.", nil, nil),
+		broken: prometheus.NewDesc("sealhost_broken_keys",
+			"Identities whose keyring is damaged or behind the chain, or whose back end fails the pin.", nil, nil),
 		earlier:   map[string]int64{},
 		logBudget: rate.NewLimiter(1, 20),
 	}
-	registry.MustRegister(m, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(m, collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 

@@ -104,12 +104,14 @@ func (s *Server) Listen() (net.Listener, error) {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%w", err).WithHint("check listen under [server]")
 	}
 	if !address.IP.IsLoopback() && g.tls == nil && !g.cfg.Server.BehindProxy {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s is not a loopback address, and tokens would cross the network in clear", address).
+		return nil, interceptor.Errorf(interceptor.Invalid,
+			"%s is not a loopback address, and tokens would cross the network in clear", address).
 			WithHint("set tls_cert and tls_key under [server], or pass --behind-proxy if a proxy ends TLS")
 	}
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "%w", err).WithHint("choose another address with --listen")
+		return nil, interceptor.Errorf(interceptor.Unavailable, "%w", err).
+			WithHint("choose another address with --listen")
 	}
 	return listener, nil
 }
@@ -127,11 +129,12 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		return err
 	}
 	if secure {
-		listener = tls.NewListener(listener, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
-			g := s.acquire()
-			defer g.release()
-			return g.tls, nil
-		}})
+		listener = tls.NewListener(listener,
+			&tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+				g := s.acquire()
+				defer g.release()
+				return g.tls, nil
+			}})
 	}
 	server := &http.Server{
 		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,

@@ -36,7 +36,8 @@ func (q *sequence) content() string {
 
 // confirm decides, in the turn of the entry ok, whether its signature may leave.
 func (q *sequence) confirm(ctx context.Context, turn chain.Turn, ok *audit.Entry) error {
-	if err := q.signer.Keys.Confirm(ctx, turn, q.req.Identity, q.key, q.req.Purpose, q.route); err != nil || q.signer.Approvals == nil {
+	if err := q.signer.Keys.Confirm(ctx, turn, q.req.Identity, q.key, q.req.Purpose, q.route); err != nil ||
+		q.signer.Approvals == nil {
 		return err
 	}
 	return q.signer.Approvals.Confirm(ctx, turn, ok)

@@ -42,13 +42,16 @@ func (q *sequence) release(ctx context.Context, signed *interceptor.Signature) (
 	if q.signer.Mirrored != nil {
 		if err := q.signer.Mirrored(ctx, head); err != nil {
 			q.entry.Withheld = ok.Seq
-			return nil, q.fail(ctx, interceptor.Errorf(interceptor.Unavailable, "the signature in entry %d is withheld: %w", ok.Seq, err))
+			return nil, q.fail(ctx,
+				interceptor.Errorf(interceptor.Unavailable, "the signature in entry %d is withheld: %w", ok.Seq, err))
 		}
 	}
 	q.signer.Keys.PinPurpose(ctx, q.req.Identity, q.key)
 	q.signer.mismatches.Delete(q.req.Identity)
 	q.end(audit.OK)
-	return &api.Signature{Bytes: signed.Bytes, Algorithm: q.key.Algorithm, KeyID: q.key.ID, Interceptor: q.route.Name, AuditSeq: ok.Seq}, nil
+	return &api.Signature{
+		Bytes: signed.Bytes, Algorithm: q.key.Algorithm, KeyID: q.key.ID, Interceptor: q.route.Name, AuditSeq: ok.Seq,
+	}, nil
 }
 
 // retraction returns the entry for a signature that was withheld because its

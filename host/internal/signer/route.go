@@ -43,7 +43,8 @@ func (q *sequence) takeRoute(ctx context.Context, route *plugin.Route, err error
 }
 
 func notOpaque(identity string, key *registry.Key) error {
-	return interceptor.Errorf(interceptor.Invalid, "it is not configured with opaque = %q, as %q is registered", key.Algorithm, identity)
+	return interceptor.Errorf(interceptor.Invalid, "it is not configured with opaque = %q, as %q is registered",
+		key.Algorithm, identity)
 }
 
 // sign has the interceptor sign. Nothing that it returns is checked yet.

@@ -40,7 +40,8 @@ type Keys interface {
 	RecordPin(ctx context.Context, identity string, key *registry.Key) error
 	CheckRoute(ctx context.Context, identity string, key *registry.Key, route *plugin.Route) error
 	Confirm(
-		ctx context.Context, turn chain.Turn, identity string, key *registry.Key, p interceptor.Purpose, route *plugin.Route,
+		ctx context.Context, turn chain.Turn,
+		identity string, key *registry.Key, p interceptor.Purpose, route *plugin.Route,
 	) error
 	CheckBlob(identity string, key *registry.Key, p interceptor.Payload) error
 	PinPurpose(ctx context.Context, identity string, key *registry.Key)
@@ -136,7 +137,9 @@ func (s *Signer) attempt(ctx context.Context, req *api.SignRequest, facts known)
 
 // SigningKey returns the key that would sign now, for callers who must know it before
 // they can build the payload. A failure is recorded as one to sign.
-func (s *Signer) SigningKey(ctx context.Context, identity string, purpose interceptor.Purpose, subject string) (*registry.Key, error) {
+func (s *Signer) SigningKey(
+	ctx context.Context, identity string, purpose interceptor.Purpose, subject string,
+) (*registry.Key, error) {
 	q, err := s.beginAsked(ctx, &api.SignRequest{Identity: identity, Subject: subject}, purpose)
 	if err != nil {
 		return nil, err
@@ -149,7 +152,9 @@ func (s *Signer) SigningKey(ctx context.Context, identity string, purpose interc
 
 // Probe goes as far towards a signature as it can without making one. Suits
 // judges the key. A failure is recorded as one to sign.
-func (s *Signer) Probe(ctx context.Context, identity string, purpose interceptor.Purpose, suits func(*registry.Key) error) error {
+func (s *Signer) Probe(
+	ctx context.Context, identity string, purpose interceptor.Purpose, suits func(*registry.Key) error,
+) error {
 	q, err := s.begin(ctx, caller.Request(ctx, identity, purpose, ""))
 	if err != nil {
 		return err

@@ -39,7 +39,9 @@ func (t *Trial) CheckUnguarded(ctx context.Context) error {
 
 // Record returns an error only if the call is not allowed or not on record.
 // What the interceptor did wrong is for the suite to judge.
-func (t *Trial) Record(ctx context.Context, req *interceptor.SignRequest, sign func() (*interceptor.Signature, error)) error {
+func (t *Trial) Record(
+	ctx context.Context, req *interceptor.SignRequest, sign func() (*interceptor.Signature, error),
+) error {
 	q, err := t.Signer.begin(ctx, &req.Request)
 	if err != nil {
 		return err

@@ -113,7 +113,8 @@ func (d *Desk) admit(
 	ctx context.Context, state *chain.State, rs rules, attempt *audit.Entry, what string,
 ) (id string, request *audit.Entry, refusal error) {
 	if attempt.Purpose != interceptor.Blob && attempt.Purpose != interceptor.Certificate {
-		return "", nil, interceptor.Errorf(interceptor.Denied, "%q needs approval, and nobody can approve a %s", attempt.Identity, attempt.Purpose).
+		return "", nil, interceptor.Errorf(interceptor.Denied, "%q needs approval, and nobody can approve a %s",
+			attempt.Identity, attempt.Purpose).
 			WithHint("use an identity that no [[approval]] covers")
 	}
 	now, open := time.Now(), 0
@@ -131,7 +132,8 @@ func (d *Desk) admit(
 			open++
 		}
 		// There are two only if a withheld signature gave the first back.
-		if r.Asked.ApprovalOf == what && a.State != audit.Used && a.State != audit.Expired && (same == nil || a.State == audit.Rejected) {
+		if r.Asked.ApprovalOf == what && a.State != audit.Used && a.State != audit.Expired &&
+			(same == nil || a.State == audit.Rejected) {
 			same = a
 		}
 	}
@@ -139,15 +141,18 @@ func (d *Desk) admit(
 	case same != nil:
 		return same.ID, nil, refusalOf(same)
 	case !rs.canBeMet(attempt.Caller):
-		return "", nil, interceptor.Errorf(interceptor.Denied, "%q needs more approvers than there are besides %s, who asks", attempt.Identity, attempt.Caller).
+		return "", nil, interceptor.Errorf(interceptor.Denied,
+			"%q needs more approvers than there are besides %s, who asks", attempt.Identity, attempt.Caller).
 			WithHint("nobody approves their own request; ask as another caller, or add an approver to the rule")
 	case open >= maxOpen:
-		return "", nil, interceptor.Errorf(interceptor.Throttled, "%s has %d open requests for approval, which is the limit", attempt.Caller, open).
+		return "", nil, interceptor.Errorf(interceptor.Throttled,
+			"%s has %d open requests for approval, which is the limit", attempt.Caller, open).
 			WithHint("have some denied, or used, or let them expire; sealhost approval list shows them")
 	}
 	e := *attempt
 	e.Event, e.Action, e.Outcome, e.Interceptor = audit.EventApproval, audit.ActionRequest, audit.OK, ""
-	e.ApprovalID, e.ApprovalOf, e.Expires = strings.ToLower(rand.Text()[:16]), what, rs.expiry(now).UTC().Truncate(time.Microsecond)
+	e.ApprovalID, e.ApprovalOf, e.Expires = strings.ToLower(rand.Text()[:16]), what,
+		rs.expiry(now).UTC().Truncate(time.Microsecond)
 	e.Time = now // the chain sets it again
 	return e.ApprovalID, &e, refusalOf(rs.judge(chain.Request{Asked: &e}, now))
 }
@@ -161,7 +166,8 @@ func (d *Desk) Confirm(ctx context.Context, turn chain.Turn, ok *audit.Entry) er
 	}
 	r, known := turn.State.Request(ok.ApprovalID)
 	if !known {
-		return interceptor.Errorf(interceptor.Denied, "%q needs approval, and this signature has none", ok.Identity).WithHint("ask again")
+		return interceptor.Errorf(interceptor.Denied, "%q needs approval, and this signature has none", ok.Identity).
+			WithHint("ask again")
 	}
 	if err := refusalOf(rs.judge(r, time.Now())); err != nil {
 		return err
@@ -178,22 +184,28 @@ func refusalOf(a *audit.Approval) error {
 	case audit.Approved:
 		return nil
 	case audit.Pending:
-		err = interceptor.Errorf(interceptor.Denied, "%q needs approval: request %s lacks %d of %s", a.Identity, a.ID, a.Needs, strings.Join(a.Approvers, ", ")).
-			WithHint("approvers run: sealhost approval approve %s --server URL; then ask again for the same thing", a.ID)
+		err = interceptor.Errorf(interceptor.Denied, "%q needs approval: request %s lacks %d of %s",
+			a.Identity, a.ID, a.Needs, strings.Join(a.Approvers, ", ")).
+			WithHint("approvers run: sealhost approval approve %s --server URL; then ask again for the same thing",
+				a.ID)
 	case audit.Rejected:
 		last := a.Decisions[len(a.Decisions)-1] // nothing is decided after a denial
 		text := fmt.Sprintf("request %s was denied by %s", a.ID, last.Caller)
 		if last.Comment != "" {
 			text += fmt.Sprintf(": %q", last.Comment)
 		}
-		err = interceptor.Errorf(interceptor.Denied, "%s", text).WithHint("the same can be asked again after %s", a.Expires.Format(time.RFC3339))
+		err = interceptor.Errorf(interceptor.Denied, "%s", text).
+			WithHint("the same can be asked again after %s", a.Expires.Format(time.RFC3339))
 	case audit.Used:
-		err = interceptor.Errorf(interceptor.Denied, "the approval %s was used for the signature in entry %d", a.ID, a.UsedSeq).
+		err = interceptor.Errorf(interceptor.Denied, "the approval %s was used for the signature in entry %d",
+			a.ID, a.UsedSeq).
 			WithHint("an approval gives one signature; ask again for another")
 	default:
 		err = interceptor.Errorf(interceptor.Denied, "request %s has expired", a.ID).WithHint("ask again")
 	}
-	return err.WithProof(interceptor.Proof{interceptor.ProofApprovalID: a.ID, interceptor.ProofApprovalState: string(a.State)})
+	return err.WithProof(interceptor.Proof{
+		interceptor.ProofApprovalID: a.ID, interceptor.ProofApprovalState: string(a.State),
+	})
 }
 
 // LostRules returns an entry that adds this process's rules to those of a state that

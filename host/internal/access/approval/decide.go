@@ -49,7 +49,8 @@ func (d *Desk) Get(ctx context.Context, id string) (*audit.Approval, error) {
 		return nil, err
 	}
 	if name := caller.Of(ctx); name != r.Asked.Caller && !rs.shownTo(ctx) {
-		return nil, interceptor.Errorf(interceptor.Denied, "%s neither made that request nor is an approver for it", name)
+		return nil, interceptor.Errorf(interceptor.Denied, "%s neither made that request nor is an approver for it",
+			name)
 	}
 	return rs.judge(r, time.Now()), nil
 }
@@ -113,7 +114,8 @@ func checkDecision(rs rules, r chain.Request, state audit.ApprovalState, e *audi
 		return false, interceptor.Errorf(interceptor.Denied, "%s is no approver for that request", e.Caller).
 			WithHint("the server's configuration lists the approvers of each [[approval]]")
 	case e.Action == audit.ActionApprove && samePerson(e, r.Asked):
-		return false, interceptor.Errorf(interceptor.Denied, "nobody approves their own request").WithHint("ask another approver")
+		return false, interceptor.Errorf(interceptor.Denied, "nobody approves their own request").
+			WithHint("ask another approver")
 	}
 	if earlier := denial(r); earlier != nil && e.Action == audit.ActionDeny && samePerson(earlier, e) {
 		return true, nil
@@ -121,5 +123,6 @@ func checkDecision(rs rules, r chain.Request, state audit.ApprovalState, e *audi
 	if state == audit.Pending || state == audit.Approved {
 		return e.Action == audit.ActionApprove && hasPerson(rs.counted(r), e), nil
 	}
-	return false, interceptor.Errorf(interceptor.Invalid, "request %s is %s, so %w", r.Asked.ApprovalID, state, ErrSettled)
+	return false, interceptor.Errorf(interceptor.Invalid, "request %s is %s, so %w",
+		r.Asked.ApprovalID, state, ErrSettled)
 }

@@ -37,7 +37,8 @@ type Source struct {
 // if the chain has gone back, so a restored backup does not speak for the present.
 func (s *Source) Answer(ctx context.Context, q *api.KeyQuestion) (*api.KeyAnswer, error) {
 	if s.Notary == "" {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "this server has no notary, so nothing vouches for its keys").
+		return nil, interceptor.Errorf(interceptor.Unsupported,
+			"this server has no notary, so nothing vouches for its keys").
 			WithHint("it needs identity under [audit]")
 	}
 	if err := checkQuestion(q); err != nil {
@@ -48,12 +49,16 @@ func (s *Source) Answer(ctx context.Context, q *api.KeyQuestion) (*api.KeyAnswer
 		return nil, interceptor.Errorf(interceptor.Unavailable, "the server cannot tell how its keys stand: %w", err)
 	}
 	sig, err := s.Signer.Sign(ctx, &api.SignRequest{
-		Identity: s.Notary, Purpose: interceptor.Checkpoint, Subject: subject, Payload: interceptor.Payload{Message: signedText(text)},
+		Identity: s.Notary, Purpose: interceptor.Checkpoint, Subject: subject,
+		Payload: interceptor.Payload{Message: signedText(text)},
 	})
 	if err != nil { // whatever the cause, it is not the asker's
 		return nil, interceptor.Errorf(interceptor.Unavailable, "the server's notary cannot sign: %w", err)
 	}
-	return &api.KeyAnswer{Statement: text, Notary: s.Notary, KeyID: sig.KeyID, Signature: hex.EncodeToString(sig.Bytes), AuditSeq: sig.AuditSeq}, nil
+	return &api.KeyAnswer{
+		Statement: text, Notary: s.Notary, KeyID: sig.KeyID,
+		Signature: hex.EncodeToString(sig.Bytes), AuditSeq: sig.AuditSeq,
+	}, nil
 }
 
 // state fails for a keyring that cannot be read, since leaving it out would say

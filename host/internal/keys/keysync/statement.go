@@ -30,7 +30,8 @@ func checkQuestion(q *api.KeyQuestion) error {
 	}
 	for _, list := range [][]string{q.Identities, q.KeyIDs} {
 		if len(list) > maxAsked {
-			return interceptor.Errorf(interceptor.Invalid, "a statement is of at most 10,000 identities and 10,000 keys")
+			return interceptor.Errorf(interceptor.Invalid,
+				"a statement is of at most 10,000 identities and 10,000 keys")
 		}
 		if !slices.Equal(list, sortedSet(list)) {
 			return interceptor.Errorf(interceptor.Invalid, "identities and key_ids must be sorted, without repeats")
@@ -47,7 +48,8 @@ func checkQuestion(q *api.KeyQuestion) error {
 func sortedSet(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
 
 func sameQuestion(q, other *api.KeyQuestion) bool {
-	return q.Nonce == other.Nonce && slices.Equal(q.Identities, other.Identities) && slices.Equal(q.KeyIDs, other.KeyIDs)
+	return q.Nonce == other.Nonce && slices.Equal(q.Identities, other.Identities) &&
+		slices.Equal(q.KeyIDs, other.KeyIDs)
 }
 
 type statement struct {

@@ -76,7 +76,9 @@ func (f *Follower) Sync(ctx context.Context, ask Ask) (*Report, error) {
 			continue
 		}
 		report.Changes, failures = append(report.Changes, changes...), append(failures, err)
-		report.Others = slices.DeleteFunc(report.Others, func(identity string) bool { return identity == theirs.Identity })
+		report.Others = slices.DeleteFunc(report.Others, func(identity string) bool {
+			return identity == theirs.Identity
+		})
 	}
 	return report, errors.Join(failures...)
 }
@@ -84,13 +86,15 @@ func (f *Follower) Sync(ctx context.Context, ask Ask) (*Report, error) {
 // checkNotaries finds a mistake in the call before the server is asked.
 func (f *Follower) checkNotaries(ctx context.Context) error {
 	if len(f.Notaries) == 0 {
-		return interceptor.Errorf(interceptor.Invalid, "no notary is named, so nothing could vouch for the server's answer").
+		return interceptor.Errorf(interceptor.Invalid,
+			"no notary is named, so nothing could vouch for the server's answer").
 			WithHint("pin the server's [audit] identity here, and give it as --notary or as identity under [audit]")
 	}
 	for _, notary := range f.Notaries {
 		if _, err := f.Keys.Trusted(ctx, notary.Identity); keys.IsRejection(err) {
 			return interceptor.Errorf(interceptor.Invalid, "the notary %q is not pinned here", notary.Identity).
-				WithHint("sealhost key import %s --public-key FILE, with the output of key show on the server", notary.Identity)
+				WithHint("sealhost key import %s --public-key FILE, with the output of key show on the server",
+					notary.Identity)
 		} else if err != nil {
 			return err
 		}
@@ -130,7 +134,8 @@ func (f *Follower) open(ctx context.Context, q *api.KeyQuestion, answer *api.Key
 		return nil, err
 	}
 	signature, err := hex.DecodeString(answer.Signature)
-	if err != nil || !key.Algorithm.Verify(key.Public(), interceptor.Payload{Message: signedText(answer.Statement)}, signature) {
+	if err != nil ||
+		!key.Algorithm.Verify(key.Public(), interceptor.Payload{Message: signedText(answer.Statement)}, signature) {
 		return nil, refuse("its signature is not valid")
 	}
 	said := new(statement)
@@ -138,7 +143,8 @@ func (f *Follower) open(ctx context.Context, q *api.KeyQuestion, answer *api.Key
 		return nil, refuse("it is no statement: %v", err)
 	}
 	if !sameQuestion(&said.Question, q) {
-		return nil, refuse("it answers an earlier question, or another").WithHint("something between here and the server replays or changes requests")
+		return nil, refuse("it answers an earlier question, or another").
+			WithHint("something between here and the server replays or changes requests")
 	}
 	for _, ring := range said.Keyrings {
 		if ring == nil || !slices.Contains(q.Identities, ring.Identity) || slices.Contains(ring.Keys, nil) {
@@ -164,17 +170,20 @@ func (f *Follower) notaryKey(ctx context.Context, answer *api.KeyAnswer) (*regis
 	switch {
 	case key == nil:
 		return nil, refuse("it is signed by a key of %q that is not pinned here", answer.Notary).
-			WithHint("if the notary was rotated, have its operator send you the output of key show, and run: sealhost key rotate %s --public-key FILE", answer.Notary)
+			WithHint("if the notary was rotated, have its operator send you the output of key show, and run: "+
+				"sealhost key rotate %s --public-key FILE", answer.Notary)
 	case key.Status != registry.Active:
 		return nil, refuse("it is signed by the key %.16s of %q, which is %s here", key.ID, answer.Notary, key.Status)
 	case !f.Keys.Permits(answer.Notary, key, interceptor.Checkpoint):
 		return nil, refuse("the key of %q is not trusted to sign a checkpoint", answer.Notary)
-	case !slices.ContainsFunc(f.Notaries, func(n certificate.TrustedSigner) bool { return named(n) && (n.KeyID == "" || n.KeyID == key.ID) }):
+	case !slices.ContainsFunc(f.Notaries,
+		func(n certificate.TrustedSigner) bool { return named(n) && (n.KeyID == "" || n.KeyID == key.ID) }):
 		return nil, refuse("it is signed by the key %.16s of %q, which is not the notary's", key.ID, answer.Notary)
 	}
 	return key, nil
 }
 
 func refuse(format string, args ...any) *interceptor.Error {
-	return interceptor.Errorf(interceptor.Denied, "the server's answer is refused, and no pin has changed: "+format, args...)
+	return interceptor.Errorf(interceptor.Denied, "the server's answer is refused, and no pin has changed: "+format,
+		args...)
 }

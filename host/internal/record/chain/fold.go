@@ -121,7 +121,9 @@ var succeeded, withheld = []byte(`"outcome":"ok"`), []byte(`"withheld":`)
 // eachEntry applies the entries that can change a state, and then tells reached
 // of the last whole line that it read. It checks no links, so that damage in one
 // line hides no revocation in another.
-func eachEntry(ctx context.Context, lines *journal.Forward, apply func(*audit.Entry), reached func(end int64, line []byte)) error {
+func eachEntry(
+	ctx context.Context, lines *journal.Forward, apply func(*audit.Entry), reached func(end int64, line []byte),
+) error {
 	var last []byte
 	var end int64
 	defer func() {

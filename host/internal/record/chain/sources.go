@@ -91,7 +91,9 @@ func (c *Chain) holdCheckpoint(ctx context.Context) error {
 	}
 	return store.Chain.Stopped(volume.Name(), &store.Loss{
 		Problem: fmt.Sprintf("was rewritten: it does not match its last checkpoint, at %d lines", latest.Size),
-		Mark:    store.Mark{Source: "its last checkpoint", Head: journal.Head{Origin: latest.Origin, Size: latest.Size}},
+		Mark: store.Mark{
+			Source: "its last checkpoint", Head: journal.Head{Origin: latest.Origin, Size: latest.Size},
+		},
 		Differs: true,
 	})
 }

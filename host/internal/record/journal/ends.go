@@ -70,7 +70,8 @@ func (e *Ends) Repair(r io.ReaderAt) ([]byte, Head, error) {
 	if err != nil {
 		return nil, Head{}, err
 	}
-	head := Head{Origin: e.Head.Origin, Size: e.Head.Size + e.torn, Hash: sha256.Sum256(last), Offset: e.size + int64(len(added))}
+	head := Head{Origin: e.Head.Origin, Size: e.Head.Size + e.torn, Hash: sha256.Sum256(last),
+		Offset: e.size + int64(len(added))}
 	line, err := Marshal(&Header{Envelope: head.Next(Recovered), BadLines: e.torn, BadSHA256: Hash(run.Sum(nil))})
 	return append(append(added, line...), '\n'), head.After(line), err
 }

@@ -88,7 +88,9 @@ func (s *scanner) step(line *Line) error {
 	seq, h := s.at.Size, &line.Header
 	if s.gap != nil {
 		if line.Entry && h.Seq == s.gap.Seq {
-			return &Fault{s.gap.Seq, fmt.Sprintf("is out of order: the entry that belongs there was moved to line %d", seq+1)}
+			return &Fault{
+				s.gap.Seq, fmt.Sprintf("is out of order: the entry that belongs there was moved to line %d", seq+1),
+			}
 		}
 		s.at.Size++
 		return nil

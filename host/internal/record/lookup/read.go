@@ -92,7 +92,8 @@ func (w *walk) readPlainly(ctx context.Context, s store.Part) error {
 // checkReached refuses to begin past a volume's end, which may be a sign of a cut.
 func (w *walk) checkReached() error {
 	if w.at.Size < w.search.FromSeq {
-		return interceptor.Errorf(interceptor.Invalid, "the chain %s has only %d lines, so it has no seq %d", w.at.Origin, w.at.Size, w.search.FromSeq-1).
+		return interceptor.Errorf(interceptor.Invalid, "the chain %s has only %d lines, so it has no seq %d",
+			w.at.Origin, w.at.Size, w.search.FromSeq-1).
 			WithHint("check the seq and its origin; if that entry was once read here, run sealhost audit verify")
 	}
 	return nil
@@ -100,7 +101,9 @@ func (w *walk) checkReached() error {
 
 // readLines takes each line after at, and moves that on. A last line that lacks
 // its newline may be completed yet, so it is taken only in the final reading.
-func (w *walk) readLines(ctx context.Context, source store.Source, stored store.Snapshot, at *journal.Head, final, aside bool) error {
+func (w *walk) readLines(
+	ctx context.Context, source store.Source, stored store.Snapshot, at *journal.Head, final, aside bool,
+) error {
 	lines := journal.NewForward(stored, at.Offset, stored.Size())
 	for ctx.Err() == nil {
 		line, err := lines.Next()

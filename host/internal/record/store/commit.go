@@ -64,7 +64,9 @@ func NewCommitter(opts CommitterOptions) *Committer {
 	if opts.Timeout == 0 {
 		opts.Timeout = DefaultTimeout
 	}
-	c := &Committer{opts: opts, queue: make(chan *request, maxQueue), closing: make(chan struct{}), stopped: make(chan struct{})}
+	c := &Committer{
+		opts: opts, queue: make(chan *request, maxQueue), closing: make(chan struct{}), stopped: make(chan struct{}),
+	}
 	go c.run()
 	return c
 }

@@ -52,8 +52,9 @@ type Kind struct{ Name, LostHint string }
 var (
 	Chain = Kind{"audit chain", "put the whole chain back, or fetch it from the mirror with: sealhost audit restore; " +
 		"if its lines are gone for good: sealhost audit accept-loss --reason TEXT"}
-	Ledger = Kind{"receipt ledger", "put the whole ledger back, since an older copy would give its last numbers again; " +
-		"if its lines are gone for good: sealhost audit accept-loss --reason TEXT"}
+	Ledger = Kind{"receipt ledger",
+		"put the whole ledger back, since an older copy would give its last numbers again; " +
+			"if its lines are gone for good: sealhost audit accept-loss --reason TEXT"}
 )
 
 // Stopped returns the error of a log that takes no entry because of a loss.
@@ -140,7 +141,9 @@ func (m Mark) hold(r io.ReaderAt, size int64, ends *journal.Ends) *Loss {
 
 // Cut returns the loss of a log that ends at head, before the mark.
 func (m Mark) Cut(head journal.Head) *Loss {
-	return &Loss{Problem: fmt.Sprintf("was cut: it has %d lines, but %s covers %d", head.Size, m.Source, m.Size), Mark: m}
+	return &Loss{
+		Problem: fmt.Sprintf("was cut: it has %d lines, but %s covers %d", head.Size, m.Source, m.Size), Mark: m,
+	}
 }
 
 // Furthest returns the mark that covers the most lines, or the zero Mark.

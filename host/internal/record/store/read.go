@@ -38,7 +38,9 @@ func Read(ctx context.Context, log Log) Reading {
 			break
 		}
 		archive := log.Archive(end.Origin)
-		r = slices.Insert(r, 0, Part{Volume: archive, Origin: end.Origin, Genesis: genesisOrNil(ctx, archive), End: end})
+		r = slices.Insert(r, 0, Part{
+			Volume: archive, Origin: end.Origin, Genesis: genesisOrNil(ctx, archive), End: end,
+		})
 	}
 	return r
 }

@@ -72,8 +72,10 @@ func (i *Import) Run(ctx context.Context) (*Imported, error) {
 	}
 	movedTo, moved := i.From.MovedTo()
 	if moved && movedTo != id {
-		return nil, interceptor.Errorf(interceptor.Invalid, "this workspace's record has moved to another database, and a second copy would fork it").
-			WithHint("check the URL; to change databases, use pg_dump, or import the output of sealhost audit export --ledger")
+		return nil, interceptor.Errorf(interceptor.Invalid,
+			"this workspace's record has moved to another database, and a second copy would fork it").
+			WithHint("check the URL; " +
+				"to change databases, use pg_dump, or import the output of sealhost audit export --ledger")
 	}
 	if moved && i.arrived(ctx) {
 		return i.result(ctx, true)
@@ -104,7 +106,8 @@ func (i *Import) Run(ctx context.Context) (*Imported, error) {
 	if !mayHaveCommitted && !moved && i.From.Unmove(context.WithoutCancel(ctx)) == nil {
 		return nil, fmt.Errorf("nothing was imported, and the folders sign as before: %w", err)
 	}
-	return nil, interceptor.Errorf(interceptor.Unavailable, "the import did not finish, and the folders sign no more: %w", err).
+	return nil, interceptor.Errorf(interceptor.Unavailable,
+		"the import did not finish, and the folders sign no more: %w", err).
 		WithHint("mend the cause, and run sealhost store import again")
 }
 
@@ -133,7 +136,8 @@ func (i *Import) check(ctx context.Context, moved bool) error {
 		if len(identities) > 0 {
 			return nil
 		}
-		return interceptor.Errorf(interceptor.NotFound, "there is no record to import: no chain at %s, and no key in %s",
+		return interceptor.Errorf(interceptor.NotFound,
+			"there is no record to import: no chain at %s, and no key in %s",
 			i.From.Chain().Live().Name(), i.From.Keyrings().Name()).
 			WithHint("check --root; a new record needs no import")
 	}

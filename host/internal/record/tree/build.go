@@ -47,7 +47,9 @@ type indexed struct {
 }
 
 func (t *tail) add(line *journal.Line) {
-	t.lines = append(t.lines, tailLine{head: line.Head, leaf: line.Leaf, time: line.Header.Time.UnixMicro(), entry: line.Entry})
+	t.lines = append(t.lines, tailLine{
+		head: line.Head, leaf: line.Leaf, time: line.Header.Time.UnixMicro(), entry: line.Entry,
+	})
 	var e indexed
 	if !line.Entry || json.Unmarshal(line.Bytes, &e) != nil {
 		return
@@ -116,8 +118,8 @@ type builder struct {
 
 // run checks and indexes the lines, and calls grown after each new tile.
 func (b *builder) run(grown func() error) (journal.Summary, error) {
-	lines := b.reader.lines
-	return journal.Scan(io.NewSectionReader(lines, b.at.Offset, lines.Size()-b.at.Offset), b.at, func(line *journal.Line) error {
+	rest := io.NewSectionReader(b.reader.lines, b.at.Offset, b.reader.lines.Size()-b.at.Offset)
+	return journal.Scan(rest, b.at, func(line *journal.Line) error {
 		b.tail.add(line)
 		// A tile counts only once an entry follows it. Its last line may be torn, or edited.
 		for line.Entry && len(b.tail.lines) > tileLines {

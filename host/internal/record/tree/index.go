@@ -85,7 +85,8 @@ func (r *reader) broken(err error) error {
 	if r.onBroken != nil {
 		r.onBroken(r.ctx)
 	}
-	return interceptor.Errorf(interceptor.Denied, "%s is broken: %w", r.volume.Name(), err).WithHint("sealhost audit verify")
+	return interceptor.Errorf(interceptor.Denied, "%s is broken: %w", r.volume.Name(), err).
+		WithHint("sealhost audit verify")
 }
 
 func (x *Index) update(r *reader, manifest []byte) (*View, error) {

@@ -30,7 +30,8 @@ func encodeManifest(segments []*segment) []byte {
 // parseManifest returns nil for one that is missing or damaged.
 func parseManifest(data []byte, origin string) (segments []*segment) {
 	end := len(data) - sumSize
-	if end < len(manifestMagic) || !bytes.HasPrefix(data, []byte(manifestMagic)) || (end-len(manifestMagic))%listedSize != 0 ||
+	if end < len(manifestMagic) || !bytes.HasPrefix(data, []byte(manifestMagic)) ||
+		(end-len(manifestMagic))%listedSize != 0 ||
 		crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
 		return nil
 	}

@@ -162,7 +162,8 @@ func (v *View) visitFiltered(f *filter, start, end int64, visit Visitor) error {
 func (v *View) visitAt(offsets []int64, visit Visitor) error {
 	start := max(offsets[0]-1, 0)
 	buffer := min(offsets[len(offsets)-1]-start+usualLine, maxBuffer)
-	lines := journal.ReadForward(io.NewSectionReader(v.reader.lines, start, min(v.Head.Offset, v.reader.lines.Size())-start), int(buffer))
+	end := min(v.Head.Offset, v.reader.lines.Size())
+	lines := journal.ReadForward(io.NewSectionReader(v.reader.lines, start, end-start), int(buffer))
 	for len(offsets) > 0 {
 		if err := v.reader.ctx.Err(); err != nil {
 			return err

@@ -54,7 +54,10 @@ func (n node) append(b []byte) []byte {
 
 func parseNode(b []byte) node {
 	number := func(at int) int64 { return int64(binary.BigEndian.Uint64(b[at:])) }
-	return node{end: number(0), last: journal.Hash(b[8:40]), root: tlog.Hash(b[40:72]), earliest: number(72), latest: number(80)}
+	return node{
+		end: number(0), last: journal.Hash(b[8:40]), root: tlog.Hash(b[40:72]),
+		earliest: number(72), latest: number(80),
+	}
 }
 
 func parentOf(children []node) node {

@@ -36,7 +36,9 @@ func (v *View) Close() error { return v.reader.lines.Close() }
 // all returns the segments, and then the tail in the form of one.
 func (v *View) all() []*segment {
 	if v.last == nil {
-		v.last = &segment{start: v.indexed, node: node{end: v.Head.Offset, earliest: math.MinInt64, latest: math.MaxInt64}}
+		v.last = &segment{
+			start: v.indexed, node: node{end: v.Head.Offset, earliest: math.MinInt64, latest: math.MaxInt64},
+		}
 		v.last.encode(nil, v.tail.postings, tallyOf(v.tail.lines))
 	}
 	return append(slices.Clip(v.segments), v.last)

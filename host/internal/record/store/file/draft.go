@@ -75,7 +75,8 @@ func (l *Log) checkOwnFolder() error {
 		if l.live.hasNotes() {
 			names += ", checkpoint*, " + archiveName + " and " + cursorName
 		}
-		return interceptor.Errorf(interceptor.Invalid, "the %s's folder %s would be set aside, and the record also uses %s", l.opts.Kind.Name, l.opts.Dir, other).
+		return interceptor.Errorf(interceptor.Invalid,
+			"the %s's folder %s would be set aside, and the record also uses %s", l.opts.Kind.Name, l.opts.Dir, other).
 			WithHint("move %s to a folder of their own, point the setting dir there, and run the command again", names)
 	}
 	return nil
@@ -130,13 +131,15 @@ func (d *draft) replaceFolder() (setAside string, err error) {
 		}
 		defer lock.Close()
 		if now, _ := os.Stat(d.log.path); !sameContents(d.before, now) {
-			return "", interceptor.Errorf(interceptor.Unavailable, "the %s %s changed meanwhile, and was left as it is", d.log.opts.Kind.Name, d.log.path).
+			return "", interceptor.Errorf(interceptor.Unavailable, "the %s %s changed meanwhile, and was left as it is",
+				d.log.opts.Kind.Name, d.log.path).
 				WithHint("stop whatever signs with it, and run the command again")
 		}
 		setAside = dir + ".before-" + time.Now().UTC().Format("20060102T150405.000")
 		if err := os.Rename(dir, setAside); err != nil {
 			return "", interceptor.Errorf(interceptor.Unavailable, "cannot set the old folder aside: %w", err).
-				WithHint("if it is a mount point or append-only, copy it to a new folder, point the setting dir there, and run the command again")
+				WithHint("if it is a mount point or append-only, copy it to a new folder, " +
+					"point the setting dir there, and run the command again")
 		}
 	}
 	// A running server that looks in this moment makes the folder again.

@@ -44,7 +44,8 @@ func Export(ctx context.Context, from store.Store, dir string, ledger bool) (*Co
 			WithHint("export to another folder")
 	}
 	if err := disk.MkdirAll(dir, 0o750); err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%w", err).WithHint("name a folder that this user can write")
+		return nil, interceptor.Errorf(interceptor.Invalid, "%w", err).
+			WithHint("name a folder that this user can write")
 	}
 	lock := disk.NewLock(filepath.Join(dir, ".export"+lockSuffix), 0o640)
 	if err := lock.Poll(ctx, lockPoll); err != nil {
@@ -56,7 +57,8 @@ func Export(ctx context.Context, from store.Store, dir string, ledger bool) (*Co
 	}
 	// These come after the chain, so that neither is behind it.
 	if ledger {
-		if err := e.log(ctx, from.Ledger(), Volume{dir: to.Ledger, file: LedgerName}); err != nil && !errors.Is(err, store.ErrMissing) {
+		if err := e.log(ctx, from.Ledger(), Volume{dir: to.Ledger, file: LedgerName}); err != nil &&
+			!errors.Is(err, store.ErrMissing) {
 			return nil, err
 		}
 	}
@@ -171,7 +173,8 @@ func exportedLast(ctx context.Context, parts store.Reading, to Volume) (int, err
 
 func otherLines(path string, from store.Source) error {
 	return interceptor.Errorf(interceptor.Denied, "%s has lines that %s does not", path, from.Name()).
-		WithHint("keep it: it is of another record, or shows that this one was cut or rewritten; export to a new folder")
+		WithHint("keep it: it is of another record, or shows that this one was cut or rewritten; " +
+			"export to a new folder")
 }
 
 // branch names the copy after its lines, since a resume may reorder branches.
@@ -247,7 +250,8 @@ func (e *Copied) lines(ctx context.Context, from store.Source, path string) erro
 		return otherLines(path, from)
 	}
 	// Hiding ReadFrom makes the copy use the large buffer, and so few statements.
-	n, err := io.CopyBuffer(struct{ io.Writer }{f}, store.Stream(ctx, snapshot{SectionReader: io.NewSectionReader(source, size, max(end-size, 0))}), make([]byte, 1<<20))
+	added := snapshot{SectionReader: io.NewSectionReader(source, size, max(end-size, 0))}
+	n, err := io.CopyBuffer(struct{ io.Writer }{f}, store.Stream(ctx, added), make([]byte, 1<<20))
 	e.Added += n
 	if err != nil || n == 0 {
 		return err

@@ -20,7 +20,8 @@ func exportKeyrings(ctx context.Context, from store.Keyrings, dir string) error 
 	}
 	for _, identity := range identities {
 		if !filepath.IsLocal(identity) || strings.ContainsAny(identity, `/\`) {
-			return interceptor.Errorf(interceptor.Invalid, "%s has %.140q, which cannot be an identity", from.Name(), identity)
+			return interceptor.Errorf(interceptor.Invalid, "%s has %.140q, which cannot be an identity",
+				from.Name(), identity)
 		}
 		ring, err := from.Read(ctx, identity)
 		if err != nil {
@@ -30,7 +31,8 @@ func exportKeyrings(ctx context.Context, from store.Keyrings, dir string) error 
 		if err := errors.Join(ring.PEMErr, disk.MkdirAll(folder, 0o755)); err != nil {
 			return err
 		}
-		if err := errors.Join(exportFile(filepath.Join(folder, keyringName), ring.JSON), exportFile(filepath.Join(folder, pemName), ring.PEM)); err != nil {
+		if err := errors.Join(exportFile(filepath.Join(folder, keyringName), ring.JSON),
+			exportFile(filepath.Join(folder, pemName), ring.PEM)); err != nil {
 			return err
 		}
 	}

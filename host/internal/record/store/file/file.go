@@ -45,10 +45,12 @@ type Store struct {
 // long each fsync of the chain took.
 func New(folders Folders, synced func(time.Duration)) *Store {
 	chain := NewLog(Options{
-		Dir: folders.Chain, Kind: store.Chain, Others: []string{folders.Ledger, folders.Keys}, ReadOnly: folders.ReadOnly, Synced: synced,
+		Dir: folders.Chain, Kind: store.Chain, Others: []string{folders.Ledger, folders.Keys},
+		ReadOnly: folders.ReadOnly, Synced: synced,
 	})
 	ledger := NewLog(Options{
-		Dir: folders.Ledger, Kind: store.Ledger, Others: []string{folders.Chain, folders.Keys}, ReadOnly: folders.ReadOnly,
+		Dir: folders.Ledger, Kind: store.Ledger, Others: []string{folders.Chain, folders.Keys},
+		ReadOnly: folders.ReadOnly,
 	})
 	return &Store{chain: chain, ledger: ledger, keyrings: NewKeyrings(folders.Keys, chain)}
 }

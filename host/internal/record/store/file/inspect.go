@@ -35,14 +35,17 @@ func (s *Store) InspectBeside(ctx context.Context) []store.Problem {
 	var in inspection
 	in.registry(s.keyrings.dir)
 	if _, moved := s.MovedTo(); !moved && s.HasRecord(ctx) {
-		in.add(false, "chain", "sealhost store import moves it into an empty database; otherwise keep it for the auditors, and sign with it no more",
+		in.add(false, "chain", "sealhost store import moves it into an empty database; "+
+			"otherwise keep it for the auditors, and sign with it no more",
 			"%s is a record of its own, which is not in the database", s.chain.path)
 	}
 	return in.problems
 }
 
 func (in *inspection) add(fails bool, subject, hint, format string, args ...any) {
-	in.problems = append(in.problems, store.Problem{Fails: fails, Subject: subject, Message: fmt.Sprintf(format, args...), Hint: hint})
+	in.problems = append(in.problems, store.Problem{
+		Fails: fails, Subject: subject, Message: fmt.Sprintf(format, args...), Hint: hint,
+	})
 }
 
 func (in *inspection) mode(subject, path string, bits fs.FileMode) {
@@ -72,7 +75,8 @@ func (in *inspection) log(ctx context.Context, subject string, l *Log) {
 	in.mode(subject, l.path, disk.TrustedBits)
 	copies, _ := l.Rescued(ctx)
 	for _, c := range copies {
-		in.add(false, subject, "keep it until the log has its lines", "%s was rescued when the log was lost under a running host", c.Name())
+		in.add(false, subject, "keep it until the log has its lines",
+			"%s was rescued when the log was lost under a running host", c.Name())
 	}
 	_, missing := os.Lstat(l.path)
 	if missing == nil || l.opts.Kind == store.Chain {
@@ -87,7 +91,8 @@ func (in *inspection) log(ctx context.Context, subject string, l *Log) {
 		f.Close()
 	}
 	if outer := l.markPaths()[1]; readMark(outer) == nil {
-		in.add(false, subject, "the next signature writes it, if this user can make or write the folder "+filepath.Dir(outer),
+		in.add(false, subject,
+			"the next signature writes it, if this user can make or write the folder "+filepath.Dir(outer),
 			"it has no size mark outside its folder, so a restored backup of that folder would not show")
 	}
 }

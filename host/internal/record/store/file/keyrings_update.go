@@ -23,7 +23,9 @@ const (
 // Update implements [store.Keyrings]. The new files are on disk, under temporary
 // names, before the entry is written. So a full disk fails the change while
 // there is no entry yet, and only renames are left to do after it.
-func (k *Keyrings) Update(ctx context.Context, identity string, change store.KeyringChange, record store.Recorder) error {
+func (k *Keyrings) Update(
+	ctx context.Context, identity string, change store.KeyringChange, record store.Recorder,
+) error {
 	if err := disk.MkdirAll(k.dir, 0o755); err != nil {
 		return k.unwritable(err)
 	}
@@ -31,7 +33,8 @@ func (k *Keyrings) Update(ctx context.Context, identity string, change store.Key
 	defer cancel()
 	lock := disk.NewLock(filepath.Join(k.dir, lockSuffix), 0o644)
 	if err := lock.Poll(waiting, lockPoll); errors.Is(err, context.DeadlineExceeded) {
-		return interceptor.Errorf(interceptor.Unavailable, "another process has kept the registry locked for %v", registryLockTimeout).
+		return interceptor.Errorf(interceptor.Unavailable, "another process has kept the registry locked for %v",
+			registryLockTimeout).
 			WithHint("look for a stopped sealhost that holds %s", lock.Path())
 	} else if err != nil {
 		return k.unwritable(err)

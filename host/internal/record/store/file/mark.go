@@ -47,7 +47,9 @@ func (h *markedHead) sum() uint32 {
 
 // markPaths returns the mark in the log's folder, and the one outside it.
 func (l *Log) markPaths() [2]string {
-	return [2]string{l.path + sizeSuffix, filepath.Join(filepath.Clean(l.opts.Dir)+markDirSuffix, l.live.file+sizeSuffix)}
+	return [2]string{
+		l.path + sizeSuffix, filepath.Join(filepath.Clean(l.opts.Dir)+markDirSuffix, l.live.file+sizeSuffix),
+	}
 }
 
 // readMark returns nil if there is no mark to read at path.
@@ -65,7 +67,9 @@ func readMark(path string) *sizeMark {
 	_, _ = binary.Decode(data, binary.BigEndian, &stored) // data has the right size
 	m := &sizeMark{bytes: stored.Bytes}
 	if h := &stored.Head; h.sum() == stored.Sum {
-		m.head = journal.Head{Origin: string(bytes.TrimRight(h.Origin[:], "\x00")), Size: h.Size, Hash: h.Hash, Offset: h.Offset}
+		m.head = journal.Head{
+			Origin: string(bytes.TrimRight(h.Origin[:], "\x00")), Size: h.Size, Hash: h.Hash, Offset: h.Offset,
+		}
 	}
 	return m
 }
@@ -168,7 +172,8 @@ func (l *Log) Marks(ctx context.Context) (marks []store.Mark, err error) {
 		}
 	}
 	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "cannot read the %s's last checkpoint: %w", l.opts.Kind.Name, err).
+		return nil, interceptor.Errorf(interceptor.Unavailable, "cannot read the %s's last checkpoint: %w",
+			l.opts.Kind.Name, err).
 			WithHint("put a good copy in its place; %s has the stored ones", filepath.Join(l.opts.Dir, checkpointsName))
 	}
 	if note != nil {
@@ -184,5 +189,7 @@ func (l *Log) Marks(ctx context.Context) (marks []store.Mark, err error) {
 		return nil, err
 	}
 	origin = bytes.TrimSuffix(origin, []byte(movedLine))
-	return append(marks, store.Mark{Source: l.path + originSuffix, Head: journal.Head{Origin: string(bytes.TrimSpace(origin))}}), nil
+	return append(marks, store.Mark{
+		Source: l.path + originSuffix, Head: journal.Head{Origin: string(bytes.TrimSpace(origin))},
+	}), nil
 }

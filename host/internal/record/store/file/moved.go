@@ -47,8 +47,10 @@ func (l *Log) checkWritable() error {
 		return interceptor.Errorf(interceptor.Invalid, "%s is an export, and takes no entry", l.opts.Dir)
 	}
 	if _, moved := l.movedTo(); moved {
-		return interceptor.Errorf(interceptor.Unavailable, "the %s %s has moved to a database, and takes no more entries here", l.opts.Kind.Name, l.path).
-			WithHint("use the configuration that has postgres under [store]; if the import did not finish, run sealhost store import again")
+		return interceptor.Errorf(interceptor.Unavailable,
+			"the %s %s has moved to a database, and takes no more entries here", l.opts.Kind.Name, l.path).
+			WithHint("use the configuration that has postgres under [store]; " +
+				"if the import did not finish, run sealhost store import again")
 	}
 	return nil
 }
@@ -67,7 +69,8 @@ func (s *Store) CheckUnused(ctx context.Context) error {
 	if !s.HasRecord(ctx) {
 		return nil
 	}
-	return interceptor.Errorf(interceptor.Unavailable, "the database has no audit chain, and this workspace has one at %s", s.chain.path).
+	return interceptor.Errorf(interceptor.Unavailable,
+		"the database has no audit chain, and this workspace has one at %s", s.chain.path).
 		WithHint("move it there with: sealhost store import; to begin a new record instead, use another --root")
 }
 
@@ -163,7 +166,8 @@ func (l *Log) whileIdle(ctx context.Context, work func() error) error {
 		return err
 	}
 	if ends == nil || ends.Head.Offset != lines.Size() {
-		return interceptor.Errorf(interceptor.Unavailable, "%s ends in an unfinished write", l.path).WithHint("run the command again")
+		return interceptor.Errorf(interceptor.Unavailable, "%s ends in an unfinished write", l.path).
+			WithHint("run the command again")
 	}
 	return work()
 }

@@ -54,14 +54,17 @@ func (l *Log) stop(loss *store.Loss) error {
 		if o.replaced {
 			what = "replaced"
 		}
-		loss = &store.Loss{Problem: fmt.Sprintf("was %s while in use, and %s", what, loss.Problem), Mark: loss.Mark, Differs: loss.Differs}
+		loss = &store.Loss{Problem: fmt.Sprintf("was %s while in use, and %s", what, loss.Problem), Mark: loss.Mark,
+			Differs: loss.Differs}
 	}
 	err := l.opts.Kind.Stopped(l.path, loss)
 	if unsaved != nil {
-		return err.WithHint("put the file back; this process still has its lines, but cannot save a copy (%v), so keep it running until then", unsaved)
+		return err.WithHint("put the file back; "+
+			"this process still has its lines, but cannot save a copy (%v), so keep it running until then", unsaved)
 	}
 	if saved := l.wholeRescue(); saved != "" {
-		return err.WithHint("its entries are saved in %s; set aside what is in its place, move that file back, and signing resumes", saved)
+		return err.WithHint("its entries are saved in %s; "+
+			"set aside what is in its place, move that file back, and signing resumes", saved)
 	}
 	return err
 }

@@ -29,7 +29,8 @@ func (l *Log) Rollover(ctx context.Context, next store.Successor) error {
 		lock := disk.NewLock(path, 0o640)
 		// Writers under load leave no gap that polling would find.
 		if err := lockInTurn(waiting, lock); err != nil {
-			return interceptor.Errorf(interceptor.Unavailable, "cannot lock %s: %w", path, err).WithHint("look for a stopped process that holds it")
+			return interceptor.Errorf(interceptor.Unavailable, "cannot lock %s: %w", path, err).
+				WithHint("look for a stopped process that holds it")
 		}
 		defer lock.Close()
 	}
@@ -84,7 +85,8 @@ func (l *Log) idleTail(ctx context.Context) (*store.Tail, store.Snapshot, error)
 	}
 	if ends == nil || ends.Head.Offset != lines.Size() {
 		lines.Close()
-		return nil, nil, interceptor.Errorf(interceptor.Unavailable, "%s ends in an unfinished write", l.path).WithHint("run the command again")
+		return nil, nil, interceptor.Errorf(interceptor.Unavailable, "%s ends in an unfinished write", l.path).
+			WithHint("run the command again")
 	}
 	return &store.Tail{Head: ends.Head, Lines: lines}, lines, nil
 }
@@ -125,7 +127,8 @@ func (l *Log) linkInto(archive Volume) error {
 	err = os.Link(l.path, archive.Name())
 	if errors.Is(err, fs.ErrExist) {
 		// An earlier try left it. After a copy of the folder it is a file of its own.
-		if earlier, _ := store.HoldSource(context.Background(), archive, nil); earlier != nil && l.satisfies(&sizeMark{head: earlier.Head}) {
+		if earlier, _ := store.HoldSource(context.Background(), archive, nil); earlier != nil &&
+			l.satisfies(&sizeMark{head: earlier.Head}) {
 			if err = os.Remove(archive.Name()); err == nil {
 				err = os.Link(l.path, archive.Name())
 			}
@@ -152,7 +155,8 @@ func moveNotes(from, to Volume) error {
 			}
 		}
 	}
-	if err := os.Rename(filepath.Join(from.dir, latestName), filepath.Join(to.dir, latestName)); err != nil && !absent(err) {
+	if err := os.Rename(filepath.Join(from.dir, latestName), filepath.Join(to.dir, latestName)); err != nil &&
+		!absent(err) {
 		return err
 	}
 	return errors.Join(disk.SyncDir(to.dir), disk.SyncDir(from.dir))

@@ -55,7 +55,8 @@ func (v Volume) archive(origin string) Volume {
 // gitignore lists our names, and not "*", as the folder may hold other things.
 // It may hold both logs, too.
 func (Volume) gitignore() string {
-	names := []string{ChainName + "*", LedgerName + "*", archiveName, checkpointsName, latestName, cursorName, ".sealhost-tmp-*", ".gitignore"}
+	names := []string{ChainName + "*", LedgerName + "*",
+		archiveName, checkpointsName, latestName, cursorName, ".sealhost-tmp-*", ".gitignore"}
 	return "# A checkout that brought an older record back would cut it.\n/" + strings.Join(names, "\n/") + "\n"
 }
 
@@ -113,7 +114,8 @@ func (v Volume) durableSize(ctx context.Context, f *os.File, size int64) (int64,
 		select {
 		case <-time.After(5 * time.Millisecond):
 		case <-ctx.Done():
-			return 0, fmt.Errorf("cannot tell how much of %s is on disk while a writer holds its lock: %w", v.Name(), ctx.Err())
+			return 0, fmt.Errorf("cannot tell how much of %s is on disk while a writer holds its lock: %w",
+				v.Name(), ctx.Err())
 		}
 	}
 	// No write is under way. What is past the mark is of a writer that has just

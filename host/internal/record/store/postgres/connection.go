@@ -69,7 +69,8 @@ func newPool(url string, timeout time.Duration) (*pool, error) {
 	}
 	c.OnNotice = func(conn *pgconn.PgConn, notice *pgconn.Notice) {
 		// The message may be in any language, and the routine's name is not.
-		if notice.SeverityUnlocalized == "WARNING" && notice.Routine == "SyncRepWaitForLSN" && conn.CustomData() != nil {
+		if notice.SeverityUnlocalized == "WARNING" && notice.Routine == "SyncRepWaitForLSN" &&
+			conn.CustomData() != nil {
 			conn.CustomData()[warningKey] = true
 		}
 	}
@@ -84,7 +85,8 @@ func newPool(url string, timeout time.Duration) (*pool, error) {
 // certificate and does without TLS. It leaves a server on this machine as it is.
 func verifyByDefault(c *pgconn.Config) {
 	var kept []*pgconn.FallbackConfig
-	for _, f := range append([]*pgconn.FallbackConfig{{Host: c.Host, Port: c.Port, TLSConfig: c.TLSConfig}}, c.Fallbacks...) {
+	for _, f := range append([]*pgconn.FallbackConfig{{Host: c.Host, Port: c.Port, TLSConfig: c.TLSConfig}},
+		c.Fallbacks...) {
 		local := f.Host == "localhost" || net.ParseIP(f.Host).IsLoopback() || filepath.IsAbs(f.Host)
 		if !local && f.TLSConfig != nil {
 			f.TLSConfig.InsecureSkipVerify, f.TLSConfig.ServerName = false, f.Host
@@ -137,7 +139,9 @@ func (p *pool) limit(ctx context.Context, work func(context.Context) error) erro
 func (p *pool) get(ctx context.Context, sql string, args ...any) row {
 	return func(dest ...any) error {
 		return p.retry(func() error {
-			return p.limit(ctx, func(ctx context.Context) error { return p.conns.QueryRow(ctx, sql, args...).Scan(dest...) })
+			return p.limit(ctx, func(ctx context.Context) error {
+				return p.conns.QueryRow(ctx, sql, args...).Scan(dest...)
+			})
 		})
 	}
 }
@@ -206,7 +210,9 @@ func (t *transaction) use(ctx context.Context, work func(context.Context, *pgx.C
 
 func (t *transaction) get(ctx context.Context, sql string, args ...any) row {
 	return func(dest ...any) error {
-		return t.use(ctx, func(ctx context.Context, conn *pgx.Conn) error { return conn.QueryRow(ctx, sql, args...).Scan(dest...) })
+		return t.use(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+			return conn.QueryRow(ctx, sql, args...).Scan(dest...)
+		})
 	}
 }
 
@@ -219,7 +225,9 @@ func (t *transaction) exec(ctx context.Context, sql string, args ...any) error {
 
 // send runs statements in one round trip.
 func (t *transaction) send(ctx context.Context, statements *pgx.Batch) error {
-	return t.use(ctx, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, statements).Close() })
+	return t.use(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.SendBatch(ctx, statements).Close()
+	})
 }
 
 func (t *transaction) commit(ctx context.Context) error { return t.commitAfter(ctx, &pgx.Batch{}) }

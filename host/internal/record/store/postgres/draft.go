@@ -36,7 +36,8 @@ func (l *Log) Draft(ctx context.Context) (store.Draft, error) {
 func (d *draft) add(ctx context.Context, kind, origin string, lines io.Reader) (volume, error) {
 	v, err := addVolume(ctx, d.tx, d.log, d.before.generation+1, kind, origin)
 	if codeOf(err) == codeNoPrivilege {
-		return v, interceptor.Errorf(interceptor.Invalid, "the signing role may not put another %s in the place of this one", d.log.kind.Name).
+		return v, interceptor.Errorf(interceptor.Invalid,
+			"the signing role may not put another %s in the place of this one", d.log.kind.Name).
 			WithHint("nothing was changed; run the command again with the URL of the database's owner")
 	} else if err != nil {
 		return v, err
@@ -65,7 +66,8 @@ func (d *draft) Commit(ctx context.Context, lines []byte) (setAside string, err 
 		return "", err
 	}
 	if now.id != d.before.id || now.size != d.before.size {
-		return "", interceptor.Errorf(interceptor.Unavailable, "the %s %s changed meanwhile, and was left as it is", d.log.kind.Name, d.log.Live().Name()).
+		return "", interceptor.Errorf(interceptor.Unavailable, "the %s %s changed meanwhile, and was left as it is",
+			d.log.kind.Name, d.log.Live().Name()).
 			WithHint("stop whatever signs with it, and run the command again")
 	}
 	if _, err := d.add(ctx, kindLive, ends.Head.Origin, bytes.NewReader(lines)); err != nil {

@@ -34,8 +34,9 @@ const (
 )
 
 const (
-	downHint = "check that PostgreSQL runs, and the URL that postgres under [store] names; sealhost goes on by itself once it answers"
-	urlHint  = "check the URL that postgres under [store] names"
+	downHint = "check that PostgreSQL runs, and the URL that postgres under [store] names; " +
+		"sealhost goes on by itself once it answers"
+	urlHint = "check the URL that postgres under [store] names"
 )
 
 // A failure is an error of the database or its driver, in words that have no
@@ -84,7 +85,8 @@ func explainAnswer(answer *pgconn.PgError, connecting bool) (text, hint string) 
 	case code == codeNoDatabase:
 		return "the server has no database of that name", urlHint
 	case strings.HasPrefix(code, classLogin):
-		return "it refuses the role, its password or this machine", urlHint + ", and pg_hba.conf; the server's log has the cause"
+		return "it refuses the role, its password or this machine",
+			urlHint + ", and pg_hba.conf; the server's log has the cause"
 	case code == codeTooMany:
 		return "it has too many connections", "raise its limit, or lower pool_max_conns in the URL"
 	case code == codeNotReady:
@@ -116,7 +118,8 @@ func explainLink(err error, connecting bool) (text string, broken bool) {
 		return "its TLS certificate has expired, or is not from the authority in sslrootcert", false
 	case isErrno:
 		return errno.Error(), true
-	case network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed):
+	case network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, pgconn.ErrConnClosed):
 		return "the connection was lost", true
 	case connecting:
 		return innermost(err).Error(), false
@@ -140,9 +143,11 @@ func innermost(err error) error {
 
 func badURL(err error) error {
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
-		return interceptor.Errorf(interceptor.Invalid, "the database's URL names a file that cannot be read: %w", file.Err).
+		return interceptor.Errorf(interceptor.Invalid, "the database's URL names a file that cannot be read: %w",
+			file.Err).
 			WithHint("check its sslrootcert, sslcert, sslkey and service")
 	}
 	return interceptor.Errorf(interceptor.Invalid, "the database's URL is not valid").
-		WithHint("write it like postgres://ROLE:PASSWORD@HOST:5432/DATABASE?sslmode=verify-full, and percent-encode the password")
+		WithHint("write it like postgres://ROLE:PASSWORD@HOST:5432/DATABASE?sslmode=verify-full, " +
+			"and percent-encode the password")
 }

@@ -57,7 +57,8 @@ func (l *Log) markRows(ctx context.Context, db querier) (rows []markRow, err err
 	var origins []string
 	var sizes, bytes []int64
 	var hashes [][]byte
-	err = db.get(ctx, `SELECT array_agg(v.id), array_agg(v.origin), array_agg(m.size), array_agg(m.bytes), array_agg(m.hash)
+	err = db.get(ctx, `SELECT array_agg(v.id), array_agg(v.origin),
+		array_agg(m.size), array_agg(m.bytes), array_agg(m.hash)
 		FROM sealhost.marks m JOIN sealhost.volumes v ON v.id = m.volume WHERE v.log = $1`, l.name).
 		into(&volumes, &origins, &sizes, &bytes, &hashes)
 	for i := range volumes {
@@ -73,7 +74,8 @@ func addRows(ctx context.Context, db querier, volume int32, rows []markRow) erro
 		sizes, bytes, hashes = append(sizes, r.size), append(bytes, r.bytes), append(hashes, r.hash[:])
 	}
 	return db.exec(ctx, `INSERT INTO sealhost.marks (volume, size, bytes, hash)
-		SELECT $1, r.* FROM unnest($2::bigint[], $3::bigint[], $4::bytea[]) r, sealhost.durable() ON CONFLICT DO NOTHING`,
+		SELECT $1, r.* FROM unnest($2::bigint[], $3::bigint[], $4::bytea[]) r, sealhost.durable()
+		ON CONFLICT DO NOTHING`,
 		volume, sizes, bytes, hashes)
 }
 

@@ -27,12 +27,14 @@ func (s *Store) checkEmpty(ctx context.Context, db querier) error {
 		return err
 	}
 	var used bool
-	if err := db.get(ctx, `SELECT EXISTS (SELECT FROM sealhost.volumes) OR EXISTS (SELECT FROM sealhost.keyrings) FROM sealhost.durable()`).into(&used); err != nil {
+	if err := db.get(ctx, `SELECT EXISTS (SELECT FROM sealhost.volumes) OR EXISTS (SELECT FROM sealhost.keyrings)
+		FROM sealhost.durable()`).into(&used); err != nil {
 		return err
 	}
 	if used {
 		return interceptor.Errorf(interceptor.Invalid, "the database has a record already, and two cannot be joined").
-			WithHint("import into an empty database before any replica starts; keep other workspaces' records with sealhost audit export")
+			WithHint("import into an empty database before any replica starts; " +
+				"keep other workspaces' records with sealhost audit export")
 	}
 	for _, l := range []*Log{s.chain, s.ledger} {
 		_, err := store.Hold(nil, 0, l.ownMarks())

@@ -32,23 +32,28 @@ func (s *Store) Inspect(ctx context.Context) (problems []store.Problem) {
 		rights, err = excessRights(ctx, s.db, "")
 	}
 	if err != nil {
-		return append(problems, store.Problem{Fails: true, Subject: inspected, Message: err.Error(), Hint: interceptor.HintOf(err)})
+		return append(problems, store.Problem{
+			Fails: true, Subject: inspected, Message: err.Error(), Hint: interceptor.HintOf(err),
+		})
 	}
 	for _, right := range rights {
-		warn(inspected, right, "sign with a role that owns nothing and has only what sealhost store init --role NAME grants")
+		warn(inspected, right,
+			"sign with a role that owns nothing and has only what sealhost store init --role NAME grants")
 	}
 	if exposed {
 		warn(inspected, "the connection crosses the network without TLS", "add sslmode=verify-full to the URL")
 	}
 	if tornPages {
-		warn(inspected, "it runs with full_page_writes = off", "turn that on, unless its file system never tears a page")
+		warn(inspected, "it runs with full_page_writes = off",
+			"turn that on, unless its file system never tears a page")
 	}
 	for _, l := range []*Log{s.chain, s.ledger} {
 		if l.opts.Memo == nil {
 			continue
 		}
 		if err := l.opts.Memo.Writable(); err != nil {
-			warn(l.name, fmt.Sprintf("its size mark cannot be written (%v), so after a restart a restored database would not show here", err),
+			warn(l.name, fmt.Sprintf("its size mark cannot be written (%v), "+
+				"so after a restart a restored database would not show here", err),
 				"give this user a folder that lasts, at "+l.opts.Memo.Name())
 		}
 	}
@@ -62,7 +67,8 @@ func excessRights(ctx context.Context, db querier, role string) (warnings []stri
 	var tables []string
 	err = db.get(ctx, `WITH roles AS (SELECT oid, rolname, rolsuper, rolcreaterole FROM pg_roles
 			WHERE pg_has_role(coalesce(nullif($1::text, ''), session_user::text)::name, oid, 'MEMBER')),
-		tables AS (SELECT oid, relname, relowner FROM pg_class WHERE relnamespace = 'sealhost'::regnamespace AND relkind = 'r' AND relname <> 'derived')
+		tables AS (SELECT oid, relname, relowner FROM pg_class
+			WHERE relnamespace = 'sealhost'::regnamespace AND relkind = 'r' AND relname <> 'derived')
 		SELECT (SELECT bool_or(rolsuper) FROM roles),
 			(SELECT bool_or(rolcreaterole) FROM roles) AND current_setting('server_version_num')::integer < 160000,
 			EXISTS (SELECT FROM roles WHERE rolname IN ('pg_write_server_files', 'pg_execute_server_program')),
@@ -70,9 +76,11 @@ func excessRights(ctx context.Context, db querier, role string) (warnings []stri
 				UNION SELECT nspowner FROM pg_namespace WHERE nspname = 'sealhost'
 				UNION SELECT datdba FROM pg_database WHERE datname = current_database())),
 			(SELECT array_agg(DISTINCT t.relname::text) FROM tables t, roles r
-				WHERE has_table_privilege(r.oid, t.oid, 'DELETE, TRUNCATE, TRIGGER') OR has_any_column_privilege(r.oid, t.oid, 'UPDATE')
+				WHERE has_table_privilege(r.oid, t.oid, 'DELETE, TRUNCATE, TRIGGER')
+				OR has_any_column_privilege(r.oid, t.oid, 'UPDATE')
 				OR (t.relname = 'lines' AND has_any_column_privilege(r.oid, t.oid, 'INSERT'))
-				OR (t.relname = 'volumes' AND has_column_privilege(r.oid, 'sealhost.volumes', 'generation', 'INSERT')))`, role).
+				OR (t.relname = 'volumes'
+					AND has_column_privilege(r.oid, 'sealhost.volumes', 'generation', 'INSERT')))`, role).
 		into(&super, &makesRoles, &writesFiles, &owns, &tables)
 	switch {
 	case err != nil:
@@ -83,7 +91,8 @@ func excessRights(ctx context.Context, db querier, role string) (warnings []stri
 		return []string{"the role owns the database, its schema or a table, and can change or delete the record"}, nil
 	}
 	if makesRoles {
-		warnings = append(warnings, "the role has CREATEROLE, and so can take the owner's rights and change or delete the record")
+		warnings = append(warnings,
+			"the role has CREATEROLE, and so can take the owner's rights and change or delete the record")
 	}
 	if writesFiles {
 		warnings = append(warnings, "the role can write the server's files, and so change or delete the record")

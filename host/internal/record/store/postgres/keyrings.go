@@ -91,7 +91,8 @@ func (k *Keyrings) load(ctx context.Context, old *loadedKeyrings) (*loadedKeyrin
 	var jsons, pems [][]byte
 	err := k.db.get(ctx, `SELECT coalesce((SELECT version FROM sealhost.about), 0), sealhost.keys_stamp(),
 		array_agg(identity), array_agg(keyring), array_agg(public_key)
-		FROM (SELECT DISTINCT ON (identity) * FROM sealhost.keyrings WHERE sealhost.keys_stamp() <> $1 ORDER BY identity DESC, id DESC) latest`, old.stamp).
+		FROM (SELECT DISTINCT ON (identity) * FROM sealhost.keyrings WHERE sealhost.keys_stamp() <> $1
+		ORDER BY identity DESC, id DESC) latest`, old.stamp).
 		into(&version, &next.stamp, &identities, &jsons, &pems)
 	if err == nil {
 		err = checkVersion(version)
@@ -102,7 +103,8 @@ func (k *Keyrings) load(ctx context.Context, old *loadedKeyrings) (*loadedKeyrin
 	next.rings = map[string]*store.Keyring{}
 	for i, identity := range identities {
 		ring := k.keyring(identity, jsons[i], pems[i])
-		if same := old.rings[identity]; same != nil && slices.Equal(same.JSON, ring.JSON) && slices.Equal(same.PEM, ring.PEM) {
+		if same := old.rings[identity]; same != nil && slices.Equal(same.JSON, ring.JSON) &&
+			slices.Equal(same.PEM, ring.PEM) {
 			ring = same
 		}
 		next.rings[identity] = ring
@@ -149,7 +151,9 @@ func (k *Keyrings) Read(ctx context.Context, identity string) (*store.Keyring, e
 }
 
 // Update implements [store.Keyrings]. The change and its entry are one commit.
-func (k *Keyrings) Update(ctx context.Context, identity string, change store.KeyringChange, record store.Recorder) error {
+func (k *Keyrings) Update(
+	ctx context.Context, identity string, change store.KeyringChange, record store.Recorder,
+) error {
 	// A second change in the same batch would not see the first.
 	if err := k.updating.Lock(ctx); err != nil {
 		return err
@@ -180,7 +184,8 @@ func (k *Keyrings) Claim(ctx context.Context, identity string) (release func(), 
 	}
 	for {
 		var taken bool
-		if err := tx.get(ctx, `SELECT pg_try_advisory_xact_lock($1, $2)`, claimClass, claimID(identity)).into(&taken); err != nil {
+		err := tx.get(ctx, `SELECT pg_try_advisory_xact_lock($1, $2)`, claimClass, claimID(identity)).into(&taken)
+		if err != nil {
 			tx.end()
 			return nil, err
 		}
@@ -213,7 +218,8 @@ func (u *update) Append(ctx context.Context, encode store.Encoder) (journal.Head
 	return u.chain.Append(ctx, func(tail *store.Tail) ([]byte, error) {
 		// This change would not see the other, whose caller gave up after its turn.
 		if u.chain.alongside.Len() > 0 {
-			return nil, interceptor.Errorf(interceptor.Unavailable, "another change of a keyring is being committed").WithHint("try again")
+			return nil, interceptor.Errorf(interceptor.Unavailable, "another change of a keyring is being committed").
+				WithHint("try again")
 		}
 		line, err := encode(tail)
 		if err == nil && u.next != nil {

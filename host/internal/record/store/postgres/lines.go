@@ -37,7 +37,8 @@ type look struct {
 }
 
 func (k *look) fields() []any {
-	return []any{&k.version, &k.keysStamp, &k.id, &k.generation, &k.origin, &k.size, &k.covered, &k.marked, &k.low, &k.rows.starts, &k.rows.lines}
+	return []any{&k.version, &k.keysStamp, &k.id, &k.generation, &k.origin, &k.size, &k.covered, &k.marked, &k.low,
+		&k.rows.starts, &k.rows.lines}
 }
 
 // rows are lines and the bytes at which they start, in order.
@@ -119,7 +120,8 @@ func (s *snapshot) fill(p []byte, offset int64) error {
 		}
 	}
 	var r rows
-	if err := s.db.get(s.ctx, `SELECT * FROM sealhost.read($1, $2, $3)`, k.id, offset, offset+int64(len(p))).into(&r.starts, &r.lines); err != nil {
+	read := s.db.get(s.ctx, `SELECT * FROM sealhost.read($1, $2, $3)`, k.id, offset, offset+int64(len(p)))
+	if err := read.into(&r.starts, &r.lines); err != nil {
 		return err
 	}
 	r.render(p, offset)

@@ -45,7 +45,8 @@ type Log struct {
 }
 
 func newLog(db *pool, keyrings *Keyrings, kind store.Kind, opts LogOptions) *Log {
-	l := &Log{db: db, keyrings: keyrings, kind: kind, opts: opts, name: "chain", lock: chainLock, seen: new(atomic.Pointer[journal.Head])}
+	l := &Log{db: db, keyrings: keyrings, kind: kind, opts: opts, name: "chain",
+		lock: chainLock, seen: new(atomic.Pointer[journal.Head])}
 	if kind == store.Ledger {
 		l.name, l.lock = "ledger", ledgerLock
 	}
@@ -67,7 +68,8 @@ func (l *Log) Archive(origin string) store.Volume { return volume{log: l, db: l.
 // Archives implements [store.Log].
 func (l *Log) Archives(ctx context.Context) (volumes []store.Volume, err error) {
 	var origins []string
-	err = l.live().get(ctx, `SELECT array_agg(a.origin) FROM sealhost.volumes live JOIN sealhost.volumes a USING (log, generation)
+	err = l.live().get(ctx, `SELECT array_agg(a.origin)
+		FROM sealhost.volumes live JOIN sealhost.volumes a USING (log, generation)
 		WHERE live.id = sealhost.find($1, $2, $3) AND a.kind = 'archive'`).into(&origins)
 	for _, origin := range origins {
 		volumes = append(volumes, l.Archive(origin))
@@ -154,7 +156,8 @@ func (l *Log) evict(ctx context.Context) {
 	_ = l.db.exec(ctx, `SELECT pg_terminate_backend(a.pid) FROM pg_locks l JOIN pg_stat_activity a USING (pid)
 		WHERE l.locktype = 'advisory' AND l.granted AND a.datname = current_database()
 		AND l.classid = $1::integer::oid AND l.objid = $2::integer::oid AND l.objsubid = 2
-		AND a.wait_event_type = 'Client' AND a.state_change < clock_timestamp() - interval '3 seconds'`, lockClass, l.lock)
+		AND a.wait_event_type = 'Client' AND a.state_change < clock_timestamp() - interval '3 seconds'`,
+		lockClass, l.lock)
 }
 
 // prepare returns the ends of the lines to append after. It starts a new log.

@@ -37,7 +37,9 @@ func (l *Log) ownMarks() (marks []store.Mark) {
 func (l *Log) marksAt(ctx context.Context, db querier, k *look) ([]store.Mark, error) {
 	marks := l.ownMarks()
 	if k.covered > 0 {
-		marks = append(marks, store.Mark{Source: "its last checkpoint", Head: journal.Head{Origin: k.origin, Size: k.covered}})
+		marks = append(marks, store.Mark{
+			Source: "its last checkpoint", Head: journal.Head{Origin: k.origin, Size: k.covered},
+		})
 	}
 	if k.marked {
 		rows, err := l.markRows(ctx, db)
@@ -122,10 +124,13 @@ func (l *Log) publish(ctx context.Context, db querier, stored *snapshot, own []s
 }
 
 func (l *Log) stopped(k *look, loss *store.Loss) error {
-	hint := "bring back the database that has all commits: the old primary, a newer standby, or a backup with its WAL. " +
-		"If there is none, run sealhost audit restore (with a mirror) or sealhost audit accept-loss --reason TEXT, with the owner's URL"
+	hint := "bring back the database that has all commits: " +
+		"the old primary, a newer standby, or a backup with its WAL. " +
+		"If there is none, run sealhost audit restore (with a mirror) or sealhost audit accept-loss --reason TEXT, " +
+		"with the owner's URL"
 	if loss.Mark.Origin != k.origin && l.opts.Memo != nil {
-		hint = "check the URL; if this workspace is to use another record from now on, delete " + l.opts.Memo.Name() + " and restart. Otherwise " + hint
+		hint = "check the URL; if this workspace is to use another record from now on, " +
+			"delete " + l.opts.Memo.Name() + " and restart. Otherwise " + hint
 	}
 	return l.kind.Stopped(l.Live().Name(), loss).WithHint("%s", hint)
 }

@@ -47,7 +47,8 @@ func (s *Store) Attend(ctx context.Context, look func() error) error {
 	var now time.Time
 	var session int32
 	var stamp string
-	err := s.db.get(ctx, `SELECT clock_timestamp(), pg_backend_pid(), sealhost.keys_stamp()`).into(&now, &session, &stamp)
+	err := s.db.get(ctx, `SELECT clock_timestamp(), pg_backend_pid(), sealhost.keys_stamp()`).
+		into(&now, &session, &stamp)
 	if err != nil {
 		return err
 	}
@@ -110,7 +111,8 @@ func (s *Store) AwaitReplicas(ctx context.Context) error {
 		case err != nil || len(behind) == 0:
 			return err
 		case time.Since(start) > replicaTimeout:
-			return interceptor.Errorf(interceptor.Unavailable, "a replica does not answer: %s", strings.Join(behind, ", ")).
+			return interceptor.Errorf(interceptor.Unavailable, "a replica does not answer: %s",
+				strings.Join(behind, ", ")).
 				WithHint("end it, or mend its link to the database; then run the command again")
 		}
 	}

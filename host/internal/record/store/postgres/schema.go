@@ -26,10 +26,12 @@ const initHint = "as the database's owner, run: sealhost store init --role NAME"
 func checkVersion(version int) error {
 	switch {
 	case version < len(migrations):
-		return interceptor.Errorf(interceptor.Unavailable, "the database has schema version %d, and this sealhost needs %d", version, len(migrations)).
+		return interceptor.Errorf(interceptor.Unavailable,
+			"the database has schema version %d, and this sealhost needs %d", version, len(migrations)).
 			WithHint(initHint)
 	case version > len(migrations):
-		return interceptor.Errorf(interceptor.Unavailable, "the database has schema version %d, which needs a newer sealhost", version).
+		return interceptor.Errorf(interceptor.Unavailable,
+			"the database has schema version %d, which needs a newer sealhost", version).
 			WithHint("upgrade sealhost here; it knows version %d", len(migrations))
 	}
 	return nil
@@ -60,7 +62,8 @@ func (s *Store) Init(ctx context.Context, role string) (*Schema, error) {
 		return nil, err
 	}
 	defer tx.end()
-	if err := tx.exec(ctx, `SELECT set_config('synchronous_commit', 'on', true), pg_advisory_xact_lock($1, $2)`, lockClass, initLock); err != nil {
+	if err := tx.exec(ctx, `SELECT set_config('synchronous_commit', 'on', true),
+		pg_advisory_xact_lock($1, $2)`, lockClass, initLock); err != nil {
 		return nil, err
 	}
 	result := &Schema{Version: len(migrations)}
@@ -76,7 +79,8 @@ func (s *Store) Init(ctx context.Context, role string) (*Schema, error) {
 		return nil, err
 	}
 	var owns bool
-	if err := tx.get(ctx, `SELECT pg_get_userbyid(nspowner) = $1 FROM pg_namespace WHERE nspname = 'sealhost'`, role).into(&owns); err != nil {
+	if err := tx.get(ctx, `SELECT pg_get_userbyid(nspowner) = $1
+		FROM pg_namespace WHERE nspname = 'sealhost'`, role).into(&owns); err != nil {
 		return nil, err
 	}
 	if !owns { // the owner would lose its own rights
@@ -95,7 +99,8 @@ func checkInit(ctx context.Context, db querier, role string) (version int, err e
 	var roleExists, hasSchema, mayChange bool
 	err = db.get(ctx, `SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = $1::text), n.oid IS NOT NULL,
 		coalesce(pg_has_role(n.nspowner, 'USAGE'), has_database_privilege(current_database(), 'CREATE'))
-		FROM (SELECT) one LEFT JOIN pg_namespace n ON n.nspname = 'sealhost'`, role).into(&roleExists, &hasSchema, &mayChange)
+		FROM (SELECT) one LEFT JOIN pg_namespace n ON n.nspname = 'sealhost'`, role).
+		into(&roleExists, &hasSchema, &mayChange)
 	switch {
 	case err != nil:
 		return 0, err
@@ -110,7 +115,8 @@ func checkInit(ctx context.Context, db querier, role string) (version int, err e
 	}
 	err = db.get(ctx, `SELECT version FROM sealhost.about`).into(&version)
 	if codeOf(err) == codeNoTable {
-		return 0, interceptor.Errorf(interceptor.Invalid, "the database has a schema named sealhost that store init did not make").
+		return 0, interceptor.Errorf(interceptor.Invalid,
+			"the database has a schema named sealhost that store init did not make").
 			WithHint("drop it if it is empty, or use another database")
 	}
 	if err == nil && version > len(migrations) {

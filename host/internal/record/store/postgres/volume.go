@@ -72,7 +72,8 @@ func (v volume) Branches(ctx context.Context) (branches []store.Source, err erro
 		return nil, nil
 	}
 	var ids []int32
-	err = v.get(ctx, `SELECT array_agg(b.id ORDER BY b.id) FROM sealhost.volumes a JOIN sealhost.volumes b USING (log, generation, origin)
+	err = v.get(ctx, `SELECT array_agg(b.id ORDER BY b.id)
+		FROM sealhost.volumes a JOIN sealhost.volumes b USING (log, generation, origin)
 		WHERE a.id = sealhost.find($1, $2, $3) AND b.kind = 'branch'`).into(&ids)
 	for _, id := range ids {
 		branches = append(branches, volume{log: v.log, db: v.db, origin: v.origin, id: id})
@@ -82,14 +83,17 @@ func (v volume) Branches(ctx context.Context) (branches []store.Source, err erro
 
 func (v volume) AddNote(ctx context.Context, size int64, text []byte) error {
 	return v.exec(ctx, `INSERT INTO sealhost.checkpoints (volume, size, name, note)
-		SELECT sealhost.find($1, $2, $3), $4, $5, $6 FROM sealhost.durable() ON CONFLICT DO NOTHING`, size, store.NoteName(size, text), text)
+		SELECT sealhost.find($1, $2, $3), $4, $5, $6 FROM sealhost.durable() ON CONFLICT DO NOTHING`,
+		size, store.NoteName(size, text), text)
 }
 
 func (v volume) LatestNote(ctx context.Context) (*store.Note, error) {
 	var name string
 	var text []byte
-	err := v.get(ctx, `SELECT coalesce(c.name, ''), c.note FROM (SELECT) one LEFT JOIN (SELECT name, note FROM sealhost.checkpoints
-		WHERE volume = (SELECT sealhost.find($1, $2, $3)) ORDER BY size DESC, id DESC LIMIT 1) c ON true`).into(&name, &text)
+	err := v.get(ctx, `SELECT coalesce(c.name, ''), c.note
+		FROM (SELECT) one LEFT JOIN (SELECT name, note FROM sealhost.checkpoints
+		WHERE volume = (SELECT sealhost.find($1, $2, $3)) ORDER BY size DESC, id DESC LIMIT 1) c ON true`).
+		into(&name, &text)
 	if name == "" || err != nil {
 		return nil, err
 	}
@@ -97,13 +101,15 @@ func (v volume) LatestNote(ctx context.Context) (*store.Note, error) {
 }
 
 func (v volume) NoteNames(ctx context.Context) (names []string, err error) {
-	err = v.get(ctx, `SELECT array_agg(name ORDER BY name) FROM sealhost.checkpoints WHERE volume = (SELECT sealhost.find($1, $2, $3))`).into(&names)
+	err = v.get(ctx, `SELECT array_agg(name ORDER BY name) FROM sealhost.checkpoints
+		WHERE volume = (SELECT sealhost.find($1, $2, $3))`).into(&names)
 	return names, err
 }
 
 func (v volume) Note(ctx context.Context, name string) (*store.Note, error) {
 	note := &store.Note{Where: v.Name() + "/checkpoints/" + name}
-	err := v.get(ctx, `SELECT (SELECT note FROM sealhost.checkpoints WHERE volume = (SELECT sealhost.find($1, $2, $3)) AND name = $4)`, name).into(&note.Text)
+	err := v.get(ctx, `SELECT (SELECT note FROM sealhost.checkpoints
+		WHERE volume = (SELECT sealhost.find($1, $2, $3)) AND name = $4)`, name).into(&note.Text)
 	if err != nil {
 		return nil, err
 	}
@@ -118,12 +124,14 @@ func (v volume) AddStamp(ctx context.Context, note string, stamp []byte) error {
 	if _, err := v.Note(ctx, note); err != nil {
 		return err
 	}
-	return v.exec(ctx, `INSERT INTO sealhost.stamps (volume, name, stamp) SELECT c.volume, c.name, $5 FROM sealhost.checkpoints c, sealhost.durable()
+	return v.exec(ctx, `INSERT INTO sealhost.stamps (volume, name, stamp)
+		SELECT c.volume, c.name, $5 FROM sealhost.checkpoints c, sealhost.durable()
 		WHERE c.volume = (SELECT sealhost.find($1, $2, $3)) AND c.name = $4 ON CONFLICT DO NOTHING`, note, stamp)
 }
 
 func (v volume) Stamp(ctx context.Context, note string) (stamp []byte, err error) {
-	err = v.get(ctx, `SELECT (SELECT stamp FROM sealhost.stamps WHERE volume = (SELECT sealhost.find($1, $2, $3)) AND name = $4)`, note).into(&stamp)
+	err = v.get(ctx, `SELECT (SELECT stamp FROM sealhost.stamps
+		WHERE volume = (SELECT sealhost.find($1, $2, $3)) AND name = $4)`, note).into(&stamp)
 	if err == nil && stamp == nil {
 		err = fmt.Errorf("%s/checkpoints/%s: %w", v.Name(), store.StampName(note), store.ErrMissing)
 	}
@@ -131,12 +139,14 @@ func (v volume) Stamp(ctx context.Context, note string) (stamp []byte, err error
 }
 
 func (v volume) StampedNotes(ctx context.Context) (names []string, err error) {
-	err = v.get(ctx, `SELECT array_agg(name ORDER BY name) FROM sealhost.stamps WHERE volume = (SELECT sealhost.find($1, $2, $3))`).into(&names)
+	err = v.get(ctx, `SELECT array_agg(name ORDER BY name) FROM sealhost.stamps
+		WHERE volume = (SELECT sealhost.find($1, $2, $3))`).into(&names)
 	return names, err
 }
 
 func (v volume) Load(ctx context.Context, name store.Derived) (data []byte) {
-	if v.get(ctx, `SELECT (SELECT data FROM sealhost.derived WHERE volume = (SELECT sealhost.find($1, $2, $3)) AND name = $4)`, string(name)).into(&data) != nil {
+	if v.get(ctx, `SELECT (SELECT data FROM sealhost.derived
+		WHERE volume = (SELECT sealhost.find($1, $2, $3)) AND name = $4)`, string(name)).into(&data) != nil {
 		return nil
 	}
 	return data
@@ -161,10 +171,11 @@ func (v volume) Save(ctx context.Context, name store.Derived, data []byte) error
 func addVolume(ctx context.Context, tx querier, log *Log, generation int32, kind, origin string) (volume, error) {
 	v := volume{log: log, db: tx, origin: origin}
 	if generation == 0 {
-		err := tx.get(ctx, `INSERT INTO sealhost.volumes (log, kind, origin) VALUES ($1, $2, $3) RETURNING id`, log.name, kind, origin).into(&v.id)
+		err := tx.get(ctx, `INSERT INTO sealhost.volumes (log, kind, origin)
+			VALUES ($1, $2, $3) RETURNING id`, log.name, kind, origin).into(&v.id)
 		return v, err
 	}
-	err := tx.get(ctx, `INSERT INTO sealhost.volumes (log, kind, origin, generation) VALUES ($1, $2, $3, $4) RETURNING id`,
-		log.name, kind, origin, generation).into(&v.id)
+	err := tx.get(ctx, `INSERT INTO sealhost.volumes (log, kind, origin, generation)
+		VALUES ($1, $2, $3, $4) RETURNING id`, log.name, kind, origin, generation).into(&v.id)
 	return v, err
 }

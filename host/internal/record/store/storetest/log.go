@@ -90,7 +90,9 @@ func testConcurrentAppends(t *testing.T, place Place) {
 func testEncoders(t *testing.T, place Place) {
 	ctx, log := t.Context(), place.Open().Ledger()
 	before := Add(t, log, "first")
-	Equal(t, "the head after no line", testkit.Must(log.Append(ctx, func(*store.Tail) ([]byte, error) { return nil, nil })), before)
+	Equal(t, "the head after no line", testkit.Must(log.Append(ctx, func(*store.Tail) ([]byte, error) {
+		return nil, nil
+	})), before)
 
 	var batches []int64
 	for range 2 {
@@ -114,7 +116,8 @@ func testEncoders(t *testing.T, place Place) {
 			for n := range 8 {
 				wg.Go(func() {
 					_, err := log.Append(ctx, func(tail *store.Tail) ([]byte, error) {
-						summary, err := journal.Scan(io.NewSectionReader(tail.Lines, 0, tail.Offset), journal.Head{}, nil)
+						summary, err := journal.Scan(io.NewSectionReader(tail.Lines, 0, tail.Offset), journal.Head{},
+							nil)
 						Equal(t, "the head of the tail's lines", summary.Head, tail.Head)
 						if n%2 == 0 || err != nil {
 							return nil, errRefused
@@ -161,11 +164,14 @@ func testReading(t *testing.T, place Place) {
 	wg.Wait()
 
 	compare := func(r io.ReaderAt) {
-		reads := [][2]int{{0, len(want)}, {0, len(want) + 1}, {0, 4096}, {len(want) - 1, 1}, {len(want), 1}, {len(want) + 9, 1}}
+		reads := [][2]int{
+			{0, len(want)}, {0, len(want) + 1}, {0, 4096}, {len(want) - 1, 1}, {len(want), 1}, {len(want) + 9, 1},
+		}
 		for range 25 {
 			at := random.IntN(len(want))
 			newline := at + bytes.IndexByte(want[at:], '\n')
-			reads = append(reads, [2]int{at, 1 + random.IntN(1<<random.IntN(17))}, [2]int{newline - 1 + random.IntN(3), 1 + random.IntN(2)})
+			reads = append(reads, [2]int{at, 1 + random.IntN(1<<random.IntN(17))},
+				[2]int{newline - 1 + random.IntN(3), 1 + random.IntN(2)})
 		}
 		for _, read := range reads {
 			got, expected := make([]byte, read[1]), make([]byte, read[1])
