@@ -7,8 +7,6 @@ package awskms
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
@@ -30,9 +28,9 @@ type settings struct {
 
 // An Interceptor signs with AWS KMS. It must be configured before use.
 type Interceptor struct {
-	settings settings
-	session  *awsclient.Session[kms.Client]
-	keys     *cloud.Cache[*key]
+	cloud.Claimer
+	client *cloud.Lazy[kms.Client]
+	keys   *cloud.Cache[*key]
 }
 
 // New returns an interceptor that is not yet configured.
@@ -40,18 +38,17 @@ func New() *Interceptor { return &Interceptor{} }
 
 // Configure implements [interceptor.Configurer].
 func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureRequest) error {
-	s := &p.settings
-	if err := req.Decode(s); err != nil {
+	var s settings
+	if err := req.Decode(&s); err != nil {
 		return err
 	}
-	for _, identity := range slices.Sorted(maps.Keys(s.Keys)) {
-		if err := checkName(identity, s.Keys[identity]); err != nil {
-			return cloud.InSetting("keys."+identity, err)
-		}
+	listed, err := cloud.ParseKeys(s.Keys, checkName)
+	if err != nil {
+		return err
 	}
-	var err error
 	p.keys = cloud.NewCache(p.lookUp)
-	p.session, err = awsclient.New(s.Settings, func(cfg aws.Config) *kms.Client {
+	p.Claimer = cloud.Claimer{Listed: listed, Verifies: s.Verify, Has: p.keys.Has}
+	p.client, err = awsclient.New(s.Settings, func(cfg aws.Config) *kms.Client {
 		return kms.NewFromConfig(cfg, func(o *kms.Options) {
 			if s.Endpoint != "" {
 				o.BaseEndpoint = &s.Endpoint
@@ -61,29 +58,13 @@ func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureReq
 	return err
 }
 
-// CanSign reports whether the identity is listed under "keys" or has an alias.
-func (p *Interceptor) CanSign(ctx context.Context, req *interceptor.Request) (bool, error) {
-	if _, listed := p.settings.Keys[req.Identity]; listed {
-		return true, nil
-	}
-	return p.keys.Has(ctx, req.Identity)
-}
-
-// CanVerify is [Interceptor.CanSign] if "verify" is set, and else false.
-func (p *Interceptor) CanVerify(ctx context.Context, req *interceptor.Request) (bool, error) {
-	if !p.settings.Verify {
-		return false, nil
-	}
-	return p.CanSign(ctx, req)
-}
-
 // PublicKey implements [interceptor.PublicKeyer]. It always asks KMS.
 func (p *Interceptor) PublicKey(ctx context.Context, req *interceptor.KeyRequest) (*interceptor.PublicKey, error) {
 	k, err := p.keys.Fresh(ctx, req.Identity)
 	if err != nil {
 		return nil, err
 	}
-	return k.describe(), nil
+	return k.Describe(), nil
 }
 
 // Sign implements [interceptor.Interceptor]. The proof has the key's ARN and
@@ -93,25 +74,25 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	message, form, err := k.input(req.Algorithm, req.Payload)
+	message, form, err := prepare(k, req.Algorithm, req.Payload)
 	if err != nil {
 		return nil, err
 	}
 	sign := func(c *kms.Client) (*kms.SignOutput, error) {
 		return c.Sign(ctx, &kms.SignInput{
-			KeyId: &k.arn, Message: message, MessageType: form, SigningAlgorithm: schemes[req.Algorithm].signing,
-		}, regionOf(k.arn))
+			KeyId: &k.Name, Message: message, MessageType: form, SigningAlgorithm: schemes[req.Algorithm].signing,
+		}, regionOf(k.Name))
 	}
-	out, err := briefly(ctx, func() (*kms.SignOutput, error) { return call(ctx, p, "signing with "+k.arn, sign) })
+	doing := "signing with " + k.Name
+	out, err := briefly(ctx, func() (*kms.SignOutput, error) { return cloud.Call(ctx, p.client, doing, sign) })
 	if err != nil {
 		p.keys.Doubt(req.Identity, err)
 		return nil, mentionLag(err)
 	}
-	if len(out.Signature) == 0 || aws.ToString(out.KeyId) != k.arn {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "the answer holds no signature by %s", k.arn).
-			WithHint("check the endpoint and any proxy on the way to it")
+	if len(out.Signature) == 0 || aws.ToString(out.KeyId) != k.Name {
+		return nil, cloud.Unavailable("the answer holds no signature by %s", k.Name).WithHint(cloud.ProxyHint)
 	}
-	proof := interceptor.Proof{"key_arn": k.arn}
+	proof := interceptor.Proof{"key_arn": k.Name}
 	if id, _ := awsmiddleware.GetRequestIDMetadata(out.ResultMetadata); id != "" {
 		proof["request_id"] = cloud.Line(id)
 	}
@@ -124,15 +105,15 @@ func (p *Interceptor) Verify(ctx context.Context, req *interceptor.VerifyRequest
 	if err != nil {
 		return false, err
 	}
-	message, form, err := k.input(req.Algorithm, req.Payload)
+	message, form, err := prepare(k, req.Algorithm, req.Payload)
 	if err != nil || len(req.Signature) == 0 || len(req.Signature) > maxSignature {
 		return false, err
 	}
-	out, err := call(ctx, p, "verifying with "+k.arn, func(c *kms.Client) (*kms.VerifyOutput, error) {
+	out, err := cloud.Call(ctx, p.client, "verifying with "+k.Name, func(c *kms.Client) (*kms.VerifyOutput, error) {
 		return c.Verify(ctx, &kms.VerifyInput{
-			KeyId: &k.arn, Message: message, MessageType: form, SigningAlgorithm: schemes[req.Algorithm].signing,
+			KeyId: &k.Name, Message: message, MessageType: form, SigningAlgorithm: schemes[req.Algorithm].signing,
 			Signature: req.Signature,
-		}, regionOf(k.arn))
+		}, regionOf(k.Name))
 	})
 	if awsclient.Code(err) == "KMSInvalidSignatureException" {
 		return false, nil
@@ -141,28 +122,21 @@ func (p *Interceptor) Verify(ctx context.Context, req *interceptor.VerifyRequest
 		return false, err
 	}
 	if !out.SignatureValid { // KMS says no only by the exception above
-		return false, interceptor.Errorf(interceptor.Unavailable, "the answer holds no verdict by %s", k.arn).
-			WithHint("check the endpoint and any proxy on the way to it")
+		return false, cloud.Unavailable("the answer holds no verdict by %s", k.Name).WithHint(cloud.ProxyHint)
 	}
 	return true, nil
 }
 
 // pinned returns the identity's key, if it is the one that keyID names.
 func (p *Interceptor) pinned(ctx context.Context, identity, keyID string) (*key, error) {
-	suits := func(k *key) bool { return keyID == "" || k.id == keyID }
+	suits := func(k *key) bool { return keyID == "" || k.KeyID == keyID }
 	return briefly(ctx, func() (*key, error) {
 		k, err := p.keys.Get(ctx, identity, suits)
 		if err == nil && !suits(k) {
-			return nil, interceptor.Errorf(interceptor.Invalid, "the key of %q is now %s, which is %w",
-				identity, k.arn, errOtherKey).
+			return nil, cloud.Invalid("the key of %q is now %s, which is %w", identity, k.Name, errOtherKey).
 				WithHint("%s; or else point it back at the pinned key or, if the change was meant, run: "+
 					"sealhost key rotate %s", lagHint, identity)
 		}
 		return k, err
 	})
-}
-
-// call makes a request that is safe to repeat.
-func call[T any](ctx context.Context, p *Interceptor, doing string, request func(*kms.Client) (T, error)) (T, error) {
-	return cloud.Retry(ctx, func() (T, error) { return awsclient.Call(ctx, p.session, doing, request) })
 }

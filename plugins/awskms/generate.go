@@ -37,25 +37,23 @@ func (p *Interceptor) GenerateKey(
 	if err != nil {
 		return nil, err
 	}
-	out, err := cloud.Once(ctx, func() (*kms.CreateKeyOutput, error) {
-		return awsclient.Call(ctx, p.session, "creating a KMS key", func(c *kms.Client) (*kms.CreateKeyOutput, error) {
-			return c.CreateKey(ctx, &kms.CreateKeyInput{
-				KeySpec: spec, KeyUsage: types.KeyUsageTypeSignVerify, Description: new("sealhost " + req.Identity),
-			})
+	out, err := cloud.CallOnce(ctx, p.client, "creating a KMS key", func(c *kms.Client) (*kms.CreateKeyOutput, error) {
+		return c.CreateKey(ctx, &kms.CreateKeyInput{
+			KeySpec: spec, KeyUsage: types.KeyUsageTypeSignVerify, Description: new("sealhost " + req.Identity),
 		})
 	})
 	if err == nil && out.KeyMetadata == nil {
-		err = interceptor.Errorf(interceptor.Unavailable, "the answer to CreateKey names no key")
+		err = cloud.Unavailable("the answer to CreateKey names no key")
 	}
 	if interceptor.KindOf(err) == interceptor.Unavailable {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "%w", err).
+		return nil, cloud.Unavailable("%w", err).
 			WithHint(`the key may exist even so: look for one described as "sealhost %s" that has no alias`,
 				req.Identity)
 	} else if err != nil {
 		return nil, err
 	}
 	keyARN := aws.ToString(out.KeyMetadata.Arn)
-	k, err := whenVisible(ctx, func() (*key, error) { return p.fetch(ctx, req.Identity, keyARN) })
+	k, err := cloud.While(ctx, mayBeLag, func() (*key, error) { return p.fetch(ctx, req.Identity, keyARN) })
 	if mayBeLag(err) || interceptor.KindOf(err) == interceptor.Unavailable {
 		return nil, errNotReady(req, alias, keyARN, err)
 	} else if err != nil {
@@ -66,7 +64,7 @@ func (p *Interceptor) GenerateKey(
 	}
 	p.awaitAlias(ctx, req.Identity, keyARN)
 	p.keys.Set(req.Identity, k)
-	info := k.describe()
+	info := k.Describe()
 	info.Algorithm = req.Algorithm
 	return info, nil
 }
@@ -75,7 +73,7 @@ func (p *Interceptor) GenerateKey(
 func keySpec(req *interceptor.GenerateRequest) (types.KeySpec, error) {
 	scheme, ok := schemes[req.Algorithm]
 	if !ok {
-		return "", interceptor.Errorf(interceptor.Unsupported, "AWS KMS has no algorithm %q", req.Algorithm).
+		return "", cloud.Unsupported("AWS KMS has no algorithm %q", req.Algorithm).
 			WithHint("use one of %v", interceptor.Algorithms())
 	}
 	if !req.Algorithm.IsRSA() || req.RSABits == 0 {
@@ -83,7 +81,7 @@ func keySpec(req *interceptor.GenerateRequest) (types.KeySpec, error) {
 	}
 	spec := types.KeySpec(fmt.Sprintf("RSA_%d", req.RSABits))
 	if !slices.Contains(spec.Values(), spec) {
-		return "", interceptor.Errorf(interceptor.Unsupported, "AWS KMS has no RSA keys of %d bits", req.RSABits).
+		return "", cloud.Unsupported("AWS KMS has no RSA keys of %d bits", req.RSABits).
 			WithHint("use --rsa-bits 2048, 3072 or 4096")
 	}
 	return spec, nil
@@ -102,12 +100,10 @@ func (p *Interceptor) vacantAlias(ctx context.Context, req *interceptor.Generate
 	case !exists && (req.Rotate || interceptor.KindOf(err) != interceptor.NotFound):
 		return "", err
 	case exists && !req.Rotate:
-		return "", interceptor.Errorf(interceptor.Invalid, "%q already has the KMS key %s", req.Identity, name).
-			WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate",
-				req.Identity)
+		return "", cloud.KeyExists(req.Identity, name)
 	case !strings.HasPrefix(name, "alias/"):
-		return "", interceptor.Errorf(interceptor.Unsupported,
-			"the settings tie %q to %s, so a new key cannot take its place", req.Identity, name).
+		return "", cloud.Unsupported("the settings tie %q to %s, so a new key cannot take its place",
+			req.Identity, name).
 			WithHint(`list the identity as "alias/NAME" under keys, or make the key in AWS and list that`)
 	}
 	return name, nil
@@ -124,28 +120,27 @@ func (p *Interceptor) pointAlias(ctx context.Context, req *interceptor.GenerateR
 		return none, err
 	}
 	unsure := false // whether a try may have worked without our hearing so
-	_, err := whenVisible(ctx, func() (struct{}, error) {
+	_, err := cloud.While(ctx, mayBeLag, func() (struct{}, error) {
 		return cloud.Retry(ctx, func() (struct{}, error) {
-			none, err := awsclient.Call(ctx, p.session, "pointing "+alias+" at a new key", request)
+			none, err := cloud.Send(ctx, p.client, "pointing "+alias+" at a new key", request)
 			unsure = unsure || interceptor.KindOf(err) == interceptor.Unavailable
 			return none, err
 		})
 	})
-	if err == nil {
-		return nil
-	}
 	switch {
+	case err == nil:
+		return nil
 	case unsure:
 	case mayBeLag(err):
 		return errNotReady(req, alias, keyARN, err)
 	case awsclient.Code(err) == "AlreadyExistsException": // though it did not show a moment ago
-		taken := interceptor.Errorf(interceptor.Invalid, "%w", err).
+		taken := cloud.Invalid("%w", err).
 			WithHint("%s; then use the alias's key with: sealhost key pin %s", lagHint, req.Identity)
 		return p.scheduleDeletion(ctx, keyARN, taken)
 	default:
 		return p.scheduleDeletion(ctx, keyARN, err)
 	}
-	if k, _ := p.keys.Fresh(ctx, req.Identity); k != nil && k.arn == keyARN {
+	if k, _ := p.keys.Fresh(ctx, req.Identity); k != nil && k.Name == keyARN {
 		return nil
 	}
 	return interceptor.Errorf(interceptor.KindOf(err), "%w; the new key %s was kept", err, keyARN).
@@ -159,8 +154,7 @@ func errNotReady(req *interceptor.GenerateRequest, alias, keyARN string, cause e
 	if req.Rotate {
 		point, adopt = "update-alias", "rotate"
 	}
-	return interceptor.Errorf(interceptor.Unavailable, "KMS has made the key %s, but did not show it in time: %w",
-		keyARN, cause).
+	return cloud.Unavailable("KMS has made the key %s, but did not show it in time: %w", keyARN, cause).
 		WithHint("in a few minutes, run: aws kms %s --alias-name %s --target-key-id %s; "+
 			"then: sealhost key %s %s --algorithm %s",
 			point, alias, keyARN, adopt, req.Identity, req.Algorithm)
@@ -171,10 +165,11 @@ func errNotReady(req *interceptor.GenerateRequest, alias, keyARN string, cause e
 func (p *Interceptor) scheduleDeletion(ctx context.Context, keyARN string, cause error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
 	defer cancel()
-	_, err := call(ctx, p, "deleting "+keyARN, func(c *kms.Client) (*kms.ScheduleKeyDeletionOutput, error) {
-		return c.ScheduleKeyDeletion(ctx,
-			&kms.ScheduleKeyDeletionInput{KeyId: &keyARN, PendingWindowInDays: aws.Int32(deletionDays)})
-	})
+	_, err := cloud.Call(ctx, p.client, "deleting "+keyARN,
+		func(c *kms.Client) (*kms.ScheduleKeyDeletionOutput, error) {
+			return c.ScheduleKeyDeletion(ctx,
+				&kms.ScheduleKeyDeletionInput{KeyId: &keyARN, PendingWindowInDays: aws.Int32(deletionDays)})
+		})
 	if err != nil {
 		return fmt.Errorf("%w; the unused key %s remains, so schedule its deletion", cause, keyARN)
 	}

@@ -1,9 +1,7 @@
 package awskms
 
 import (
-	"bytes"
 	"context"
-	"crypto"
 	"regexp"
 	"strings"
 
@@ -49,17 +47,17 @@ var namePattern = regexp.MustCompile(
 // reserved alias/aws/.
 var aliasEscapes = strings.NewReplacer("@", "-at/", ".", "-dot/")
 
-func checkName(identity, name string) error {
+func checkName(identity, name string) (string, error) {
 	if !namePattern.MatchString(name) {
-		return interceptor.Errorf(interceptor.Invalid, "the entry %q under keys does not name a KMS key", identity).
+		return "", cloud.Invalid("the entry %q under keys does not name a KMS key", identity).
 			WithHint(`write a key's ID or ARN, "alias/NAME", or an alias's ARN`)
 	}
-	return cloud.CheckIdentity(identity)
+	return name, nil
 }
 
 // name returns what KMS calls the identity's key.
 func (p *Interceptor) name(identity string) (string, error) {
-	if name, listed := p.settings.Keys[identity]; listed {
+	if name, listed := p.Listed[identity]; listed {
 		return name, nil
 	}
 	return "alias/" + aliasEscapes.Replace(identity), cloud.CheckIdentity(identity)
@@ -74,13 +72,8 @@ func regionOf(name string) func(*kms.Options) {
 	}
 }
 
-// A key is a KMS key that can sign. It does not change once made.
-type key struct {
-	arn    string
-	id     string // as by interceptor.KeyID
-	public crypto.PublicKey
-	info   interceptor.PublicKey
-}
+// A key is a KMS key that can sign. Its name is its ARN.
+type key = cloud.Version[struct{}]
 
 func (p *Interceptor) lookUp(ctx context.Context, identity string) (*key, error) {
 	name, err := p.name(identity)
@@ -92,10 +85,11 @@ func (p *Interceptor) lookUp(ctx context.Context, identity string) (*key, error)
 
 func (p *Interceptor) fetch(ctx context.Context, identity, name string) (*key, error) {
 	var region string
-	out, err := call(ctx, p, "reading the KMS key "+name, func(c *kms.Client) (*kms.GetPublicKeyOutput, error) {
-		return c.GetPublicKey(ctx, &kms.GetPublicKeyInput{KeyId: &name}, regionOf(name),
-			func(o *kms.Options) { region = o.Region })
-	})
+	out, err := cloud.Call(ctx, p.client, "reading the KMS key "+name,
+		func(c *kms.Client) (*kms.GetPublicKeyOutput, error) {
+			return c.GetPublicKey(ctx, &kms.GetPublicKeyInput{KeyId: &name}, regionOf(name),
+				func(o *kms.Options) { region = o.Region })
+		})
 	if interceptor.KindOf(err) == interceptor.NotFound {
 		missing := interceptor.Errorf(interceptor.NotFound, "no KMS key %s in %s", name, region)
 		if !strings.HasPrefix(name, "alias/") {
@@ -110,46 +104,29 @@ func (p *Interceptor) fetch(ctx context.Context, identity, name string) (*key, e
 }
 
 func newKey(out *kms.GetPublicKeyOutput) (*key, error) {
-	k := &key{arn: aws.ToString(out.KeyId)}
-	if !arn.IsARN(k.arn) || !namePattern.MatchString(k.arn) {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "the answer to GetPublicKey names no key").
-			WithHint("check the endpoint and any proxy on the way to it")
+	name := aws.ToString(out.KeyId)
+	if !arn.IsARN(name) || !namePattern.MatchString(name) {
+		return nil, cloud.Unavailable("the answer to GetPublicKey names no key").WithHint(cloud.ProxyHint)
 	}
 	if out.KeyUsage != types.KeyUsageTypeSignVerify {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s is for %s, not for signing",
-			k.arn, cloud.Line(string(out.KeyUsage))).
+		return nil, cloud.Unsupported("%s is for %s, not for signing", name, cloud.Line(string(out.KeyUsage))).
 			WithHint("use a key whose usage is SIGN_VERIFY")
 	}
-	var err error
-	if k.public, err = interceptor.ParsePublicKey(out.PublicKey); err != nil {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s (%s): %w",
-			k.arn, cloud.Line(string(out.KeySpec)), err).
+	public, err := interceptor.ParsePublicKey(out.PublicKey)
+	if err != nil {
+		return nil, cloud.Unsupported("%s (%s): %w", name, cloud.Line(string(out.KeySpec)), err).
 			WithHint("use an Ed25519, NIST ECDSA, RSA, ML-DSA-65 or ML-DSA-87 key")
 	}
-	info, err := interceptor.NewPublicKey(k.public)
-	if err != nil {
-		return nil, err
+	k, err := cloud.NewVersion(name, public, struct{}{})
+	if err == nil && k.Info.Algorithm == interceptor.Ed25519 {
+		k.Info.MaxMessage = maxRaw
 	}
-	if info.Algorithm == interceptor.Ed25519 {
-		info.MaxMessage = maxRaw
-	}
-	k.info, k.id = *info, interceptor.KeyID(info.SPKI)
-	return k, nil
+	return k, err
 }
 
-// describe returns a copy of the public key, which the caller may change.
-func (k *key) describe() *interceptor.PublicKey {
-	info := k.info
-	info.SPKI = bytes.Clone(info.SPKI)
-	return &info
-}
-
-// input returns what KMS must be given to sign or verify the payload.
-func (k *key) input(algorithm interceptor.Algorithm, payload interceptor.Payload) ([]byte, types.MessageType, error) {
-	if err := algorithm.Check(k.public); err != nil {
-		return nil, "", err
-	}
-	input, err := algorithm.Input(payload)
+// prepare returns what KMS must be given to sign or verify the payload.
+func prepare(k *key, algorithm interceptor.Algorithm, payload interceptor.Payload) ([]byte, types.MessageType, error) {
+	input, err := k.Input(algorithm, payload)
 	if err != nil {
 		return nil, "", err
 	}
@@ -159,14 +136,14 @@ func (k *key) input(algorithm interceptor.Algorithm, payload interceptor.Payload
 	if len(input) > 0 && len(input) <= maxRaw {
 		return input, types.MessageTypeRaw, nil
 	}
-	if public, ok := k.public.(sign.PublicKey); ok {
+	if public, ok := k.Public.(sign.PublicKey); ok {
 		encoded, err := public.MarshalBinary()
 		return cloud.ExternalMu(encoded, input), types.MessageTypeExternalMu, err
 	}
 	if len(input) == 0 {
 		return []byte{}, types.MessageTypeRaw, nil // the SDK takes nil for a missing member
 	}
-	return nil, "", interceptor.Errorf(interceptor.Unsupported,
-		"AWS KMS signs at most %d bytes with Ed25519, and the message has %d", maxRaw, len(input)).
+	return nil, "", cloud.Unsupported("AWS KMS signs at most %d bytes with Ed25519, and the message has %d",
+		maxRaw, len(input)).
 		WithHint("certify with --prehash, or use an ECDSA, RSA or ML-DSA key")
 }

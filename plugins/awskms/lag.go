@@ -40,25 +40,11 @@ func mentionLag(err error) error {
 	return interceptor.Errorf(interceptor.KindOf(err), "%w", err).WithHint("%s; %s", interceptor.HintOf(err), lagHint)
 }
 
-// whenVisible repeats try while its error may be lag and ctx lasts, and returns
-// its last result. The context bounds only the waits between tries.
-func whenVisible[T any](ctx context.Context, try func() (T, error)) (T, error) {
-	var last error
-	result, _ := cloud.Once(ctx, func() (result T, err error) {
-		result, last = try()
-		if mayBeLag(last) {
-			err = interceptor.Errorf(interceptor.Throttled, "%w", last)
-		}
-		return result, err
-	})
-	return result, last
-}
-
-// briefly is whenVisible for a caller who waits for a signature.
+// briefly repeats try while its error may be lag, for a caller who waits for a signature.
 func briefly[T any](ctx context.Context, try func() (T, error)) (T, error) {
 	waiting, cancel := context.WithTimeout(ctx, signingPatience)
 	defer cancel()
-	return whenVisible(waiting, try)
+	return cloud.While(waiting, mayBeLag, try)
 }
 
 // awaitAlias gives the identity's alias time to show a new key, for the sake of
@@ -71,9 +57,9 @@ func (p *Interceptor) awaitAlias(ctx context.Context, identity, keyARN string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_, _ = whenVisible(ctx, func() (*key, error) {
+	_, _ = cloud.While(ctx, mayBeLag, func() (*key, error) {
 		k, err := p.lookUp(ctx, identity)
-		if err == nil && k.arn != keyARN {
+		if err == nil && k.Name != keyARN {
 			return nil, errOtherKey
 		}
 		return k, err

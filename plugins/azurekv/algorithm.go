@@ -1,6 +1,7 @@
 package azurekv
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -10,25 +11,14 @@ import (
 
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/interceptor/ecsig"
+	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
-// A scheme has the vault's names for an algorithm and, under ECDSA, its curve.
-type scheme struct {
-	name  azkeys.SignatureAlgorithm
-	curve azkeys.CurveName
-}
-
-// schemes are those of JOSE, where a PSS salt is as long as the hash.
-var schemes = map[interceptor.Algorithm]scheme{
-	interceptor.ECDSAP256:      {azkeys.SignatureAlgorithmES256, azkeys.CurveNameP256},
-	interceptor.ECDSAP384:      {azkeys.SignatureAlgorithmES384, azkeys.CurveNameP384},
-	interceptor.ECDSAP521:      {azkeys.SignatureAlgorithmES512, azkeys.CurveNameP521},
-	interceptor.RSAPSS:         {name: azkeys.SignatureAlgorithmPS256},
-	interceptor.RSAPSSSHA384:   {name: azkeys.SignatureAlgorithmPS384},
-	interceptor.RSAPSSSHA512:   {name: azkeys.SignatureAlgorithmPS512},
-	interceptor.RSAPKCS1:       {name: azkeys.SignatureAlgorithmRS256},
-	interceptor.RSAPKCS1SHA384: {name: azkeys.SignatureAlgorithmRS384},
-	interceptor.RSAPKCS1SHA512: {name: azkeys.SignatureAlgorithmRS512},
+// newCurves has the curve of a new key for ECDSA.
+var newCurves = map[interceptor.Algorithm]azkeys.CurveName{
+	interceptor.ECDSAP256: azkeys.CurveNameP256,
+	interceptor.ECDSAP384: azkeys.CurveNameP384,
+	interceptor.ECDSAP521: azkeys.CurveNameP521,
 }
 
 var curves = map[azkeys.CurveName]elliptic.Curve{
@@ -37,27 +27,21 @@ var curves = map[azkeys.CurveName]elliptic.Curve{
 	azkeys.CurveNameP521: elliptic.P521(),
 }
 
-func schemeFor(algorithm interceptor.Algorithm) (scheme, error) {
-	s, ok := schemes[algorithm]
-	if !ok {
-		return scheme{}, interceptor.Errorf(interceptor.Unsupported, "Azure Key Vault has no algorithm %q", algorithm).
+// checkAlgorithm accepts ECDSA and RSA, which the vault names as JOSE does. There
+// too a PSS salt is as long as the hash.
+func checkAlgorithm(algorithm interceptor.Algorithm) error {
+	if algorithm.Hash() == 0 {
+		return cloud.Unsupported("Azure Key Vault has no algorithm %q", algorithm).
 			WithHint("use --algorithm %s, or another of ECDSA or RSA; or keep this key in another back end",
 				interceptor.ECDSAP256)
 	}
-	return s, nil
+	return nil
 }
 
 // prepare returns the scheme and the digest with which v signs the payload.
-func prepare(v *version, algorithm interceptor.Algorithm, payload interceptor.Payload) (scheme, []byte, error) {
-	s, err := schemeFor(algorithm)
-	if err != nil {
-		return scheme{}, nil, err
-	}
-	if err := algorithm.Check(v.Public); err != nil {
-		return scheme{}, nil, err
-	}
-	digest, err := algorithm.Input(payload)
-	return s, digest, err
+func prepare(v *version, a interceptor.Algorithm, p interceptor.Payload) (azkeys.SignatureAlgorithm, []byte, error) {
+	digest, err := v.Input(a, p)
+	return azkeys.SignatureAlgorithm(a.JOSE()), digest, cmp.Or(checkAlgorithm(a), err)
 }
 
 // fromService returns the vault's signature in our form: DER in place of r‖s.

@@ -20,9 +20,10 @@ import (
 
 // An Interceptor signs with one vault. It must be configured before use.
 type Interceptor struct {
+	cloud.Claimer
 	vault    *vault
 	client   *cloud.Lazy[azkeys.Client]
-	versions *cloud.Versions[detail]
+	versions *cloud.Versions[selector, detail]
 }
 
 // New returns an interceptor that is not yet configured.
@@ -39,35 +40,16 @@ func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureReq
 		return err
 	}
 	p.vault = v
-	p.client = cloud.NewLazy(v.newClient, describe, errCredentials, errNoCredentials)
-	p.versions = cloud.NewVersions(cloud.VersionSource[detail]{Current: p.currentVersion, All: p.allVersions})
+	p.client = &cloud.Lazy[azkeys.Client]{Open: v.newClient, Describe: describe}
+	p.versions = cloud.NewVersions(cloud.Source[selector, detail]{Current: p.current, Enabled: p.list, Read: p.read})
+	p.Claimer = cloud.Claimer{Listed: s.Keys, Verifies: s.Verify, Has: p.versions.Has}
 	return nil
-}
-
-// CanSign reports whether the identity is listed under "keys" or has a key.
-func (p *Interceptor) CanSign(ctx context.Context, req *interceptor.Request) (bool, error) {
-	if _, listed := p.vault.listed[req.Identity]; listed {
-		return true, nil
-	}
-	return p.versions.Has(ctx, req.Identity)
-}
-
-// CanVerify is [Interceptor.CanSign] if "verify" is set, and else false.
-func (p *Interceptor) CanVerify(ctx context.Context, req *interceptor.Request) (bool, error) {
-	if !p.vault.verify {
-		return false, nil
-	}
-	return p.CanSign(ctx, req)
 }
 
 // PublicKey implements [interceptor.PublicKeyer]. It always asks the vault, and
 // returns the latest version unless the settings name one.
 func (p *Interceptor) PublicKey(ctx context.Context, req *interceptor.KeyRequest) (*interceptor.PublicKey, error) {
-	v, err := p.versions.Current(ctx, req.Identity)
-	if err != nil {
-		return nil, err
-	}
-	return v.Describe(), nil
+	return p.versions.Current(ctx, req.Identity)
 }
 
 // Sign implements [interceptor.Interceptor]. The proof has the version's URL and
@@ -77,14 +59,14 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	s, digest, err := prepare(v, req.Algorithm, req.Payload)
+	scheme, digest, err := prepare(v, req.Algorithm, req.Payload)
 	if err != nil {
 		return nil, err
 	}
 	var raw *http.Response
 	answer, err := cloud.Call(ctx, p.client, "signing with "+v.Name,
 		func(c *azkeys.Client) (azkeys.SignResponse, error) {
-			parameters := azkeys.SignParameters{Algorithm: &s.name, Value: digest}
+			parameters := azkeys.SignParameters{Algorithm: &scheme, Value: digest}
 			return c.Sign(policy.WithCaptureResponse(ctx, &raw), v.Detail.name, v.Detail.version, parameters, nil)
 		})
 	if err != nil {
@@ -112,7 +94,7 @@ func (p *Interceptor) Verify(ctx context.Context, req *interceptor.VerifyRequest
 	if err != nil {
 		return false, err
 	}
-	s, digest, err := prepare(v, req.Algorithm, req.Payload)
+	scheme, digest, err := prepare(v, req.Algorithm, req.Payload)
 	if err != nil {
 		return false, err
 	}
@@ -122,7 +104,7 @@ func (p *Interceptor) Verify(ctx context.Context, req *interceptor.VerifyRequest
 	}
 	answer, err := cloud.Call(ctx, p.client, "verifying with "+v.Name,
 		func(c *azkeys.Client) (azkeys.VerifyResponse, error) {
-			parameters := azkeys.VerifyParameters{Algorithm: &s.name, Digest: digest, Signature: signature}
+			parameters := azkeys.VerifyParameters{Algorithm: &scheme, Digest: digest, Signature: signature}
 			return c.Verify(ctx, v.Detail.name, v.Detail.version, parameters, nil)
 		})
 	if err != nil {

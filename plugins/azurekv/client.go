@@ -13,6 +13,8 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
+
+	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
 // maxIdleConnections lets a burst of signatures keep its connections.
@@ -21,7 +23,7 @@ const maxIdleConnections = 64
 // newClient sets up the SDK's default chain of credentials. The client learns
 // the tenant and the token's audience from the vault's first answer, and the SDK
 // refuses an audience outside the vault's own domain.
-func (v *vault) newClient() (*azkeys.Client, error) {
+func (v *vault) newClient(context.Context) (*azkeys.Client, error) {
 	transport, err := v.newTransport()
 	if err != nil {
 		return nil, err
@@ -40,7 +42,7 @@ func newCredential(options azcore.ClientOptions) (credential azcore.TokenCredent
 	defer func() {
 		// The SDK reads PKCS#12 with SHA-1, which panics under fips140=only.
 		if fips140.Enforced() && recover() != nil {
-			err = invalid("the Azure credentials are stored in a way that fips140=only forbids").
+			err = cloud.Invalid("the Azure credentials are stored in a way that fips140=only forbids").
 				WithHint("use fips140=on, or name a PEM file in AZURE_CLIENT_CERTIFICATE_PATH")
 		}
 	}()
@@ -77,11 +79,13 @@ func (v *vault) newTransport() (vaultTransport, error) {
 	}
 	certificates, err := os.ReadFile(v.caCert)
 	if err != nil {
-		return vaultTransport{}, invalid("reading ca_cert: %w", err).WithHint("give the absolute path of a PEM file")
+		return vaultTransport{}, cloud.Invalid("reading ca_cert: %w", err).
+			WithHint("give the absolute path of a PEM file")
 	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(certificates) {
-		return vaultTransport{}, invalid("%s holds no certificate", v.caCert).WithHint("set ca_cert to a PEM file")
+		return vaultTransport{}, cloud.Invalid("%s holds no certificate", v.caCert).
+			WithHint("set ca_cert to a PEM file")
 	}
 	base.TLSClientConfig = &tls.Config{RootCAs: roots}
 	return vaultTransport{v, base}, nil

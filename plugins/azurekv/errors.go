@@ -20,12 +20,8 @@ import (
 const (
 	credentialsHint = "give or renew credentials by AZURE_* variables, a workload or managed identity, or az login"
 	proxyHint       = "check the url and any proxy on the way to it"
+	badCredentials  = "the Azure credentials are wrong or have expired"
 	stateHint       = "enable the version and check its dates, or rotate to a new one"
-)
-
-var (
-	errCredentials   = errors.New("the Azure credentials are wrong or have expired")
-	errNoCredentials = errors.New("found no usable Azure credentials")
 )
 
 // A tokenError is a failure to get an access token. The cause's text can quote a
@@ -48,12 +44,6 @@ func (e apiError) Error() string {
 		return cloud.Line(e.Inner.Code + ": " + e.Message)
 	}
 	return cloud.Line(e.Code + ": " + e.Message)
-}
-
-// apiErrorOf returns the vault's error in err's chain, or an empty one.
-func apiErrorOf(err error) apiError {
-	api, _ := errors.AsType[apiError](err)
-	return api
 }
 
 // isAboutDeletedKey reads the message too, since not every answer has an inner code.
@@ -82,7 +72,7 @@ func requestID(response *http.Response) string {
 }
 
 func strangeAnswer(what string) error {
-	return interceptor.Errorf(interceptor.Unavailable, "the answer holds no %s", what).WithHint(proxyHint)
+	return cloud.Unavailable("the answer holds no %s", what).WithHint(proxyHint)
 }
 
 // describe turns an error of the SDK into one line with a kind and a hint.
@@ -95,7 +85,8 @@ func describe(doing string, err error) error {
 		return describeNoAnswer(doing, err)
 	}
 	if answer.StatusCode == http.StatusUnauthorized {
-		return invalid("%s: %w", doing, errCredentials).WithHint(credentialsHint + ", in the vault's tenant")
+		refused := cloud.Invalid("%s: %s", doing, badCredentials).WithHint(credentialsHint + ", in the vault's tenant")
+		return cloud.BadCredentials{Err: refused}
 	}
 	var body struct {
 		Error apiError `json:"error"`
@@ -138,11 +129,11 @@ func classify(api apiError, status int) (kind interceptor.Kind, hint string) {
 func describeNoAnswer(doing string, err error) error {
 	// The SDK has no type for this error, and its text advises turning the check off.
 	if strings.HasPrefix(err.Error(), "challenge resource") {
-		return invalid("%s: the server asks for a token for another domain than its own", doing).
+		return cloud.Invalid("%s: the server asks for a token for another domain than its own", doing).
 			WithHint("set url to the vault's own address, also behind a private endpoint")
 	}
 	if errors.Is(err, errElsewhere) {
-		return invalid("%s: %w", doing, errElsewhere).WithHint(proxyHint)
+		return cloud.Invalid("%s: %w", doing, errElsewhere).WithHint(proxyHint)
 	}
 	return cloud.NoAnswer(doing, err, "name the certificate authority in ca_cert")
 }
@@ -150,22 +141,21 @@ func describeNoAnswer(doing string, err error) error {
 func describeTokenError(cause error) error {
 	const doing = "getting an Azure access token"
 	if errors.Is(cause, context.DeadlineExceeded) || errors.Is(cause, context.Canceled) {
-		return interceptor.Errorf(interceptor.Unavailable, "%s: no answer came in time", doing).
+		return cloud.Unavailable("%s: no answer came in time", doing).
 			WithHint("raise the plugin's timeout, or name the one source to ask in AZURE_TOKEN_CREDENTIALS")
 	}
 	failure, ok := errors.AsType[*azidentity.AuthenticationFailedError](cause)
 	if !ok {
-		return invalid("%w: %s", errNoCredentials, cloud.Line(withoutVariables(cause.Error()))).
-			WithHint(credentialsHint)
+		missing := cloud.Invalid("found no usable Azure credentials: %s", cloud.Line(withoutVariables(cause.Error())))
+		return cloud.BadCredentials{Err: missing.WithHint(credentialsHint)}
 	}
 	answer := failure.RawResponse
 	if answer == nil {
-		return interceptor.Errorf(interceptor.Unavailable, "%s: the source of credentials gave no usable answer",
-			doing).
+		return cloud.Unavailable("%s: the source of credentials gave no usable answer", doing).
 			WithHint("check that it is reachable, and that AZURE_TENANT_ID is the vault's tenant; " + credentialsHint)
 	}
 	if answer.StatusCode == http.StatusTooManyRequests || answer.StatusCode >= http.StatusInternalServerError {
-		outage := interceptor.Errorf(interceptor.Unavailable, "%s: HTTP %d", doing, answer.StatusCode).
+		outage := cloud.Unavailable("%s: HTTP %d", doing, answer.StatusCode).
 			WithHint("try again later")
 		return cloud.WithRetryAfter(outage, answer.Header)
 	}
@@ -176,7 +166,8 @@ func describeTokenError(cause error) error {
 	if readBody(answer, &body) && len(body.Codes) > 0 {
 		code = fmt.Sprint("AADSTS", body.Codes[0])
 	}
-	return invalid("%s: %w (%s)", doing, errCredentials, code).WithHint(credentialsHint)
+	refused := cloud.Invalid("%s: %s (%s)", doing, badCredentials, code).WithHint(credentialsHint)
+	return cloud.BadCredentials{Err: refused}
 }
 
 // withoutVariables replaces the values of Azure's variables with their names. The
@@ -194,8 +185,4 @@ func withoutVariables(text string) string {
 		}
 	}
 	return text
-}
-
-func invalid(format string, args ...any) *interceptor.Error {
-	return interceptor.Errorf(interceptor.Invalid, format, args...)
 }

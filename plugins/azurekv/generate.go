@@ -3,6 +3,7 @@ package azurekv
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math/big"
 	"slices"
 
@@ -20,11 +21,7 @@ var rsaSizes = []int{2048, 3072, 4096}
 func (p *Interceptor) GenerateKey(
 	ctx context.Context, req *interceptor.GenerateRequest,
 ) (*interceptor.PublicKey, error) {
-	wanted, err := schemeFor(req.Algorithm)
-	if err != nil {
-		return nil, err
-	}
-	if err := checkRSABits(req); err != nil {
+	if err := cmp.Or(checkAlgorithm(req.Algorithm), checkRSABits(req)); err != nil {
 		return nil, err
 	}
 	s, err := p.vault.selector(req.Identity)
@@ -38,7 +35,7 @@ func (p *Interceptor) GenerateKey(
 	if err != nil {
 		return nil, err
 	}
-	parameters := p.vault.keyParameters(wanted, req.RSABits, old)
+	parameters := p.vault.keyParameters(req, old)
 	answer, err := cloud.CallOnce(ctx, p.client, "creating "+p.vault.id(s),
 		func(c *azkeys.Client) (azkeys.CreateKeyResponse, error) {
 			return c.CreateKey(ctx, s.name, parameters, nil)
@@ -64,9 +61,9 @@ func checkRSABits(req *interceptor.GenerateRequest) error {
 	case req.RSABits == 0:
 		return nil
 	case !req.Algorithm.IsRSA():
-		return invalid("a key for %s has no RSA size", req.Algorithm).WithHint("leave the size out")
+		return cloud.Invalid("a key for %s has no RSA size", req.Algorithm).WithHint("leave the size out")
 	case !slices.Contains(rsaSizes, req.RSABits):
-		return interceptor.Errorf(interceptor.Unsupported, "Azure Key Vault has no RSA key of %d bits", req.RSABits).
+		return cloud.Unsupported("Azure Key Vault has no RSA key of %d bits", req.RSABits).
 			WithHint("use one of the sizes %v", rsaSizes)
 	}
 	return nil
@@ -91,7 +88,7 @@ func (p *Interceptor) predecessor(
 
 // keyParameters describes a new version. It keeps the tags and the RSA size of
 // the old one, and is in an HSM if that was.
-func (v *vault) keyParameters(wanted scheme, rsaBits int, old azkeys.KeyBundle) azkeys.CreateKeyParameters {
+func (v *vault) keyParameters(req *interceptor.GenerateRequest, old azkeys.KeyBundle) azkeys.CreateKeyParameters {
 	oldKey := valueOf(old.Key)
 	ec, rsa := azkeys.KeyTypeEC, azkeys.KeyTypeRSA
 	if v.hsm || inHSM(valueOf(oldKey.Kty)) {
@@ -101,27 +98,27 @@ func (v *vault) keyParameters(wanted scheme, rsaBits int, old azkeys.KeyBundle) 
 		KeyOps: []*azkeys.KeyOperation{new(azkeys.KeyOperationSign), new(azkeys.KeyOperationVerify)},
 		Tags:   old.Tags,
 	}
-	if wanted.curve != "" {
-		parameters.Kty, parameters.Curve = &ec, &wanted.curve
+	if curve, ok := newCurves[req.Algorithm]; ok {
+		parameters.Kty, parameters.Curve = &ec, &curve
 		return parameters
 	}
 	oldBits := new(big.Int).SetBytes(oldKey.N).BitLen()
 	if !slices.Contains(rsaSizes, oldBits) {
 		oldBits = interceptor.DefaultRSABits
 	}
-	parameters.Kty, parameters.KeySize = &rsa, new(int32(cmp.Or(rsaBits, oldBits)))
+	parameters.Kty, parameters.KeySize = &rsa, new(int32(cmp.Or(req.RSABits, oldBits)))
 	return parameters
 }
 
 func (p *Interceptor) describeRefusedKey(req *interceptor.GenerateRequest, s selector, err error) error {
-	api := apiErrorOf(err)
+	api, _ := errors.AsType[apiError](err)
 	switch {
 	case api.isAboutDeletedKey():
-		return invalid("the name of %s still belongs to a deleted key", p.vault.id(s)).
+		return cloud.Invalid("the name of %s still belongs to a deleted key", p.vault.id(s)).
 			WithHint("bring it back with az keyvault key recover, free the name with az keyvault key purge, "+
 				"or give %q another name under keys", req.Identity)
 	case api.Code == "BadParameter" && p.vault.hsm:
-		return interceptor.Errorf(interceptor.Unsupported, "%w", err).
+		return cloud.Unsupported("%w", err).
 			WithHint("keys in an HSM need the Premium tier or a Managed HSM")
 	}
 	return cloud.MayExist(req, err)

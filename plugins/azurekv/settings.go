@@ -2,10 +2,8 @@ package azurekv
 
 import (
 	"cmp"
-	"maps"
 	"net/url"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
@@ -34,27 +32,22 @@ type vault struct {
 	url    *url.URL // without a path
 	listed map[string]selector
 	hsm    bool
-	verify bool
 	caCert string
 }
 
 func newVault(s settings) (*vault, error) {
 	address, err := url.Parse(strings.TrimSuffix(s.URL, "/"))
 	if err != nil || cloud.CheckURL("url", s.URL) != nil || address.Scheme != "https" || address.Path != "" {
-		return nil, invalid(`setting "url" must be the https address of a vault, without a path`).WithSetting("url").
+		return nil, cloud.Invalid(`setting "url" must be the https address of a vault, without a path`).
+			WithSetting("url").
 			WithHint(`write it as "https://NAME.vault.azure.net" or "https://NAME.managedhsm.azure.net"`)
 	}
 	// The SDK compares the host with the vault's challenge letter by letter.
 	address.Host = strings.TrimSuffix(strings.ToLower(address.Host), ":443")
-	v := &vault{url: address, listed: map[string]selector{}, verify: s.Verify, caCert: s.CACert}
+	v := &vault{url: address, caCert: s.CACert}
 	v.hsm = s.HSM || strings.Contains(address.Host, ".managedhsm.") // which has no other keys
-	for _, identity := range slices.Sorted(maps.Keys(s.Keys)) {
-		v.listed[identity], err = v.parseSelector(identity, s.Keys[identity])
-		if err != nil {
-			return nil, cloud.InSetting("keys."+identity, err)
-		}
-	}
-	return v, nil
+	v.listed, err = cloud.ParseKeys(s.Keys, v.parseSelector)
+	return v, err
 }
 
 // holds reports whether the address is in the vault.
@@ -89,20 +82,17 @@ func parseID(id *azkeys.ID) selector {
 }
 
 func (v *vault) parseSelector(identity, text string) (selector, error) {
-	if err := cloud.CheckIdentity(identity); err != nil {
-		return selector{}, err
-	}
 	address, err := url.Parse(text)
 	if err == nil && address.Host != "" {
 		if !v.holds(address) {
-			return selector{}, invalid("the entry %q under keys is not in the vault %s", identity, v.url).
+			return selector{}, cloud.Invalid("the entry %q under keys is not in the vault %s", identity, v.url).
 				WithHint("give each vault an interceptor of its own")
 		}
 		text = strings.TrimPrefix(address.Path, "/keys/")
 	}
 	match := selectorPattern.FindStringSubmatch(text)
 	if match == nil {
-		return selector{}, invalid("the entry %q under keys does not name a key of a vault", identity).
+		return selector{}, cloud.Invalid("the entry %q under keys does not name a key of a vault", identity).
 			WithHint(`write "NAME", "NAME/VERSION" for one version, or the key's identifier`)
 	}
 	return selector{match[1], match[2]}, nil

@@ -6,7 +6,6 @@ import (
 	"crypto/ecdsa"
 	"crypto/rsa"
 	"fmt"
-	"iter"
 	"math/big"
 	"slices"
 	"time"
@@ -63,27 +62,12 @@ func (p *Interceptor) read(ctx context.Context, identity string, s selector) (*v
 	return p.vault.newVersion(s, bundle)
 }
 
-func (p *Interceptor) currentVersion(ctx context.Context, identity string) (*version, error) {
+func (p *Interceptor) current(ctx context.Context, identity string) (*version, error) {
 	s, err := p.vault.selector(identity)
 	if err != nil {
 		return nil, err
 	}
 	return p.read(ctx, identity, s)
-}
-
-func (p *Interceptor) allVersions(ctx context.Context, identity string) iter.Seq2[*version, error] {
-	return func(yield func(*version, error) bool) {
-		enabled, err := p.list(ctx, identity)
-		if err != nil {
-			yield(nil, err)
-			return
-		}
-		for _, s := range enabled {
-			if !yield(p.read(ctx, identity, s)) {
-				return
-			}
-		}
-	}
 }
 
 // list returns the enabled versions that the settings allow, the newest first.
@@ -135,7 +119,7 @@ func (v *vault) newVersion(asked selector, bundle azkeys.KeyBundle) (*version, e
 	name := v.id(d.selector)
 	public, err := publicKey(key)
 	if err != nil {
-		return nil, cloud.Unusable(interceptor.Errorf(interceptor.Unsupported, "%s %w", name, err).
+		return nil, cloud.Unusable(cloud.Unsupported("%s %w", name, err).
 			WithHint("use an RSA key, or an EC key on P-256, P-384 or P-521"))
 	}
 	if err := v.checkUse(name, bundle); err != nil {
@@ -152,12 +136,12 @@ func (v *vault) checkUse(name string, bundle azkeys.KeyBundle) error {
 	signs := func(operation *azkeys.KeyOperation) bool { return valueOf(operation) == azkeys.KeyOperationSign }
 	switch {
 	case isDisabled(bundle.Attributes):
-		return invalid("%s is disabled", name).WithHint(stateHint)
+		return cloud.Invalid("%s is disabled", name).WithHint(stateHint)
 	case !slices.ContainsFunc(bundle.Key.KeyOps, signs):
-		return interceptor.Errorf(interceptor.Unsupported, "%s is not for signing", name).
+		return cloud.Unsupported("%s is not for signing", name).
 			WithHint("add sign to its permitted operations")
 	case v.hsm && !inHSM(valueOf(bundle.Key.Kty)):
-		return invalid("%s is a software key, and the settings demand an HSM", name).
+		return cloud.Invalid("%s is a software key, and the settings demand an HSM", name).
 			WithHint("rotate to a new version with --generate, or remove hsm = true")
 	}
 	return nil

@@ -52,8 +52,7 @@ const algorithmsHint = "use ED25519, ECDSA on P-256 or P-384, RSA-PSS or RSA-PKC
 func schemeNamed(owner string, name kmspb.CryptoKeyVersion_CryptoKeyVersionAlgorithm) (scheme, error) {
 	i := slices.IndexFunc(schemes, func(s scheme) bool { return s.name == name })
 	if i < 0 {
-		return scheme{}, interceptor.Errorf(interceptor.Unsupported, "%s is for %s, which sealhost cannot sign with",
-			owner, name).
+		return scheme{}, cloud.Unsupported("%s is for %s, which sealhost cannot sign with", owner, name).
 			WithHint(algorithmsHint)
 	}
 	return schemes[i], nil
@@ -72,15 +71,14 @@ func schemeFor(algorithm interceptor.Algorithm, rsaBits int) (scheme, error) {
 		sizes = append(sizes, s.rsaBits)
 	}
 	if len(sizes) == 0 {
-		return scheme{}, interceptor.Errorf(interceptor.Unsupported, "Cloud KMS has no algorithm %q", algorithm).
+		return scheme{}, cloud.Unsupported("Cloud KMS has no algorithm %q", algorithm).
 			WithHint(algorithmsHint)
 	}
 	if !algorithm.IsRSA() {
-		return scheme{}, invalid("a key for %s has no RSA size", algorithm).WithHint("leave the size out")
+		return scheme{}, cloud.Invalid("a key for %s has no RSA size", algorithm).WithHint("leave the size out")
 	}
 	slices.Sort(sizes)
-	return scheme{}, interceptor.Errorf(interceptor.Unsupported, "Cloud KMS has no key of %d bits for %s",
-		rsaBits, algorithm).
+	return scheme{}, cloud.Unsupported("Cloud KMS has no key of %d bits for %s", rsaBits, algorithm).
 		WithHint("use one of the sizes %v", sizes)
 }
 
@@ -113,7 +111,7 @@ func signRequest(
 	v *version, algorithm interceptor.Algorithm, payload interceptor.Payload,
 ) (*kmspb.AsymmetricSignRequest, error) {
 	if algorithm != v.Info.Algorithm {
-		return nil, invalid("%s signs only with %s, not %s", v.Name, v.Info.Algorithm, algorithm).
+		return nil, cloud.Invalid("%s signs only with %s, not %s", v.Name, v.Info.Algorithm, algorithm).
 			WithHint("pin it with its own algorithm, or rotate to a new version")
 	}
 	input, err := algorithm.Input(payload)
@@ -143,11 +141,11 @@ func signRequest(
 
 func dataRequest(v *version, message []byte) (*kmspb.AsymmetricSignRequest, error) {
 	if len(message) == 0 { // on the wire, empty data cannot be told from none
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s cannot sign an empty message", v.Name).
+		return nil, cloud.Unsupported("%s cannot sign an empty message", v.Name).
 			WithHint("use an ECDSA or RSA key")
 	}
 	if len(message) > v.Info.MaxMessage {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s signs at most %d bytes, and the message has %d",
+		return nil, cloud.Unsupported("%s signs at most %d bytes, and the message has %d",
 			v.Name, v.Info.MaxMessage, len(message)).
 			WithHint("certify with --prehash, or use an ECDSA or RSA key")
 	}

@@ -17,17 +17,18 @@ import (
 
 // newClient finds the Application Default Credentials. The client speaks REST,
 // which passes through any HTTPS proxy and holds nothing that must be closed.
-func (s *settings) newClient() (*kms.KeyManagementClient, error) {
+func (s *settings) newClient(context.Context) (*kms.KeyManagementClient, error) {
 	// The SDK's debug log, which a variable turns on, prints tokens.
 	silent := slog.New(slog.DiscardHandler)
 	found, err := credentials.DetectDefault(&credentials.DetectOptions{Scopes: kms.DefaultAuthScopes(), Logger: silent})
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
 		// The path is not quoted: people put the key itself into the variable.
-		return nil, invalid("reading the file that GOOGLE_APPLICATION_CREDENTIALS names: %w", file.Err).
+		return nil, cloud.Invalid("reading the file that GOOGLE_APPLICATION_CREDENTIALS names: %w", file.Err).
 			WithHint("set it to the absolute path of a credentials file, not to the file's content")
 	}
 	if err != nil {
-		return nil, invalid("found no usable Google credentials: %s", cloud.Line(err.Error())).WithHint(credentialsHint)
+		return nil, cloud.Invalid("found no usable Google credentials: %s", cloud.Line(err.Error())).
+			WithHint(credentialsHint)
 	}
 	found.TokenProvider = markedTokens{found.TokenProvider}
 	options := []option.ClientOption{
@@ -38,7 +39,7 @@ func (s *settings) newClient() (*kms.KeyManagementClient, error) {
 	}
 	client, err := kms.NewKeyManagementRESTClient(context.Background(), options...)
 	if err != nil {
-		return nil, invalid("setting up the client of Cloud KMS: %s", cloud.Line(err.Error())).
+		return nil, cloud.Invalid("setting up the client of Cloud KMS: %s", cloud.Line(err.Error())).
 			WithHint("check the GOOGLE_* variables")
 	}
 	// The SDK's own retries would hide an outage until the deadline.

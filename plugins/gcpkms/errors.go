@@ -23,7 +23,6 @@ import (
 const (
 	credentialsHint = "give or renew credentials by GOOGLE_APPLICATION_CREDENTIALS, " +
 		"gcloud auth application-default login, or the machine's service account"
-	proxyHint = "check the endpoint and any proxy on the way to it"
 	stateHint = "enable or restore the version, or rotate to a new one"
 	trustHint = "name the certificate authority in SSL_CERT_FILE"
 )
@@ -77,14 +76,14 @@ func describe(doing string, err error) error {
 		return describeTokenError(token.cause)
 	}
 	if damage, ok := errors.AsType[damagedError](err); ok {
-		return interceptor.Errorf(interceptor.Unavailable, "%s: %w", doing, damage).WithHint(proxyHint)
+		return cloud.Unavailable("%s: %w", doing, damage).WithHint(cloud.ProxyHint)
 	}
 	answer, ok := errors.AsType[*googleapi.Error](err)
 	if !ok {
 		return cloud.NoAnswer(doing, err, trustHint)
 	}
 	if answer.Code == http.StatusUnauthorized {
-		return invalid("%s: %w", doing, errCredentials).WithHint(credentialsHint)
+		return cloud.BadCredentials{Err: cloud.Invalid("%s: %w", doing, errCredentials).WithHint(credentialsHint)}
 	}
 	var body struct {
 		Error *apiError `json:"error"`
@@ -94,7 +93,7 @@ func describe(doing string, err error) error {
 	}
 	api := body.Error
 	if api.beingGenerated() {
-		return cloud.Unusable(interceptor.Errorf(interceptor.Unavailable, "%s: %w", doing, errBeingGenerated).
+		return cloud.Unusable(cloud.Unavailable("%s: %w", doing, errBeingGenerated).
 			WithHint("try again in a moment"))
 	}
 	kind, hint := classify(api, answer.Code)
@@ -113,7 +112,7 @@ func classify(api *apiError, code int) (kind interceptor.Kind, hint string) {
 	case api.Status == "FAILED_PRECONDITION":
 		return interceptor.Invalid, "if the version's state is the cause, " + stateHint
 	case api.Status == "INVALID_ARGUMENT" && strings.Contains(strings.ToLower(api.Message), "crc32c"):
-		return interceptor.Unavailable, "the request was damaged; " + proxyHint
+		return interceptor.Unavailable, "the request was damaged; " + cloud.ProxyHint
 	case code == http.StatusForbidden:
 		return interceptor.Denied, "grant the permission on the key or its key ring, " +
 			"and check that the Cloud KMS API is enabled"
@@ -131,20 +130,20 @@ func describeTokenError(cause error) error {
 		return cloud.NoAnswer(doing, cause, trustHint)
 	}
 	if errors.Is(cause, context.DeadlineExceeded) || errors.Is(cause, context.Canceled) {
-		return interceptor.Errorf(interceptor.Unavailable, "%s: no answer came in time", doing).
+		return cloud.Unavailable("%s: no answer came in time", doing).
 			WithHint("raise the plugin's timeout")
 	}
 	status := tokenStatus(cause)
 	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests ||
 		status >= http.StatusInternalServerError {
-		return interceptor.Errorf(interceptor.Unavailable, "%s: HTTP %d", doing, status).WithHint("try again later")
+		return cloud.Unavailable("%s: HTTP %d", doing, status).WithHint("try again later")
 	}
 	refused := errCredentials
 	if status != 0 {
 		refused = fmt.Errorf("%w (HTTP %d)", errCredentials, status)
 	}
-	return invalid("%s: %w", doing, refused).
-		WithHint("see the cause with: gcloud auth application-default print-access-token; " + credentialsHint)
+	const hint = "see the cause with: gcloud auth application-default print-access-token; " + credentialsHint
+	return cloud.BadCredentials{Err: cloud.Invalid("%s: %w", doing, refused).WithHint(hint)}
 }
 
 // statusPattern reads the SDK's errors of federation and impersonation, which have no type.
@@ -164,8 +163,4 @@ func tokenStatus(cause error) int {
 	}
 	status, _ := strconv.Atoi(match[1]) // three digits
 	return status
-}
-
-func invalid(format string, args ...any) *interceptor.Error {
-	return interceptor.Errorf(interceptor.Invalid, format, args...)
 }

@@ -18,60 +18,41 @@ import (
 
 // An Interceptor signs with Cloud KMS. It must be configured before use.
 type Interceptor struct {
+	cloud.Claimer
 	settings settings
 	listed   map[string]selector
 	client   *cloud.Lazy[kms.KeyManagementClient]
-	versions *cloud.Versions[detail]
+	versions *cloud.Versions[listing, detail]
 }
 
 // New returns an interceptor that is not yet configured.
 func New() *Interceptor { return &Interceptor{} }
 
 // Configure implements [interceptor.Configurer].
-func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureRequest) error {
+func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureRequest) (err error) {
 	if err := req.Decode(&p.settings); err != nil {
 		return err
 	}
 	if err := p.settings.check(); err != nil {
 		return err
 	}
-	listed, err := p.settings.selectors()
-	if err != nil {
-		return err
-	}
-	p.listed = listed
-	p.client = cloud.NewLazy(p.settings.newClient, describe, errCredentials)
-	p.versions = cloud.NewVersions(cloud.VersionSource[detail]{Current: p.currentVersion, All: p.allVersions})
-	return nil
-}
-
-// CanSign reports whether the identity is listed under "keys" or has a key.
-func (p *Interceptor) CanSign(ctx context.Context, req *interceptor.Request) (bool, error) {
-	if _, listed := p.listed[req.Identity]; listed {
-		return true, nil
-	}
-	return p.versions.Has(ctx, req.Identity)
-}
-
-// CanVerify is always false, since Cloud KMS does not verify signatures.
-func (p *Interceptor) CanVerify(context.Context, *interceptor.Request) (bool, error) {
-	return false, nil
+	p.client = &cloud.Lazy[kms.KeyManagementClient]{Open: p.settings.newClient, Describe: describe}
+	p.versions = cloud.NewVersions(cloud.Source[listing, detail]{Current: p.current, Enabled: p.enabled, Read: p.read})
+	p.Claimer = cloud.Claimer{Listed: p.settings.Keys, Has: p.versions.Has} // Cloud KMS does not verify signatures
+	p.listed, err = cloud.ParseKeys(p.settings.Keys, p.settings.parseSelector)
+	return err
 }
 
 // Verify gives no verdict. The host verifies with the pinned key.
 func (p *Interceptor) Verify(context.Context, *interceptor.VerifyRequest) (bool, error) {
-	return false, interceptor.Errorf(interceptor.Unsupported, "Cloud KMS does not verify signatures").
+	return false, cloud.Unsupported("Cloud KMS does not verify signatures").
 		WithHint("verify with the pinned public key")
 }
 
 // PublicKey implements [interceptor.PublicKeyer]. It always asks Cloud KMS, and
 // returns the newest enabled version unless the settings name one.
 func (p *Interceptor) PublicKey(ctx context.Context, req *interceptor.KeyRequest) (*interceptor.PublicKey, error) {
-	v, err := p.versions.Current(ctx, req.Identity)
-	if err != nil {
-		return nil, err
-	}
-	return v.Describe(), nil
+	return p.versions.Current(ctx, req.Identity)
 }
 
 // Sign implements [interceptor.Interceptor]. The proof has the version's name,

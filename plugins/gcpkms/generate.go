@@ -36,13 +36,13 @@ func (p *Interceptor) GenerateKey(
 	if err != nil {
 		return nil, err
 	}
-	v, err := p.readWhenGenerated(ctx, made)
+	v, err := p.readWhenGenerated(ctx, req.Identity, made)
 	if err != nil {
 		return nil, interceptor.Errorf(interceptor.KindOf(err), "the new version was made, but: %w", err).
 			WithHint("once it is enabled, adopt it with: %s", cloud.AdoptCommand(req))
 	}
 	if v.Info.Algorithm != req.Algorithm {
-		return nil, invalid("%s was made for %s, since the key was changed meanwhile", v.Name, v.Info.Algorithm).
+		return nil, cloud.Invalid("%s was made for %s, since the key was changed meanwhile", v.Name, v.Info.Algorithm).
 			WithHint("disable that version, and try again")
 	}
 	p.versions.Add(req.Identity, v)
@@ -73,7 +73,7 @@ func (p *Interceptor) createKey(
 		return listing{}, interceptor.Errorf(interceptor.NotFound, "no key ring %s", s.ring).
 			WithHint("check its name, or make it with: gcloud kms keyrings create")
 	case statusOf(err) == "INVALID_ARGUMENT" && p.settings.HSM:
-		return listing{}, interceptor.Errorf(interceptor.Unsupported, "%w", err).
+		return listing{}, cloud.Unsupported("%w", err).
 			WithHint("Cloud HSM lacks some algorithms and locations; try --algorithm %s", interceptor.ECDSAP256)
 	}
 	return listing{}, cloud.MayExist(req, err)
@@ -92,8 +92,7 @@ func (p *Interceptor) createVersion(
 		return listing{}, err
 	}
 	if key.GetPurpose() != kmspb.CryptoKey_ASYMMETRIC_SIGN {
-		return listing{}, interceptor.Errorf(interceptor.Unsupported, "%s is for %s, not for signing",
-			name, key.GetPurpose()).
+		return listing{}, cloud.Unsupported("%s is for %s, not for signing", name, key.GetPurpose()).
 			WithHint("use a key whose purpose is ASYMMETRIC_SIGN")
 	}
 	if err := p.settings.checkProtection(name, key.GetVersionTemplate().GetProtectionLevel()); err != nil {

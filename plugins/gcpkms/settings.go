@@ -1,11 +1,10 @@
 package gcpkms
 
 import (
-	"maps"
+	"cmp"
 	"net/netip"
 	"net/url"
 	"regexp"
-	"slices"
 	"strings"
 
 	"cloud.google.com/go/kms/apiv1/kmspb"
@@ -40,10 +39,11 @@ type settings struct {
 
 func (s *settings) check() error {
 	if s.KeyRing == "" && len(s.Keys) == 0 {
-		return invalid(`setting "key_ring" is missing`).WithSetting("key_ring").WithHint("write it as %q", ringExample)
+		return cloud.Invalid(`setting "key_ring" is missing`).WithSetting("key_ring").
+			WithHint("write it as %q", ringExample)
 	}
 	if s.KeyRing != "" && !ringPattern.MatchString(s.KeyRing) {
-		return invalid(`setting "key_ring" is not the name of a key ring`).WithSetting("key_ring").
+		return cloud.Invalid(`setting "key_ring" is not the name of a key ring`).WithSetting("key_ring").
 			WithHint("write it as %q", ringExample)
 	}
 	if s.Endpoint == "" {
@@ -60,14 +60,15 @@ func checkEndpoint(endpoint string) error {
 	u, _ := url.Parse(endpoint) // CheckURL has parsed it
 	address, _ := netip.ParseAddr(u.Hostname())
 	if u.Scheme == "http" && u.Hostname() != "localhost" && !address.IsLoopback() {
-		return invalid("endpoint must be https, unless it is on this machine").WithHint(`write it as "https://host"`)
+		return cloud.Invalid("endpoint must be https, unless it is on this machine").
+			WithHint(`write it as "https://host"`)
 	}
 	return nil
 }
 
 func (s *settings) checkProtection(name string, level kmspb.ProtectionLevel) error {
 	if s.HSM && !inHSM(level) {
-		return invalid("%s has the protection level %s, and the settings demand an HSM", name, level).
+		return cloud.Invalid("%s has the protection level %s, and the settings demand an HSM", name, level).
 			WithHint("a key's level cannot change, so name another key under keys, or remove hsm = true")
 	}
 	return nil
@@ -84,35 +85,16 @@ func (s selector) keyName() string { return s.ring + keysPath + s.id }
 
 func (s selector) versionName(number string) string { return s.keyName() + versionsPath + number }
 
-// selectors reads the table "keys".
-func (s *settings) selectors() (map[string]selector, error) {
-	listed := map[string]selector{}
-	for _, identity := range slices.Sorted(maps.Keys(s.Keys)) {
-		parsed, err := s.parseSelector(identity)
-		if err != nil {
-			return nil, cloud.InSetting("keys."+identity, err)
-		}
-		listed[identity] = parsed
-	}
-	return listed, nil
-}
-
-func (s *settings) parseSelector(identity string) (selector, error) {
-	if err := cloud.CheckIdentity(identity); err != nil {
-		return selector{}, err
-	}
+func (s *settings) parseSelector(identity, entry string) (selector, error) {
 	// A full resource name starts with the service.
-	match := selectorPattern.FindStringSubmatch(strings.TrimPrefix(s.Keys[identity], "//cloudkms.googleapis.com/"))
+	match := selectorPattern.FindStringSubmatch(strings.TrimPrefix(entry, "//cloudkms.googleapis.com/"))
 	if match == nil {
-		return selector{}, invalid("the entry %q under keys does not name a Cloud KMS key", identity).
+		return selector{}, cloud.Invalid("the entry %q under keys does not name a Cloud KMS key", identity).
 			WithHint(`write "KEY" or "%s/cryptoKeys/KEY", and add "/cryptoKeyVersions/3" for one version`, ringExample)
 	}
-	parsed := selector{ring: match[1], id: match[2], version: match[3]}
+	parsed := selector{ring: cmp.Or(match[1], s.KeyRing), id: match[2], version: match[3]}
 	if parsed.ring == "" {
-		parsed.ring = s.KeyRing
-	}
-	if parsed.ring == "" {
-		return selector{}, invalid("the entry %q under keys names no key ring", identity).
+		return selector{}, cloud.Invalid("the entry %q under keys names no key ring", identity).
 			WithHint("set key_ring, or write the key's whole resource name")
 	}
 	return parsed, nil

@@ -6,7 +6,6 @@ import (
 	"crypto"
 	"encoding/pem"
 	"errors"
-	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -76,16 +75,16 @@ func (p *Interceptor) list(ctx context.Context, identity string) ([]listing, err
 		return nil, err
 	}
 	if len(all) == 0 {
-		return nil, cloud.Unusable(invalid("%s has no version", s.keyName()).
+		return nil, cloud.Unusable(cloud.Invalid("%s has no version", s.keyName()).
 			WithHint("add one with: gcloud kms keys versions create"))
 	}
 	slices.SortFunc(all, func(a, b listing) int { return cmp.Compare(b.number, a.number) })
 	return all, nil
 }
 
-// currentVersion returns the newest enabled version, since a signing key has no
+// current returns the newest enabled version, since a signing key has no
 // primary one. It waits for a version to be generated only if none is enabled.
-func (p *Interceptor) currentVersion(ctx context.Context, identity string) (*version, error) {
+func (p *Interceptor) current(ctx context.Context, identity string) (*version, error) {
 	all, err := p.list(ctx, identity)
 	if err != nil {
 		return nil, err
@@ -95,44 +94,27 @@ func (p *Interceptor) currentVersion(ctx context.Context, identity string) (*ver
 	} {
 		i := slices.IndexFunc(all, func(l listing) bool { return l.state == state })
 		if i >= 0 {
-			return p.readWhenGenerated(ctx, all[i])
+			return p.readWhenGenerated(ctx, identity, all[i])
 		}
 	}
-	return nil, cloud.Unusable(invalid("%s is %s, and no other version is enabled", all[0].name, all[0].state).
+	return nil, cloud.Unusable(cloud.Invalid("%s is %s, and no other version is enabled", all[0].name, all[0].state).
 		WithHint(stateHint))
 }
 
-func (p *Interceptor) allVersions(ctx context.Context, identity string) iter.Seq2[*version, error] {
-	return func(yield func(*version, error) bool) {
-		all, err := p.list(ctx, identity)
-		if err != nil {
-			yield(nil, err)
-			return
-		}
-		for _, l := range all {
-			if l.state == kmspb.CryptoKeyVersion_ENABLED && !yield(p.read(ctx, l)) {
-				return
-			}
-		}
-	}
+func (p *Interceptor) enabled(ctx context.Context, identity string) ([]listing, error) {
+	all, err := p.list(ctx, identity)
+	return slices.DeleteFunc(all, func(l listing) bool { return l.state != kmspb.CryptoKeyVersion_ENABLED }), err
 }
 
 // readWhenGenerated is read, repeated for as long as the deadline allows while
 // the version is being generated.
-func (p *Interceptor) readWhenGenerated(ctx context.Context, l listing) (*version, error) {
-	var last error
-	v, _ := cloud.Once(ctx, func() (v *version, _ error) {
-		v, last = p.read(ctx, l)
-		if errors.Is(last, errBeingGenerated) {
-			return nil, interceptor.Errorf(interceptor.Throttled, "%w", last) // asks Once for another try
-		}
-		return v, nil
-	})
-	return v, last
+func (p *Interceptor) readWhenGenerated(ctx context.Context, identity string, l listing) (*version, error) {
+	beingGenerated := func(err error) bool { return errors.Is(err, errBeingGenerated) }
+	return cloud.While(ctx, beingGenerated, func() (*version, error) { return p.read(ctx, identity, l) })
 }
 
 // read fetches a version's public key.
-func (p *Interceptor) read(ctx context.Context, l listing) (*version, error) {
+func (p *Interceptor) read(ctx context.Context, _ string, l listing) (*version, error) {
 	answer, err := p.fetchPublicKey(ctx, l)
 	if err != nil {
 		return nil, err
@@ -188,9 +170,8 @@ func (p *Interceptor) newVersion(name string, answer *kmspb.PublicKey) (*version
 	}
 	public, err := parsePublicKey(s, answer)
 	if err != nil || !s.suits(public) {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "the answer about %s holds no public key for %s",
-			name, s.name).
-			WithHint(proxyHint)
+		return nil, cloud.Unavailable("the answer about %s holds no public key for %s", name, s.name).
+			WithHint(cloud.ProxyHint)
 	}
 	v, err := cloud.NewVersion(name, public, detail{externalMu: s.externalMu})
 	if err != nil {

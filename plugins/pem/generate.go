@@ -30,7 +30,7 @@ func (s *store) GenerateKey(ctx context.Context, req *interceptor.GenerateReques
 		return nil, err
 	}
 	if name, value := variable(req.Identity); value != "" {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%q already has a key, in %s", req.Identity, name).
+		return nil, invalid("%q already has a key, in %s", req.Identity, name).
 			WithHint("unset the variable to use a key file")
 	}
 	private, err := newKey(req.Algorithm, cmp.Or(req.RSABits, interceptor.DefaultRSABits))
@@ -58,7 +58,7 @@ func (s *store) GenerateKey(ctx context.Context, req *interceptor.GenerateReques
 		}
 	}
 	if err := place(temp, path); errors.Is(err, fs.ErrExist) {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%q already has a key at %s", req.Identity, path).
+		return nil, invalid("%q already has a key at %s", req.Identity, path).
 			WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate",
 				req.Identity)
 	} else if err != nil {
@@ -87,8 +87,7 @@ func (s *store) keepOld(ctx context.Context, identity, path string) (kept bool, 
 		return false, err
 	}
 	if k.hasPassword {
-		return false, interceptor.Errorf(interceptor.Unsupported,
-			"the key of %q has a password, and a generated one would have none", identity).
+		return false, unsupported("the key of %q has a password, and a generated one would have none", identity).
 			WithHint("replace %s with a key from openssl genpkey -aes256, then run: sealhost key rotate %s",
 				path, identity)
 	}
@@ -117,7 +116,7 @@ func newKey(algorithm interceptor.Algorithm, rsaBits int) (key crypto.Signer, er
 	case interceptor.MLDSA87:
 		_, key, err = mldsa87.GenerateKey(rand.Reader)
 	default:
-		err = interceptor.Errorf(interceptor.Unsupported, "cannot make a key for %q", algorithm)
+		err = unsupported("cannot make a key for %q", algorithm)
 	}
 	return key, err
 }

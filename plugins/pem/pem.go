@@ -55,10 +55,10 @@ func (s *store) Configure(_ context.Context, req *interceptor.ConfigureRequest) 
 		return err
 	}
 	if s.Dir == "" {
-		return interceptor.Errorf(interceptor.Invalid, `setting "dir" is missing`).WithSetting("dir")
+		return invalid(`setting "dir" is missing`).WithSetting("dir")
 	}
 	if err := interceptor.CheckSecretSource(s.PasswordSource); err != nil {
-		return interceptor.Errorf(interceptor.Invalid, "%w", err).WithSetting("password_source")
+		return invalid("%w", err).WithSetting("password_source")
 	}
 	return nil
 }
@@ -110,7 +110,7 @@ func (s *store) PublicKey(_ context.Context, req *interceptor.KeyRequest) (*inte
 
 func (s *store) path(identity string) (string, error) {
 	if !filepath.IsLocal(identity) || strings.ContainsAny(identity, `/\`) || identity == "." {
-		return "", interceptor.Errorf(interceptor.Invalid, "the identity %q is not a plain name", identity)
+		return "", invalid("the identity %q is not a plain name", identity)
 	}
 	return filepath.Join(s.Dir, identity, keyFile), nil
 }
@@ -180,13 +180,13 @@ func readKeyFile(identity, path string, info fs.FileInfo, statErr error) (string
 		return "", interceptor.Errorf(interceptor.NotFound, "no private key for %q at %s", identity, path).
 			WithHint("sealhost key generate %s, or route the identity to its interceptor with --config", identity)
 	case statErr != nil:
-		return "", interceptor.Errorf(interceptor.Invalid, "%w", statErr)
+		return "", invalid("%w", statErr)
 	case !info.Mode().IsRegular() || info.Size() > maxKeyFile:
-		return "", interceptor.Errorf(interceptor.Invalid, "%s is not a regular file of at most 1 MiB", path)
+		return "", invalid("%s is not a regular file of at most 1 MiB", path)
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return "", interceptor.Errorf(interceptor.Invalid, "%w", err).WithHint("check the file's owner and mode")
+		return "", invalid("%w", err).WithHint("check the file's owner and mode")
 	}
 	return string(data), nil
 }

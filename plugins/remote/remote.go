@@ -35,8 +35,8 @@ const maxTries = 4
 
 // An Interceptor signs through a server. It must be configured before use.
 type Interceptor struct {
+	cloud.Claimer
 	server *client.Client
-	verify bool
 	keys   *cloud.Cache[*key]
 }
 
@@ -55,7 +55,7 @@ func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureReq
 		return err
 	}
 	if s.URL == "" {
-		return interceptor.Errorf(interceptor.Invalid, `setting "url" is missing`).WithSetting("url")
+		return cloud.Invalid(`setting "url" is missing`).WithSetting("url")
 	}
 	if s.TokenSource == "" && s.ClientCert == "" {
 		s.TokenSource = "env:SEALHOST_TOKEN"
@@ -66,18 +66,13 @@ func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureReq
 		Waiting: func(notice string) { fmt.Fprintln(os.Stderr, "[WARN]", notice) },
 	}
 	if opts.WaitForApproval, err = time.ParseDuration(cmp.Or(s.Wait, "0")); err != nil || opts.WaitForApproval < 0 {
-		return interceptor.Errorf(interceptor.Invalid,
-			`setting "wait_for_approval" must be a time with a unit, such as "30m"`).
+		return cloud.Invalid(`setting "wait_for_approval" must be a time with a unit, such as "30m"`).
 			WithSetting("wait_for_approval")
 	}
-	p.verify, p.keys = s.Verify, cloud.NewCache(p.lookUp)
+	p.keys = cloud.NewCache(p.lookUp)
+	p.Claimer = cloud.Claimer{Verifies: s.Verify, Has: p.keys.Has}
 	p.server, err = client.New(s.URL, opts)
 	return err
-}
-
-// CanSign reports whether the server has a key for the identity.
-func (p *Interceptor) CanSign(ctx context.Context, req *interceptor.Request) (bool, error) {
-	return p.keys.Has(ctx, req.Identity)
 }
 
 // Sign sends only a digest where the algorithm allows it. A certificate goes whole
@@ -115,17 +110,8 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 }
 
 func errOtherKey(identity string) error {
-	return interceptor.Errorf(interceptor.Invalid,
-		"the server signs for %q with another key or algorithm than the pinned one", identity).
+	return cloud.Invalid("the server signs for %q with another key or algorithm than the pinned one", identity).
 		WithHint("if it was replaced on purpose: sealhost key rotate %s", identity)
-}
-
-// CanVerify is [Interceptor.CanSign] if "verify" is set, and else false.
-func (p *Interceptor) CanVerify(ctx context.Context, req *interceptor.Request) (bool, error) {
-	if !p.verify {
-		return false, nil
-	}
-	return p.CanSign(ctx, req)
 }
 
 // Verify checks with the key that the server has now.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/internal/awsclient"
+	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
 // Put implements [interceptor.Sink].
@@ -29,7 +30,7 @@ func (s *Sink) Put(ctx context.Context, req *interceptor.PutRequest) error {
 		return err
 	}
 	sum := checksum(req.Data)
-	out, err := call(ctx, s, "writing "+s.url(key), func(c *s3.Client) (*s3.PutObjectOutput, error) {
+	out, err := cloud.Call(ctx, s.client, "writing "+s.url(key), func(c *s3.Client) (*s3.PutObjectOutput, error) {
 		return c.PutObject(ctx, &s3.PutObjectInput{
 			Bucket:                    &s.bucket,
 			Key:                       &key,
@@ -46,15 +47,14 @@ func (s *Sink) Put(ctx context.Context, req *interceptor.PutRequest) error {
 		if stored, err := s.compare(ctx, req); stored || err != nil {
 			return err
 		}
-		return interceptor.Errorf(interceptor.Unavailable, "%s exists, but the bucket does not list it", s.url(key)).
+		return cloud.Unavailable("%s exists, but the bucket does not list it", s.url(key)).
 			WithHint("try again")
 	} else if err != nil {
 		return err
 	}
 	if version := aws.ToString(out.VersionId); version == "" || version == "null" {
-		return interceptor.Errorf(interceptor.Unavailable,
-			"the answer for %s names no version, so nothing is known to be locked", s.url(key)).
-			WithHint("check the endpoint and any proxy on the way to it")
+		return cloud.Unavailable("the answer for %s names no version, so nothing is known to be locked", s.url(key)).
+			WithHint(cloud.ProxyHint)
 	}
 	return nil
 }
@@ -93,11 +93,12 @@ func (s *Sink) compareVersion(ctx context.Context, req *interceptor.PutRequest, 
 	same, locked := bytes.Equal(old.data, req.Data), old.locked
 	if isArchived(err) {
 		// Its checksum and its lock can still be read.
-		head, headErr := call(ctx, s, "reading "+s.url(key), func(c *s3.Client) (*s3.HeadObjectOutput, error) {
-			return c.HeadObject(ctx, &s3.HeadObjectInput{
-				Bucket: &s.bucket, Key: &key, VersionId: &version, ChecksumMode: types.ChecksumModeEnabled,
+		head, headErr := cloud.Call(ctx, s.client, "reading "+s.url(key),
+			func(c *s3.Client) (*s3.HeadObjectOutput, error) {
+				return c.HeadObject(ctx, &s3.HeadObjectInput{
+					Bucket: &s.bucket, Key: &key, VersionId: &version, ChecksumMode: types.ChecksumModeEnabled,
+				})
 			})
-		})
 		if headErr != nil || head.ChecksumSHA256 == nil {
 			return err
 		}
@@ -107,10 +108,10 @@ func (s *Sink) compareVersion(ctx context.Context, req *interceptor.PutRequest, 
 	case err != nil:
 		return err
 	case !same:
-		return interceptor.Errorf(interceptor.Invalid, "%s already exists with other contents", s.url(key)).
+		return cloud.Invalid("%s already exists with other contents", s.url(key)).
 			WithHint("find out who wrote it, starting with: sealhost audit verify --mirror")
 	case !locked:
-		return interceptor.Errorf(interceptor.Invalid, "%s already exists, but shows no lock", s.url(key)).
+		return cloud.Invalid("%s already exists, but shows no lock", s.url(key)).
 			WithHint("allow s3:GetObjectRetention, or set a retention on that version")
 	}
 	return nil
@@ -123,6 +124,6 @@ func checksum(data []byte) string {
 }
 
 func tooLarge(name string) error {
-	return interceptor.Errorf(interceptor.Invalid, "%q is larger than the limit of 64 MiB", name).
+	return cloud.Invalid("%q is larger than the limit of 64 MiB", name).
 		WithHint("sealhost writes no such object: find out who did")
 }

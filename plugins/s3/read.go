@@ -14,6 +14,7 @@ import (
 
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/internal/awsclient"
+	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
 // List implements [interceptor.Sink]. Objects come in the order of their names.
@@ -32,7 +33,7 @@ func (s *Sink) list(ctx context.Context, prefix, cursor string, size int32) (*in
 	if cursor != "" {
 		marks, err := url.ParseQuery(cursor)
 		if err != nil || marks.Get("key") == "" {
-			return nil, interceptor.Errorf(interceptor.Invalid, "the cursor is not from a listing of this sink").
+			return nil, cloud.Invalid("the cursor is not from a listing of this sink").
 				WithHint("start again with an empty one")
 		}
 		in.KeyMarker = new(marks.Get("key"))
@@ -40,16 +41,16 @@ func (s *Sink) list(ctx context.Context, prefix, cursor string, size int32) (*in
 			in.VersionIdMarker = &version
 		}
 	}
-	out, err := call(ctx, s, "listing "+s.url(*in.Prefix), func(c *s3.Client) (*s3.ListObjectVersionsOutput, error) {
-		return c.ListObjectVersions(ctx, in)
-	})
+	out, err := cloud.Call(ctx, s.client, "listing "+s.url(*in.Prefix),
+		func(c *s3.Client) (*s3.ListObjectVersionsOutput, error) {
+			return c.ListObjectVersions(ctx, in)
+		})
 	if err != nil {
 		return nil, err
 	}
 	page, ok := s.listing(out)
 	if !ok || (page.Next != "" && page.Next == cursor) {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "the listing of %s is malformed", s.url(*in.Prefix)).
-			WithHint("check the endpoint and any proxy on the way to it")
+		return nil, cloud.Unavailable("the listing of %s is malformed", s.url(*in.Prefix)).WithHint(cloud.ProxyHint)
 	}
 	return page, nil
 }
@@ -89,7 +90,7 @@ func (s *Sink) listing(out *s3.ListObjectVersionsOutput) (page *interceptor.List
 // Get implements [interceptor.Sink].
 func (s *Sink) Get(ctx context.Context, req *interceptor.GetRequest) ([]byte, error) {
 	if req.Version == "" {
-		return nil, interceptor.Errorf(interceptor.Invalid, "no version of %q was asked for", req.Name).
+		return nil, cloud.Invalid("no version of %q was asked for", req.Name).
 			WithHint("take one from a listing: the latest version is not the one that a lock protects")
 	}
 	key, err := s.key(ctx, req.Name)
@@ -108,7 +109,7 @@ type content struct {
 }
 
 func (s *Sink) get(ctx context.Context, key, version string) (content, error) {
-	v, err := call(ctx, s, "reading "+s.url(key), func(c *s3.Client) (content, error) {
+	v, err := cloud.Call(ctx, s.client, "reading "+s.url(key), func(c *s3.Client) (content, error) {
 		out, err := c.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.bucket, Key: &key, VersionId: &version})
 		if err != nil {
 			return content{}, err
@@ -127,8 +128,7 @@ func (s *Sink) get(ctx context.Context, key, version string) (content, error) {
 			version, s.url(key)).
 			WithHint("read the version that it hides")
 	case isArchived(err):
-		return content{}, interceptor.Errorf(interceptor.Unavailable, "version %q of %s is archived: %w",
-			version, s.url(key), err).
+		return content{}, cloud.Unavailable("version %q of %s is archived: %w", version, s.url(key), err).
 			WithHint("bring it back with aws s3api restore-object, which can take hours; " +
 				"keep the mirror in a storage class that can be read at once, such as GLACIER_IR")
 	case err != nil:

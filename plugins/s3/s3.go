@@ -49,7 +49,7 @@ type Sink struct {
 	mode       types.ObjectLockMode
 	retainDays int
 	pageSize   int32
-	session    *awsclient.Session[s3.Client]
+	client     *cloud.Lazy[s3.Client]
 	locked     atomic.Bool // Object Lock was seen, and S3 never turns it off
 }
 
@@ -68,23 +68,20 @@ func (s *Sink) Configure(_ context.Context, req *interceptor.ConfigureRequest) e
 	// A lock cannot be undone, so its mode and length have no defaults.
 	switch {
 	case !bucketPattern.MatchString(s.bucket):
-		return interceptor.Errorf(interceptor.Invalid, `setting "bucket" must be the name of a bucket`).
-			WithSetting("bucket").
+		return cloud.Invalid(`setting "bucket" must be the name of a bucket`).WithSetting("bucket").
 			WithHint(`write the bare name, without "s3://"; a folder goes in prefix`)
 	case s.mode != types.ObjectLockModeCompliance && s.mode != types.ObjectLockModeGovernance:
-		return interceptor.Errorf(interceptor.Invalid, `setting "mode" must be COMPLIANCE or GOVERNANCE`).
-			WithSetting("mode").
+		return cloud.Invalid(`setting "mode" must be COMPLIANCE or GOVERNANCE`).WithSetting("mode").
 			WithHint("nobody can lift a COMPLIANCE lock; a privileged user can lift a GOVERNANCE lock")
 	case s.retainDays < 1 || s.retainDays > maxRetainDays:
-		return interceptor.Errorf(interceptor.Invalid, `setting "retain_days" must be from 1 to %d`, maxRetainDays).
-			WithSetting("retain_days").
+		return cloud.Invalid(`setting "retain_days" must be from 1 to %d`, maxRetainDays).WithSetting("retain_days").
 			WithHint("set it to the number of days for which each object stays locked")
 	case s.prefix != "" && !validName(s.prefix):
 		return cloud.InSetting("prefix", badName(`setting "prefix"`, c.Prefix))
 	case s.prefix != "":
 		s.prefix += "/"
 	}
-	s.session, err = awsclient.New(c.Settings, func(cfg aws.Config) *s3.Client {
+	s.client, err = awsclient.New(c.Settings, func(cfg aws.Config) *s3.Client {
 		return s3.NewFromConfig(cfg, func(o *s3.Options) {
 			o.UsePathStyle = c.PathStyle
 			if c.Endpoint != "" {
@@ -100,7 +97,7 @@ func (s *Sink) checkLock(ctx context.Context) error {
 	if s.locked.Load() {
 		return nil
 	}
-	out, err := call(ctx, s, "reading the Object Lock settings of bucket "+s.bucket,
+	out, err := cloud.Call(ctx, s.client, "reading the Object Lock settings of bucket "+s.bucket,
 		func(c *s3.Client) (*s3.GetObjectLockConfigurationOutput, error) {
 			return c.GetObjectLockConfiguration(ctx, &s3.GetObjectLockConfigurationInput{Bucket: &s.bucket})
 		})
@@ -113,8 +110,7 @@ func (s *Sink) checkLock(ctx context.Context) error {
 		if _, err := s.list(ctx, "", "", 1); interceptor.KindOf(err) == interceptor.NotFound {
 			return err
 		}
-		return interceptor.Errorf(interceptor.Invalid,
-			"bucket %s has no Object Lock, so what it holds could be rewritten", s.bucket).
+		return cloud.Invalid("bucket %s has no Object Lock, so what it holds could be rewritten", s.bucket).
 			WithHint("turn on versioning and Object Lock for it, or use a bucket that has them")
 	}
 	s.locked.Store(true)
@@ -141,13 +137,8 @@ func validName(name string) bool {
 }
 
 func badName(what, name string) error {
-	return interceptor.Errorf(interceptor.Invalid, "%s is not a plain path: %q", what, cloud.Line(name)).
+	return cloud.Invalid("%s is not a plain path: %q", what, cloud.Line(name)).
 		WithHint("use up to %d ASCII letters, digits, '.', '-' and '_', with single slashes between the parts", maxKey)
 }
 
 func (s *Sink) url(key string) string { return "s3://" + s.bucket + "/" + cloud.Line(key) }
-
-// call makes a request that is safe to repeat.
-func call[T any](ctx context.Context, s *Sink, doing string, request func(*s3.Client) (T, error)) (T, error) {
-	return cloud.Retry(ctx, func() (T, error) { return awsclient.Call(ctx, s.session, doing, request) })
-}

@@ -9,7 +9,6 @@ import (
 	"os"
 	"regexp"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/hashicorp/vault/api"
@@ -41,9 +40,7 @@ type client struct {
 	tokenOptional bool
 	caCert        string
 
-	mu        sync.Mutex
-	api       *api.Client
-	transport *http.Transport
+	conn *cloud.Lazy[api.Client]
 }
 
 // variableName returns the name of BAO_<suffix> if that is set, else VAULT_<suffix>.
@@ -62,8 +59,9 @@ func newClient(s settings) (*client, error) {
 		tokenOptional: s.TokenSource == "",
 		caCert:        cmp.Or(s.CACert, os.Getenv(variableName("CACERT"))),
 	}
+	c.conn = &cloud.Lazy[api.Client]{Open: c.open, Describe: func(_ string, explained error) error { return explained }}
 	if !visibleASCII.MatchString(c.namespace) {
-		return nil, invalid("the namespace %q has a space or a special character", c.namespace).
+		return nil, cloud.Invalid("the namespace %q has a space or a special character", c.namespace).
 			WithSetting("namespace").
 			WithHint(`write it like "team" or "org/team"`)
 	}
@@ -86,14 +84,9 @@ func (c *client) String() string {
 	return c.address + " in namespace " + c.namespace
 }
 
-func (c *client) open() (*api.Client, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.api != nil {
-		return c.api, nil
-	}
+func (c *client) open(context.Context) (*api.Client, error) {
 	if c.address == "" {
-		return nil, invalid("no address of a Vault or OpenBao server is set").
+		return nil, cloud.Invalid("no address of a Vault or OpenBao server is set").
 			WithHint("set address in the plugin's config, or VAULT_ADDR")
 	}
 	token, err := c.readToken()
@@ -105,20 +98,19 @@ func (c *client) open() (*api.Client, error) {
 	config.MaxRetries, config.Timeout = 0, 0 // the call's deadline rules
 	conn, err := api.NewClient(config)
 	if err != nil {
-		return nil, invalid("%s", cloud.Line(err.Error())).WithHint("check the VAULT_* variables")
+		return nil, cloud.Invalid("%s", cloud.Line(err.Error())).WithHint("check the VAULT_* variables")
 	}
 	transport := config.HttpClient.Transport.(*http.Transport)
 	transport.MaxIdleConnsPerHost = idleConnections
 	transport.TLSClientConfig.InsecureSkipVerify = false // whatever VAULT_SKIP_VERIFY says
 	if c.caCert != "" {
 		if err := trustCA(config, c.caCert); err != nil {
-			return nil, invalid("reading the CA certificate %s: %w", c.caCert, err).
+			return nil, cloud.Invalid("reading the CA certificate %s: %w", c.caCert, err).
 				WithHint("name a file of PEM certificates")
 		}
 	}
 	conn.SetNamespace(c.namespace)
 	conn.SetToken(token) // even an empty one, in place of what the client read from VAULT_TOKEN
-	c.api, c.transport = conn, transport
 	return conn, nil
 }
 
@@ -144,7 +136,7 @@ func (c *client) readToken() (string, error) {
 	}
 	token = strings.TrimSpace(token)
 	if token == "" || !visibleASCII.MatchString(token) {
-		return "", invalid("%s holds something other than one token", c.tokenSource).
+		return "", cloud.Invalid("%s holds something other than one token", c.tokenSource).
 			WithHint("put the token there by itself")
 	}
 	return token, nil
@@ -153,23 +145,23 @@ func (c *client) readToken() (string, error) {
 // call makes a request that is safe to repeat: a read if body is nil, else a
 // write. It decodes the answer into reply, unless that is nil.
 func (c *client) call(ctx context.Context, path string, body, reply any) error {
-	_, err := cloud.Retry(ctx, func() (struct{}, error) { return struct{}{}, c.try(ctx, path, body, reply) })
+	_, err := cloud.Call(ctx, c.conn, path, c.request(ctx, path, body, reply))
 	return err
 }
 
 // callOnce is call for a request that must not take effect twice.
 func (c *client) callOnce(ctx context.Context, path string, body, reply any) error {
-	_, err := cloud.Once(ctx, func() (struct{}, error) { return struct{}{}, c.try(ctx, path, body, reply) })
+	_, err := cloud.CallOnce(ctx, c.conn, path, c.request(ctx, path, body, reply))
 	return err
 }
 
-func (c *client) try(ctx context.Context, path string, body, reply any) error {
-	conn, err := c.open()
-	if err != nil {
-		return err
-	}
+func (c *client) request(ctx context.Context, path string, body, reply any) func(*api.Client) (struct{}, error) {
+	return func(conn *api.Client) (struct{}, error) { return struct{}{}, c.try(ctx, conn, path, body, reply) }
+}
+
+func (c *client) try(ctx context.Context, conn *api.Client, path string, body, reply any) error {
 	used := conn.Token()
-	err = c.send(ctx, conn, path, body, reply)
+	err := c.send(ctx, conn, path, body, reply)
 	if interceptor.KindOf(err) != interceptor.Denied {
 		return err
 	}
@@ -196,15 +188,15 @@ func (c *client) explainRefusal(ctx context.Context, conn *api.Client, refusal e
 		if interceptor.KindOf(c.send(ctx, conn, "auth/token/lookup-self", nil, nil)) != interceptor.Denied {
 			return refusal
 		}
-		return invalid("no token was sent, and no proxy at %s added one that works: %w", c, refusal).
+		return cloud.Invalid("no token was sent, and no proxy at %s added one that works: %w", c, refusal).
 			WithHint("set %s or token_source, or check the proxy's auto_auth and use_auto_auth_token",
 				variableName("TOKEN"))
 	}
 	if serverSays(refusal, "invalid token") {
-		return invalid("the token from %s is wrong or has expired", c.tokenSource).WithHint(hint)
+		return cloud.Invalid("the token from %s is wrong or has expired", c.tokenSource).WithHint(hint)
 	}
 	if interceptor.KindOf(c.send(ctx, conn, "auth/token/lookup-self", nil, nil)) == interceptor.Denied {
-		return invalid("the token from %s is wrong, has expired, or may not even look itself up: %w",
+		return cloud.Invalid("the token from %s is wrong, has expired, or may not even look itself up: %w",
 			c.tokenSource, refusal).
 			WithHint(hint)
 	}
@@ -226,7 +218,7 @@ func (c *client) send(ctx context.Context, conn *api.Client, path string, body, 
 	}
 	if err != nil {
 		// HTTP/2 would go on using a connection whose other end has vanished.
-		c.transport.CloseIdleConnections()
+		conn.CloneConfig().HttpClient.CloseIdleConnections()
 		return cloud.NoAnswer("asking "+c.String()+" for "+path, err,
 			"name the server's certificate authority in ca_cert")
 	}

@@ -65,10 +65,6 @@ func explain(path string, refusal *api.ResponseError, token string) error {
 }
 
 func strangeAnswer(path, want string) error {
-	return interceptor.Errorf(interceptor.Unavailable, "the answer for %s holds no %s", path, want).
+	return cloud.Unavailable("the answer for %s holds no %s", path, want).
 		WithHint("check the address, the mount, and any proxy on the way")
-}
-
-func invalid(format string, args ...any) *interceptor.Error {
-	return interceptor.Errorf(interceptor.Invalid, format, args...)
 }

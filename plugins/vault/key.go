@@ -42,12 +42,12 @@ func keyType(req *interceptor.GenerateRequest) (string, error) {
 	scheme, ok := schemes[req.Algorithm]
 	switch {
 	case !ok:
-		return "", interceptor.Errorf(interceptor.Unsupported, "the vault plugin cannot make %q keys", req.Algorithm).
+		return "", cloud.Unsupported("the vault plugin cannot make %q keys", req.Algorithm).
 			WithHint("use Ed25519, ECDSA or RSA, or keep this key in another back end")
 	case !req.Algorithm.IsRSA() || req.RSABits == 0:
 		return scheme.keyType, nil
 	case !slices.Contains([]int{2048, 3072, 4096}, req.RSABits):
-		return "", interceptor.Errorf(interceptor.Unsupported, "Transit has no RSA keys of %d bits", req.RSABits).
+		return "", cloud.Unsupported("Transit has no RSA keys of %d bits", req.RSABits).
 			WithHint("use --rsa-bits 2048, 3072 or 4096")
 	}
 	return fmt.Sprintf("rsa-%d", req.RSABits), nil
@@ -62,12 +62,8 @@ type key struct {
 	versions   map[string]*version // those that the settings allow, by key ID
 }
 
-// A version is one key pair of a key.
-type version struct {
-	number int
-	id     string // as by interceptor.KeyID
-	public crypto.PublicKey
-}
+// A version's detail is its number.
+type version = cloud.Version[int]
 
 // keyData is the server's description of a key.
 type keyData struct {
@@ -84,7 +80,7 @@ type keyData struct {
 func (p *Interceptor) pinned(ctx context.Context, identity, keyID string) (*key, *version, error) {
 	find := func(k *key) *version {
 		if keyID == "" {
-			return k.versions[k.current.id]
+			return k.current
 		}
 		return k.versions[keyID]
 	}
@@ -94,7 +90,8 @@ func (p *Interceptor) pinned(ctx context.Context, identity, keyID string) (*key,
 	}
 	v := find(k)
 	if v == nil {
-		return nil, nil, invalid("no usable version of %s is the pinned key of %q", p.path("keys", k.name), identity).
+		return nil, nil, cloud.Invalid("no usable version of %s is the pinned key of %q", p.path("keys",
+			k.name), identity).
 			WithHint("check min_decryption_version and the entry under keys or, if the change was meant, run: "+
 				"sealhost key rotate %s", identity)
 	}
@@ -125,12 +122,11 @@ func (d *keyData) key(path string, s selector) (*key, error) {
 	case d.Type == "":
 		return nil, strangeAnswer(path, "Transit key")
 	case family != "ed25519" && family != "ecdsa" && family != "rsa":
-		return nil, interceptor.Errorf(interceptor.Unsupported,
-			"%s is of type %s, which the vault plugin cannot sign with", path, cloud.Line(d.Type)).
+		return nil, cloud.Unsupported("%s is of type %s, which the vault plugin cannot sign with",
+			path, cloud.Line(d.Type)).
 			WithHint("use an ed25519, ecdsa or rsa key")
 	case d.Derived:
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s is a derived key, which has no single public key",
-			path).
+		return nil, cloud.Unsupported("%s is a derived key, which has no single public key", path).
 			WithHint("use a key made without derived=true")
 	}
 	k := &key{name: s.name, keyType: d.Type, exportable: d.Exportable || d.Backup, versions: map[string]*version{}}
@@ -139,73 +135,57 @@ func (d *keyData) key(path string, s selector) (*key, error) {
 		if s.version != 0 && number != s.version {
 			continue
 		}
-		v, err := parseVersion(number, entry)
+		v, err := parseVersion(s.name, number, entry)
 		if err != nil {
 			return nil, fmt.Errorf("version %d of %s: %w", number, path, err)
 		}
-		k.versions[v.id] = v
+		k.versions[v.KeyID] = v
 		if number == current {
 			k.current = v
 		}
 	}
 	if k.current == nil {
-		return nil, invalid("%s has no usable version %d; its latest is %d", path, current, d.Latest).
+		return nil, cloud.Invalid("%s has no usable version %d; its latest is %d", path, current, d.Latest).
 			WithHint("check the entry under keys, and the key's min_decryption_version")
 	}
 	return k, nil
 }
 
 // parseVersion reads a public key: bare base64 for Ed25519, else PEM.
-func parseVersion(number int, entry jsontext.Value) (*version, error) {
+func parseVersion(name string, number int, entry jsontext.Value) (*version, error) {
 	var fields struct {
 		PublicKey string `json:"public_key"`
 	}
 	if err := json.Unmarshal(entry, &fields); err != nil {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "it has no public key")
+		return nil, cloud.Unsupported("it has no public key")
 	}
-	v := &version{number: number}
-	var err error
+	raw, err := base64.StdEncoding.DecodeString(fields.PublicKey)
+	var public crypto.PublicKey = ed25519.PublicKey(raw)
 	if block, _ := pem.Decode([]byte(fields.PublicKey)); block != nil {
-		v.public, err = interceptor.ParsePublicKey(block.Bytes)
-	} else {
-		var raw []byte
-		raw, err = base64.StdEncoding.DecodeString(fields.PublicKey)
-		v.public = ed25519.PublicKey(raw)
+		public, err = interceptor.ParsePublicKey(block.Bytes)
 	}
 	if err != nil {
 		return nil, err
 	}
-	info, err := describe(v.public)
-	if err != nil {
-		return nil, err
+	v, err := cloud.NewVersion(name, public, number)
+	if err == nil && v.Info.Algorithm == interceptor.Ed25519 {
+		v.Info.MaxMessage = maxEd25519
 	}
-	v.id = interceptor.KeyID(info.SPKI)
-	return v, nil
-}
-
-func describe(public crypto.PublicKey) (*interceptor.PublicKey, error) {
-	info, err := interceptor.NewPublicKey(public)
-	if err == nil && info.Algorithm == interceptor.Ed25519 {
-		info.MaxMessage = maxEd25519
-	}
-	return info, err
+	return v, err
 }
 
 // prefix returns what Transit writes before the base64 of a signature.
-func (v *version) prefix() string { return fmt.Sprintf("vault:v%d:", v.number) }
+func prefix(v *version) string { return fmt.Sprintf("vault:v%d:", v.Detail) }
 
-// operation returns what the requests to sign and to verify have in common.
-func (v *version) operation(algorithm interceptor.Algorithm, payload interceptor.Payload) (*operation, error) {
-	if err := algorithm.Check(v.public); err != nil {
-		return nil, err
-	}
-	input, err := algorithm.Input(payload)
+// newOperation returns what the requests to sign and to verify have in common.
+func newOperation(v *version, algorithm interceptor.Algorithm, payload interceptor.Payload) (*operation, error) {
+	input, err := v.Input(algorithm, payload)
 	if err != nil {
 		return nil, err
 	}
 	if len(input) > maxEd25519 {
-		return nil, interceptor.Errorf(interceptor.Unsupported,
-			"Transit signs at most %d bytes with Ed25519, and the message has %d", maxEd25519, len(input)).
+		return nil, cloud.Unsupported("Transit signs at most %d bytes with Ed25519, and the message has %d",
+			maxEd25519, len(input)).
 			WithHint("certify with --prehash, or use an ECDSA or RSA key")
 	}
 	s := schemes[algorithm]

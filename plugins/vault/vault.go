@@ -12,9 +12,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
-	"maps"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -39,10 +37,10 @@ type settings struct {
 
 // An Interceptor signs with Transit. It must be configured before use.
 type Interceptor struct {
+	cloud.Claimer
 	client *client
 	mount  string
 	listed map[string]selector
-	verify bool
 	keys   *cloud.Cache[*key]
 }
 
@@ -58,34 +56,16 @@ func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureReq
 	}
 	p.mount = strings.Trim(cmp.Or(s.Mount, "transit"), "/")
 	if !mountPattern.MatchString(p.mount) {
-		return invalid(`setting "mount" is not the path of an engine`).WithSetting("mount").
+		return cloud.Invalid(`setting "mount" is not the path of an engine`).WithSetting("mount").
 			WithHint(`write it like "transit" or "team/transit"`)
 	}
-	p.listed = map[string]selector{}
-	for _, identity := range slices.Sorted(maps.Keys(s.Keys)) {
-		if p.listed[identity], err = parseSelector(identity, s.Keys[identity]); err != nil {
-			return cloud.InSetting("keys."+identity, err)
-		}
+	if p.listed, err = cloud.ParseKeys(s.Keys, parseSelector); err != nil {
+		return err
 	}
-	p.verify, p.keys = s.Verify, cloud.NewCache(p.lookUp)
+	p.keys = cloud.NewCache(p.lookUp)
+	p.Claimer = cloud.Claimer{Listed: s.Keys, Verifies: s.Verify, Has: p.keys.Has}
 	p.client, err = newClient(s)
 	return err
-}
-
-// CanSign reports whether the identity is listed under "keys" or has a key.
-func (p *Interceptor) CanSign(ctx context.Context, req *interceptor.Request) (bool, error) {
-	if _, listed := p.listed[req.Identity]; listed {
-		return true, nil
-	}
-	return p.keys.Has(ctx, req.Identity)
-}
-
-// CanVerify is [Interceptor.CanSign] if "verify" is set, and else false.
-func (p *Interceptor) CanVerify(ctx context.Context, req *interceptor.Request) (bool, error) {
-	if !p.verify {
-		return false, nil
-	}
-	return p.CanSign(ctx, req)
 }
 
 // PublicKey implements [interceptor.PublicKeyer]. It always asks the server,
@@ -95,7 +75,7 @@ func (p *Interceptor) PublicKey(ctx context.Context, req *interceptor.KeyRequest
 	if err != nil {
 		return nil, err
 	}
-	return describe(k.current.public)
+	return k.current.Describe(), nil
 }
 
 // An operation is the body of a request to sign or to verify.
@@ -116,11 +96,11 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	body, err := v.operation(req.Algorithm, req.Payload)
+	body, err := newOperation(v, req.Algorithm, req.Payload)
 	if err != nil {
 		return nil, err
 	}
-	body.KeyVersion = v.number
+	body.KeyVersion = v.Detail
 	var reply struct {
 		RequestID string `json:"request_id"`
 		Data      struct {
@@ -131,14 +111,14 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 		p.keys.Doubt(req.Identity, err)
 		return nil, err
 	}
-	encoded, ok := strings.CutPrefix(reply.Data.Signature, v.prefix())
+	encoded, ok := strings.CutPrefix(reply.Data.Signature, prefix(v))
 	signature, err := base64.StdEncoding.DecodeString(encoded)
 	if !ok || err != nil || len(signature) == 0 {
-		return nil, strangeAnswer(p.path("sign", k.name), fmt.Sprintf("signature by version %d", v.number))
+		return nil, strangeAnswer(p.path("sign", k.name), fmt.Sprintf("signature by version %d", v.Detail))
 	}
 	proof := interceptor.Proof{
 		"key":         p.path("keys", k.name),
-		"key_version": strconv.Itoa(v.number),
+		"key_version": strconv.Itoa(v.Detail),
 		"exportable":  strconv.FormatBool(k.exportable),
 		"request_id":  cloud.Line(reply.RequestID),
 	}
@@ -154,11 +134,11 @@ func (p *Interceptor) Verify(ctx context.Context, req *interceptor.VerifyRequest
 	if err != nil {
 		return false, err
 	}
-	body, err := v.operation(req.Algorithm, req.Payload)
+	body, err := newOperation(v, req.Algorithm, req.Payload)
 	if err != nil || len(req.Signature) > maxSignature {
 		return false, err
 	}
-	body.Signature = v.prefix() + base64.StdEncoding.EncodeToString(req.Signature)
+	body.Signature = prefix(v) + base64.StdEncoding.EncodeToString(req.Signature)
 	var reply struct {
 		Data struct {
 			Valid *bool `json:"valid"`
@@ -198,17 +178,16 @@ func (p *Interceptor) GenerateKey(
 	case err == nil && !req.Rotate:
 		return nil, cloud.KeyExists(req.Identity, path)
 	case s.version != 0:
-		return nil, interceptor.Errorf(interceptor.Unsupported, "the settings tie %q to version %d of %s",
-			req.Identity, s.version, path).
+		return nil, cloud.Unsupported("the settings tie %q to version %d of %s", req.Identity, s.version, path).
 			WithHint("remove the version from its entry under keys")
 	case !req.Rotate:
 		// Creating a key that exists changes nothing, so this is safe to repeat.
 		err = p.client.call(ctx, path, map[string]string{"type": newType}, nil)
-	case req.Algorithm.Check(old.current.public) != nil:
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s cannot change its type to %s", path, req.Algorithm).
+	case req.Algorithm.Check(old.current.Public) != nil:
+		return nil, cloud.Unsupported("%s cannot change its type to %s", path, req.Algorithm).
 			WithHint("make a new Transit key, list it under keys, and run: sealhost key rotate %s", req.Identity)
 	case req.RSABits != 0 && newType != old.keyType:
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s cannot change its type from %s to %s",
+		return nil, cloud.Unsupported("%s cannot change its type from %s to %s",
 			path, cloud.Line(old.keyType), newType).
 			WithHint("make a new Transit key, list it under keys, and run: sealhost key rotate %s", req.Identity)
 	default:
@@ -224,25 +203,18 @@ func (p *Interceptor) GenerateKey(
 func (p *Interceptor) generated(
 	ctx context.Context, req *interceptor.GenerateRequest, old *key,
 ) (*interceptor.PublicKey, error) {
-	adopt := "pin"
-	if old != nil {
-		adopt = "rotate"
-	}
 	k, err := p.keys.Fresh(ctx, req.Identity)
-	if err == nil && old != nil && k.current.id == old.current.id {
-		err = interceptor.Errorf(interceptor.Unavailable, "the server still shows the old version")
+	if err == nil && old != nil && k.current.KeyID == old.current.KeyID {
+		err = cloud.Unavailable("the server still shows the old version")
 	}
 	if err == nil {
-		err = req.Algorithm.Check(k.current.public) // another process may have made it first
+		err = req.Algorithm.Check(k.current.Public) // another process may have made it first
 	}
 	if err != nil {
 		return nil, interceptor.Errorf(interceptor.KindOf(err), "reading back the new key: %w", err).
-			WithHint("adopt it with: sealhost key %s %s", adopt, req.Identity)
+			WithHint("adopt it with: %s", cloud.AdoptCommand(req))
 	}
-	info, err := describe(k.current.public)
-	if err != nil {
-		return nil, err
-	}
+	info := k.current.Describe()
 	info.Algorithm = req.Algorithm
 	return info, nil
 }

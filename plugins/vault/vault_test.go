@@ -212,14 +212,14 @@ func TestBadSettings(t *testing.T) {
 
 func TestKeyNamesCannotCollide(t *testing.T) {
 	for identity, want := range map[string]string{"a.b-c_d": "a.b-c_d", "x@pqc": "x__40pqc", "a__b": "a__5f_b", "a-": "a__2d"} {
-		if got := keyName(identity); got != want {
-			t.Errorf("keyName(%q) = %q, want %q", identity, got, want)
+		if got := testkit.Must(nameRule.Name(identity)); got != want {
+			t.Errorf("%q has the name %q, want %q", identity, got, want)
 		}
 	}
 	identities := rapid.SliceOfN(rapid.SampledFrom([]string{"a", ".", "@", "-", "_", "__40", "5f"}), 1, 8)
 	for seed := range 2000 {
 		identity := strings.Join(identities.Example(seed), "")
-		name := keyName(identity)
+		name := testkit.Must(nameRule.Name(identity))
 		if back, _ := url.PathUnescape(strings.ReplaceAll(name, "__", "%")); back != identity || !selectorPattern.MatchString(name) {
 			t.Fatalf("%q has the name %q", identity, name)
 		}
@@ -236,7 +236,7 @@ func FuzzKeyReply(f *testing.F) {
 		if json.Unmarshal([]byte(text), &reply) != nil {
 			return
 		}
-		if k, err := reply.Data.key("k", selector{name: "k"}); err == nil && k.versions[k.current.id] == nil {
+		if k, err := reply.Data.key("k", selector{name: "k"}); err == nil && k.versions[k.current.KeyID] == nil {
 			t.Error("the current version is not among the versions")
 		}
 	})

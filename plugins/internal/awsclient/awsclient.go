@@ -4,11 +4,9 @@ package awsclient
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"regexp"
 	"strings"
-	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
@@ -18,7 +16,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go/logging"
 
-	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
@@ -39,16 +36,15 @@ type Settings struct {
 
 func (s Settings) check() error {
 	if !regionPattern.MatchString(s.Region) {
-		return interceptor.Errorf(interceptor.Invalid, `setting "region" is not the name of a region`).
-			WithSetting("region").
+		return cloud.Invalid(`setting "region" is not the name of a region`).WithSetting("region").
 			WithHint(`write it like "eu-west-2"`)
 	}
 	if s.Role == "" && s.ExternalID != "" {
-		return interceptor.Errorf(interceptor.Invalid, `setting "external_id" needs "role"`).WithSetting("external_id").
+		return cloud.Invalid(`setting "external_id" needs "role"`).WithSetting("external_id").
 			WithHint("name the role to assume, or remove external_id")
 	}
 	if role, err := arn.Parse(s.Role); s.Role != "" && (err != nil || !strings.HasPrefix(role.Resource, "role/")) {
-		return interceptor.Errorf(interceptor.Invalid, `setting "role" is not the ARN of a role`).WithSetting("role").
+		return cloud.Invalid(`setting "role" is not the ARN of a role`).WithSetting("role").
 			WithHint(`write it like "arn:aws:iam::111122223333:role/signer"`)
 	}
 	if s.Endpoint != "" {
@@ -57,79 +53,43 @@ func (s Settings) check() error {
 	return nil
 }
 
-// A Session makes a service's client, of type *C, on first use, and again
-// after its credentials were refused or could not be had.
-type Session[C any] struct {
-	settings Settings
-	build    func(aws.Config) *C
-	http     *awshttp.BuildableClient
-
-	mu     sync.Mutex
-	client *C
-}
-
-// New checks the settings. It reads no file and opens no connection.
-func New[C any](settings Settings, build func(aws.Config) *C) (*Session[C], error) {
-	if err := settings.check(); err != nil {
-		return nil, err
-	}
+// New checks the settings, and returns a service's client that is made on first
+// use. It reads no file and opens no connection.
+func New[C any](s Settings, build func(aws.Config) *C) (*cloud.Lazy[C], error) {
 	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
 		t.MaxIdleConnsPerHost = idleConnections
 	})
-	return &Session[C]{settings: settings, build: build, http: client}, nil
-}
-
-// Call makes a request, and gives its error a kind and the prefix doing. If the
-// credentials are refused it loads them anew and tries once more. Other retries
-// are the caller's, with [cloud.Retry].
-func Call[C, T any](ctx context.Context, s *Session[C], doing string, request func(*C) (T, error)) (T, error) {
-	for attempt := 1; ; attempt++ {
-		var result T
-		client, err := s.open(ctx)
+	open := func(ctx context.Context) (*C, error) {
+		cfg, err := s.load(ctx, client)
 		if err != nil {
-			return result, err
+			return nil, err
 		}
-		result, err = request(client)
-		if err == nil {
-			return result, nil
-		}
-		refused := refusedCredentials(err)
-		if _, missing := errors.AsType[credentialsError](err); refused || missing {
-			s.drop(client)
-		}
-		if attempt == 2 || !refused {
-			return result, describe(doing, err)
-		}
+		return build(cfg), nil
 	}
+	return &cloud.Lazy[C]{Open: open, Describe: describe}, s.check()
 }
 
-func (s *Session[C]) open(ctx context.Context) (*C, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.client != nil {
-		return s.client, nil
-	}
+func (s Settings) load(ctx context.Context, client config.HTTPClient) (aws.Config, error) {
 	cfg, err := config.LoadDefaultConfig(ctx,
-		config.WithRegion(strings.ToLower(s.settings.Region)),
-		config.WithSharedConfigProfile(s.settings.Profile),
-		config.WithHTTPClient(s.http),
+		config.WithRegion(strings.ToLower(s.Region)),
+		config.WithSharedConfigProfile(s.Profile),
+		config.WithHTTPClient(client),
 		config.WithLogger(logging.Nop{}),
 	)
 	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "loading the AWS configuration: %s",
-			cloud.Line(err.Error())).
+		return cfg, cloud.Invalid("loading the AWS configuration: %s", cloud.Line(err.Error())).
 			WithHint("check the profile, the AWS_* variables and the files in ~/.aws")
 	}
 	if cfg.Region == "" {
-		return nil, interceptor.Errorf(interceptor.Invalid, "no AWS region is set").
+		return cfg, cloud.Invalid("no AWS region is set").
 			WithHint("set region in the plugin's config, or AWS_REGION")
 	}
-	if s.settings.Role != "" {
-		role := stscreds.NewAssumeRoleProvider(sts.NewFromConfig(cfg), s.settings.Role,
+	if s.Role != "" {
+		role := stscreds.NewAssumeRoleProvider(sts.NewFromConfig(cfg), s.Role,
 			func(o *stscreds.AssumeRoleOptions) {
 				o.RoleSessionName = "sealhost"
-				if s.settings.ExternalID != "" {
-					o.ExternalID = &s.settings.ExternalID
+				if s.ExternalID != "" {
+					o.ExternalID = &s.ExternalID
 				}
 			})
 		cfg.Credentials = aws.NewCredentialsCache(role)
@@ -137,16 +97,7 @@ func (s *Session[C]) open(ctx context.Context) (*C, error) {
 	cfg.Credentials = markedProvider{cfg.Credentials}
 	// The SDK's retries sleep past a deadline, and would repeat CreateKey.
 	cfg.Retryer = func() aws.Retryer { return aws.NopRetryer{} }
-	s.client = s.build(cfg)
-	return s.client, nil
-}
-
-func (s *Session[C]) drop(client *C) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.client == client {
-		s.client = nil
-	}
+	return cfg, nil
 }
 
 // A markedProvider tells a failure to get credentials from that of a request.

@@ -45,19 +45,26 @@ func fromService(err error) bool {
 	return ok && operation.Service() != imds.ServiceID
 }
 
-// describe turns an error of the SDK into one line with a kind and a hint.
+// describe has credentials loaded anew if they could not be had. If they were
+// refused, the request then gets one more try.
 func describe(doing string, err error) error {
+	if _, missing := errors.AsType[credentialsError](err); missing || refusedCredentials(err) {
+		return cloud.BadCredentials{Err: explain(doing, err), TryAgain: refusedCredentials(err)}
+	}
+	return explain(doing, err)
+}
+
+// explain turns an error of the SDK into one line with a kind and a hint.
+func explain(doing string, err error) error {
 	if cause, ok := errors.AsType[credentialsError](err); ok {
 		doing = "getting AWS credentials"
 		if _, ok := errors.AsType[*processcreds.ProviderError](cause); ok {
 			// The SDK's text quotes the program's output, secrets and all.
-			return interceptor.Errorf(interceptor.Invalid, "%s: credential_process failed or printed no credentials",
-				doing).
+			return cloud.Invalid("%s: credential_process failed or printed no credentials", doing).
 				WithHint("run it in a shell, and list the variables that it needs in the plugin's env")
 		}
 		if !fromService(err) {
-			return interceptor.Errorf(interceptor.Invalid, "found no usable AWS credentials: %s",
-				cloud.Line(cause.Error())).
+			return cloud.Invalid("found no usable AWS credentials: %s", cloud.Line(cause.Error())).
 				WithHint(credentialsHint)
 		}
 	}
@@ -76,8 +83,7 @@ func describe(doing string, err error) error {
 	}
 	if refusedCredentials(err) {
 		// The message can quote the signed request, with its session token.
-		return interceptor.Errorf(interceptor.Invalid, "%s: the credentials are wrong or have expired (%s)",
-			doing, api.ErrorCode()).
+		return cloud.Invalid("%s: the credentials are wrong or have expired (%s)", doing, api.ErrorCode()).
 			WithHint(credentialsHint + ", and check this machine's clock")
 	}
 	kind, hint := classify(api.ErrorCode(), status)

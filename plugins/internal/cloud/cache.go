@@ -97,3 +97,28 @@ func (c *Cache[K]) put(identity string, e entry[K]) {
 	}
 	c.entries[identity] = e
 }
+
+// A Claimer answers CanSign and CanVerify for the plugin that embeds it.
+type Claimer struct {
+	// Listed is the setting "keys", and Verifies the setting "verify".
+	Listed   map[string]string
+	Verifies bool
+	// Has asks the service about an identity that is not listed.
+	Has func(ctx context.Context, identity string) (bool, error)
+}
+
+// CanSign reports whether the identity is listed under "keys" or has a key.
+func (c *Claimer) CanSign(ctx context.Context, req *interceptor.Request) (bool, error) {
+	if _, listed := c.Listed[req.Identity]; listed {
+		return true, nil
+	}
+	return c.Has(ctx, req.Identity)
+}
+
+// CanVerify is [Claimer.CanSign] if "verify" is set, and else false.
+func (c *Claimer) CanVerify(ctx context.Context, req *interceptor.Request) (bool, error) {
+	if !c.Verifies {
+		return false, nil
+	}
+	return c.CanSign(ctx, req)
+}

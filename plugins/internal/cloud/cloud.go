@@ -3,24 +3,31 @@
 package cloud
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
+	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-const maxLine = 400
+const (
+	maxLine = 400
+	// ProxyHint is for an answer that the service itself would not give.
+	ProxyHint = "check the endpoint and any proxy on the way to it"
+)
 
 var identityPattern = regexp.MustCompile(`^[A-Za-z0-9._@-]+$`)
 
 // CheckIdentity returns an error unless a key's name can be made of identity.
 func CheckIdentity(identity string) error {
 	if !identityPattern.MatchString(identity) {
-		return interceptor.Errorf(interceptor.Invalid, "%q is not an identity", Line(identity)).
+		return Invalid("%q is not an identity", Line(identity)).
 			WithHint("use only ASCII letters, digits, '.', '_', '-' and '@'")
 	}
 	return nil
@@ -32,8 +39,7 @@ func CheckURL(setting, value string) error {
 	u, err := url.Parse(value)
 	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Host == "" ||
 		u.User != nil || u.RawQuery != "" || u.Fragment != "" {
-		return interceptor.Errorf(interceptor.Invalid, "%s must be an https or http URL without a user or a query",
-			setting).
+		return Invalid("%s must be an https or http URL without a user or a query", setting).
 			WithHint(`write it as "https://host:port"`)
 	}
 	return nil
@@ -45,6 +51,34 @@ func InSetting(name string, err error) error {
 		return nil
 	}
 	return interceptor.Errorf(interceptor.KindOf(err), "%w", err).WithSetting(name)
+}
+
+// ParseKeys reads the setting "keys", which has an entry for each identity that it lists.
+func ParseKeys[S any](keys map[string]string, parse func(identity, entry string) (S, error)) (map[string]S, error) {
+	listed := map[string]S{}
+	for _, identity := range slices.Sorted(maps.Keys(keys)) {
+		parsed, err := parse(identity, keys[identity])
+		if err := cmp.Or(CheckIdentity(identity), err); err != nil {
+			return nil, InSetting("keys."+identity, err)
+		}
+		listed[identity] = parsed
+	}
+	return listed, nil
+}
+
+// Invalid returns an error of that kind.
+func Invalid(format string, args ...any) *interceptor.Error {
+	return interceptor.Errorf(interceptor.Invalid, format, args...)
+}
+
+// Unsupported returns an error of that kind.
+func Unsupported(format string, args ...any) *interceptor.Error {
+	return interceptor.Errorf(interceptor.Unsupported, format, args...)
+}
+
+// Unavailable returns an error of that kind.
+func Unavailable(format string, args ...any) *interceptor.Error {
+	return interceptor.Errorf(interceptor.Unavailable, format, args...)
 }
 
 // Line makes a service's text fit for an error: short, printable and one line.
@@ -59,13 +93,13 @@ func NoAnswer(doing string, err error, trustHint string) error {
 		err = request.Err
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, oneLine{err}).WithHint("%s", trustHint)
+		return Invalid("%s: %w", doing, oneLine{err}).WithHint("%s", trustHint)
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
-		return interceptor.Errorf(interceptor.Invalid, "%s: %w", doing, err).
+		return Invalid("%s: %w", doing, err).
 			WithHint("check the address's scheme and port")
 	}
-	return interceptor.Errorf(interceptor.Unavailable, "%s: %w", doing, oneLine{err}).
+	return Unavailable("%s: %w", doing, oneLine{err}).
 		WithHint("check that the service is up and reachable, or raise the plugin's timeout")
 }
 

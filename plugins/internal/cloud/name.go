@@ -10,8 +10,9 @@ import (
 
 // A NameRule says what a service allows in the name of a key.
 type NameRule struct {
-	// Refused has the characters of identities that a name cannot hold.
-	Refused string
+	// Refused has the characters of identities that a name cannot hold, and
+	// RefusedAtEnds those that it cannot start or end with.
+	Refused, RefusedAtEnds string
 	// Mark is a character that a name can hold, and that starts an escape.
 	Mark byte
 	// MaxLength is the length of the longest name.
@@ -30,7 +31,8 @@ func (r NameRule) Name(identity string) (string, error) {
 	beforeMark := false
 	for i, c := range slices.Backward([]byte(identity)) {
 		parts[i] = identity[i : i+1]
-		if strings.Contains(r.Refused, parts[i]) || (c == r.Mark && beforeMark) {
+		badEnd := (i == 0 || i == len(identity)-1) && strings.Contains(r.RefusedAtEnds, parts[i])
+		if badEnd || strings.Contains(r.Refused, parts[i]) || (c == r.Mark && beforeMark) {
 			parts[i] = fmt.Sprintf("%[1]c%[1]c%02x", r.Mark, c)
 		}
 		beforeMark = parts[i][0] == r.Mark
@@ -46,14 +48,14 @@ func (r NameRule) Name(identity string) (string, error) {
 
 // KeyExists is the answer to a request for the first key of an identity that has one.
 func KeyExists(identity, name string) error {
-	return interceptor.Errorf(interceptor.Invalid, "%q already has the key %s", identity, name).
+	return Invalid("%q already has the key %s", identity, name).
 		WithHint("use it with: sealhost key pin %[1]s; or replace it with: sealhost key rotate %[1]s --generate",
 			identity)
 }
 
 // TiedToVersion is the answer to a request for a new key, if the settings name a version.
 func TiedToVersion(identity, version string) error {
-	return interceptor.Errorf(interceptor.Unsupported, "the settings tie %q to the version %s", identity, version).
+	return Unsupported("the settings tie %q to the version %s", identity, version).
 		WithHint("remove the version from its entry under keys")
 }
 

@@ -2,7 +2,10 @@ package cloud
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
+	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/sealhost/sealhost/interceptor"
@@ -23,34 +26,39 @@ const (
 // a throttled call for as long as the deadline allows and an unavailable one a
 // few times, with jittered exponential back-off.
 func Retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
-	return retry(ctx, maxFailures, try)
+	failures := 0
+	return While(ctx, func(err error) bool {
+		if interceptor.KindOf(err) != interceptor.Unavailable {
+			return isThrottled(err)
+		}
+		failures++
+		return failures < maxFailures
+	}, try)
 }
 
 // Once is [Retry] for a call that must not take effect twice. It repeats only
 // a throttled call, which the service did not carry out.
 func Once[T any](ctx context.Context, try func() (T, error)) (T, error) {
-	return retry(ctx, 1, try)
+	return While(ctx, isThrottled, try)
 }
 
-func retry[T any](ctx context.Context, failures int, try func() (T, error)) (T, error) {
+func isThrottled(err error) bool { return interceptor.KindOf(err) == interceptor.Throttled }
+
+// While repeats try as long as its error is one that may pass and the deadline
+// allows, and returns its last result. The context bounds only the waits between tries.
+func While[T any](ctx context.Context, mayPass func(error) bool, try func() (T, error)) (T, error) {
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		deadline = time.Now().Add(patience)
 	}
 	for ceiling := firstWait; ; ceiling = min(2*ceiling, maxWait) {
 		result, err := try()
-		switch interceptor.KindOf(err) {
-		case interceptor.Throttled:
-		case interceptor.Unavailable:
-			failures--
-			if failures == 0 {
-				return result, err
-			}
-		default:
+		if err == nil || !mayPass(err) {
 			return result, err
 		}
+		asked, _ := errors.AsType[retryAfter](err)
 		// Giving up early reports the service's own answer, not a timeout.
-		wait := max(ceiling/2+rand.N(ceiling/2), askedWait(err))
+		wait := max(ceiling/2+rand.N(ceiling/2), asked.wait)
 		if time.Until(deadline) < wait+margin {
 			return result, err
 		}
@@ -60,4 +68,24 @@ func retry[T any](ctx context.Context, failures int, try func() (T, error)) (T, 
 			return result, err
 		}
 	}
+}
+
+type retryAfter struct {
+	error
+	wait time.Duration
+}
+
+func (e retryAfter) Unwrap() error { return e.error }
+
+// WithRetryAfter adds to err the wait that an answer's Retry-After asks for, in
+// seconds or as a date. [Retry] and [Once] then wait at least that long.
+func WithRetryAfter(err error, header http.Header) error {
+	value := header.Get("Retry-After")
+	if seconds, parseErr := strconv.ParseUint(value, 10, 32); parseErr == nil {
+		return retryAfter{err, time.Duration(seconds) * time.Second}
+	}
+	if date, parseErr := http.ParseTime(value); parseErr == nil {
+		return retryAfter{err, min(time.Until(date), 24*time.Hour)}
+	}
+	return err
 }

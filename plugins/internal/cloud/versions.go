@@ -2,10 +2,10 @@ package cloud
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto"
 	"errors"
-	"iter"
 	"sync"
 
 	"github.com/sealhost/sealhost/interceptor"
@@ -15,7 +15,9 @@ import (
 // made. Detail is whatever else its plugin needs to sign with it.
 type Version[D any] struct {
 	// Name is the service's full name for the version.
-	Name   string
+	Name string
+	// KeyID is as by [interceptor.KeyID].
+	KeyID  string
 	Public crypto.PublicKey
 	Detail D
 	// Info is what the host is told. Its plugin may adjust it before first use.
@@ -26,9 +28,10 @@ type Version[D any] struct {
 func NewVersion[D any](name string, public crypto.PublicKey, detail D) (*Version[D], error) {
 	info, err := interceptor.NewPublicKey(public)
 	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "%s: %w", name, err)
+		return nil, Unsupported("%s: %w", name, err)
 	}
-	return &Version[D]{Name: name, Public: public, Detail: detail, Info: *info}, nil
+	keyID := interceptor.KeyID(info.SPKI)
+	return &Version[D]{Name: name, KeyID: keyID, Public: public, Detail: detail, Info: *info}, nil
 }
 
 // Describe returns a copy of the public key, which the caller may change.
@@ -38,7 +41,13 @@ func (v *Version[D]) Describe() *interceptor.PublicKey {
 	return &info
 }
 
-func (v *Version[D]) keyID() string { return interceptor.KeyID(v.Info.SPKI) }
+// Input returns what the version signs for the payload, if it suits the algorithm.
+func (v *Version[D]) Input(algorithm interceptor.Algorithm, payload interceptor.Payload) ([]byte, error) {
+	if err := algorithm.Check(v.Public); err != nil {
+		return nil, err
+	}
+	return algorithm.Input(payload)
+}
 
 type unusable struct{ error }
 
@@ -54,19 +63,20 @@ func IsUnusable(err error) bool {
 	return ok
 }
 
-// A VersionSource reads the versions of an identity's key from a service. A
-// missing key is an error of kind [interceptor.NotFound].
-type VersionSource[D any] struct {
+// A Source reads the versions of an identity's key from a service, which names each
+// by an L. A missing key is an error of kind [interceptor.NotFound].
+type Source[L, D any] struct {
 	// Current returns the version that a new pin would take.
 	Current func(ctx context.Context, identity string) (*Version[D], error)
-	// All yields the versions that the settings allow, the newest first.
-	All func(ctx context.Context, identity string) iter.Seq2[*Version[D], error]
+	// Enabled lists the versions that the settings allow, the newest first.
+	Enabled func(ctx context.Context, identity string) ([]L, error)
+	Read    func(ctx context.Context, identity string, listed L) (*Version[D], error)
 }
 
 // Versions finds the version that the host has pinned, so that a rotation in the
 // service changes nothing until it is adopted. It is safe for concurrent use.
-type Versions[D any] struct {
-	source  VersionSource[D]
+type Versions[L, D any] struct {
+	source  Source[L, D]
 	current *Cache[currentVersion[D]]
 
 	mu sync.Mutex
@@ -84,7 +94,7 @@ type currentVersion[D any] struct {
 }
 
 // NewVersions returns a finder that has not yet asked the source anything.
-func NewVersions[D any](source VersionSource[D]) *Versions[D] {
+func NewVersions[L, D any](source Source[L, D]) *Versions[L, D] {
 	lookUp := func(ctx context.Context, identity string) (currentVersion[D], error) {
 		version, err := source.Current(ctx, identity)
 		if IsUnusable(err) {
@@ -92,31 +102,31 @@ func NewVersions[D any](source VersionSource[D]) *Versions[D] {
 		}
 		return currentVersion[D]{version: version}, err
 	}
-	return &Versions[D]{source: source, current: NewCache(lookUp), pinned: map[pin]*Version[D]{}}
+	return &Versions[L, D]{source: source, current: NewCache(lookUp), pinned: map[pin]*Version[D]{}}
 }
 
 // Has reports whether the identity has a key, usable or not.
-func (vs *Versions[D]) Has(ctx context.Context, identity string) (bool, error) {
+func (vs *Versions[L, D]) Has(ctx context.Context, identity string) (bool, error) {
 	return vs.current.Has(ctx, identity)
 }
 
-// Current asks the service for the version that a new pin would take.
-func (vs *Versions[D]) Current(ctx context.Context, identity string) (*Version[D], error) {
+// Current asks the service for the key that a new pin would take.
+func (vs *Versions[L, D]) Current(ctx context.Context, identity string) (*interceptor.PublicKey, error) {
 	current, err := vs.current.Fresh(ctx, identity)
-	if err != nil {
+	if err := cmp.Or(err, current.unusable); err != nil {
 		return nil, err
 	}
-	return current.version, current.unusable
+	return current.version.Describe(), nil
 }
 
 // Add remembers a version that was just made, which the service may not list yet.
-func (vs *Versions[D]) Add(identity string, version *Version[D]) {
+func (vs *Versions[L, D]) Add(identity string, version *Version[D]) {
 	vs.current.Set(identity, currentVersion[D]{version: version})
 	vs.remember(identity, version)
 }
 
 // Pinned returns the version that keyID names, or the current one if it is empty.
-func (vs *Versions[D]) Pinned(ctx context.Context, identity, keyID string) (*Version[D], error) {
+func (vs *Versions[L, D]) Pinned(ctx context.Context, identity, keyID string) (*Version[D], error) {
 	vs.mu.Lock()
 	version := vs.pinned[pin{identity, keyID}]
 	vs.mu.Unlock()
@@ -124,7 +134,7 @@ func (vs *Versions[D]) Pinned(ctx context.Context, identity, keyID string) (*Ver
 		return version, nil
 	}
 	suits := func(c currentVersion[D]) bool {
-		return c.version != nil && (keyID == "" || c.version.keyID() == keyID)
+		return c.version != nil && (keyID == "" || c.version.KeyID == keyID)
 	}
 	current, err := vs.current.Get(ctx, identity, suits)
 	if err != nil {
@@ -142,43 +152,44 @@ func (vs *Versions[D]) Pinned(ctx context.Context, identity, keyID string) (*Ver
 
 // search goes through all versions. If the current one is unusable, it may well
 // be the pinned one, so a search that finds nothing gives that reason.
-func (vs *Versions[D]) search(ctx context.Context, identity, keyID string, currentUnusable error) (*Version[D], error) {
-	for version, err := range vs.source.All(ctx, identity) {
-		if IsUnusable(err) {
-			continue
-		}
-		if err != nil {
+func (vs *Versions[L, D]) search(ctx context.Context, identity, keyID string, reason error) (*Version[D], error) {
+	enabled, err := vs.source.Enabled(ctx, identity)
+	if err != nil && !IsUnusable(err) {
+		return nil, err
+	}
+	for _, listed := range enabled {
+		version, err := vs.source.Read(ctx, identity, listed)
+		if err != nil && !IsUnusable(err) {
 			return nil, err
 		}
-		if version.keyID() == keyID {
+		if err == nil && version.KeyID == keyID {
 			vs.remember(identity, version)
 			return version, nil
 		}
 	}
-	if currentUnusable != nil {
-		return nil, currentUnusable
+	if reason != nil {
+		return nil, reason
 	}
-	return nil, interceptor.Errorf(interceptor.Invalid, "no usable version of the key of %q is the pinned one",
-		identity).
+	return nil, Invalid("no usable version of the key of %q is the pinned one", identity).
 		WithHint("enable the pinned version and check the entry under keys or, if the change was meant, run: "+
 			"sealhost key rotate %s", identity)
 }
 
 // Doubt forgets a version if err, from using it, suggests that it is gone.
-func (vs *Versions[D]) Doubt(identity string, version *Version[D], err error) {
+func (vs *Versions[L, D]) Doubt(identity string, version *Version[D], err error) {
 	vs.current.Doubt(identity, err)
 	if interceptor.KindOf(err) == interceptor.NotFound {
 		vs.mu.Lock()
 		defer vs.mu.Unlock()
-		delete(vs.pinned, pin{identity, version.keyID()})
+		delete(vs.pinned, pin{identity, version.KeyID})
 	}
 }
 
-func (vs *Versions[D]) remember(identity string, version *Version[D]) {
+func (vs *Versions[L, D]) remember(identity string, version *Version[D]) {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
 	if len(vs.pinned) >= maxEntries {
 		clear(vs.pinned)
 	}
-	vs.pinned[pin{identity, version.keyID()}] = version
+	vs.pinned[pin{identity, version.KeyID}] = version
 }
