@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 )
 
 // A Kind classifies an error. It survives the plugin boundary, and decides the
@@ -90,43 +89,29 @@ func KindOf(err error) Kind {
 
 // HintOf returns the outermost hint in err's chain, or "".
 func HintOf(err error) string {
-	for e := range chainOf(err) {
-		if e.hint != "" {
-			return e.hint
-		}
-	}
-	if errors.Is(err, context.DeadlineExceeded) {
+	hint := outermost(err, func(e *Error) bool { return e.hint != "" }).hint
+	if hint == "" && errors.Is(err, context.DeadlineExceeded) {
 		return "check that the back end is reachable, or raise the interceptor's timeout"
 	}
-	return ""
+	return hint
 }
 
 // ProofOf returns the outermost proof in err's chain, or nil.
 func ProofOf(err error) Proof {
-	for e := range chainOf(err) {
-		if e.proof != nil {
-			return e.proof
-		}
-	}
-	return nil
+	return outermost(err, func(e *Error) bool { return e.proof != nil }).proof
 }
 
 // SettingOf returns the outermost name of a setting in err's chain, or "".
 func SettingOf(err error) string {
-	for e := range chainOf(err) {
-		if e.setting != "" {
-			return e.setting
-		}
-	}
-	return ""
+	return outermost(err, func(e *Error) bool { return e.setting != "" }).setting
 }
 
-// chainOf yields each [Error] in err's chain, the outermost first.
-func chainOf(err error) iter.Seq[*Error] {
-	return func(yield func(*Error) bool) {
-		e, ok := errors.AsType[*Error](err)
-		for ok && yield(e) {
-			e, ok = errors.AsType[*Error](e.err)
+// outermost returns the first [Error] in err's chain that matches, or an empty one.
+func outermost(err error, matches func(*Error) bool) Error {
+	for e, ok := errors.AsType[*Error](err); ok; e, ok = errors.AsType[*Error](e.err) {
+		if matches(e) {
+			return *e
 		}
 	}
+	return Error{}
 }

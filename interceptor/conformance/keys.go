@@ -93,11 +93,7 @@ func (s *suite) publicKey() Check {
 			interceptor.KeyID(reported.SPKI), interceptor.KeyID(s.Key.SPKI)).
 			hint("if it was replaced on purpose: sealhost key rotate " + s.Identity)
 	}
-	key := s.Key
-	if key == nil {
-		key = reported
-	}
-	if err := s.useKey(key); err != nil {
+	if err := s.useKey(cmp.Or(s.Key, reported)); err != nil {
 		return failed(err)
 	}
 	s.whyNoSample = ""

@@ -42,23 +42,16 @@ type Report struct {
 // String returns one line a check, with its hint, and then the counts.
 func (r *Report) String() string {
 	var b strings.Builder
+	count := map[Status]int{}
 	for _, c := range r.Checks {
+		count[c.Status]++
 		fmt.Fprintf(&b, "%s  %-16s  %s\n", strings.ToUpper(string(c.Status)), c.Name, c.Detail)
 		if c.Hint != "" {
 			fmt.Fprintf(&b, "%24shint: %s\n", "", c.Hint)
 		}
 	}
-	return b.String() + r.summary()
-}
-
-// summary counts the checks by status, in one line.
-func (r *Report) summary() string {
-	count := map[Status]int{}
-	for _, c := range r.Checks {
-		count[c.Status]++
-	}
-	return fmt.Sprintf("%d passed, %d failed, %d warned, %d skipped",
-		count[Pass], count[Fail], count[Warn], count[Skip])
+	fmt.Fprintf(&b, "%d passed, %d failed, %d warned, %d skipped", count[Pass], count[Fail], count[Warn], count[Skip])
+	return b.String()
 }
 
 func (r *Report) add(name string, c Check) {

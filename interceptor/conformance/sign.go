@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"strings"
 	"sync"
 
@@ -20,11 +21,7 @@ const (
 
 // limit returns the size of the largest message that the key should sign.
 func (s *suite) limit() int {
-	key := s.reported
-	if key == nil {
-		key = s.Key
-	}
-	if key != nil && key.MaxMessage > 0 {
+	if key := cmp.Or(s.reported, s.Key); key != nil && key.MaxMessage > 0 {
 		return min(key.MaxMessage, interceptor.MaxMessage)
 	}
 	return interceptor.MaxMessage

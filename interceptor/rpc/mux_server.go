@@ -10,40 +10,13 @@ import (
 	"github.com/sealhost/sealhost/interceptor/rpc/internal/pb"
 )
 
-// A muxServer is the plugin's end of one stream of calls.
-type muxServer struct {
-	server  *interceptorServer
-	ctx     context.Context // ends with the stream
-	answers chan *pb.Answer
-	// idle reaches a worker that has finished its last job.
-	idle chan job
-
-	mu      sync.Mutex
-	running map[uint64]context.CancelFunc
-}
-
-// A job is a call, with the context that its deadline or a cancellation ends.
-type job struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	call   *pb.Call
-}
-
-// Multiplex gives every call a goroutine to itself, so that a slow one delays
-// no other. The goroutines are reused, because growing a new stack for each
-// signature costs a tenth as much as the signature.
+// Multiplex gives every call a goroutine to itself, so that a slow one delays no other.
 func (s *interceptorServer) Multiplex(stream pb.InterceptorService_MultiplexServer) error {
-	m := &muxServer{
-		server:  s,
-		ctx:     stream.Context(),
-		answers: make(chan *pb.Answer, maxBatch),
-		idle:    make(chan job),
-		running: map[uint64]context.CancelFunc{},
-	}
-	defer close(m.idle)
-	go sendBatches(m.answers, m.ctx.Done(), func(batch []*pb.Answer) error {
+	answers, ended := make(chan *pb.Answer, maxBatch), stream.Context().Done()
+	go sendBatches(answers, ended, func(batch []*pb.Answer) error {
 		return stream.Send(&pb.MultiplexResponse{Answers: batch})
 	})
+	var running sync.Map // from a call's ID to its context.CancelFunc
 	for {
 		req, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
@@ -52,75 +25,53 @@ func (s *interceptorServer) Multiplex(stream pb.InterceptorService_MultiplexServ
 			return err
 		}
 		for _, call := range req.GetCalls() {
-			m.start(call)
+			// The call is noted before it starts, so that the next message can cancel it.
+			ctx, cancel := callContext(stream.Context(), call)
+			running.Store(call.GetId(), cancel)
+			go func() {
+				defer running.Delete(call.GetId())
+				defer cancel()
+				select {
+				case answers <- s.answer(ctx, call):
+				case <-ended:
+				}
+			}()
 		}
 		for _, id := range req.GetCancelled() {
-			m.cancel(id)
+			if cancel, ok := running.Load(id); ok {
+				cancel.(context.CancelFunc)()
+			}
 		}
 	}
 }
 
-// start notes the call before it returns, so that the next message can cancel it.
-func (m *muxServer) start(call *pb.Call) {
-	j := job{call: call}
+func callContext(stream context.Context, call *pb.Call) (context.Context, context.CancelFunc) {
 	if timeout := call.GetTimeoutNanos(); timeout != 0 {
-		j.ctx, j.cancel = context.WithTimeout(m.ctx, time.Duration(timeout))
-	} else {
-		j.ctx, j.cancel = context.WithCancel(m.ctx)
+		return context.WithTimeout(stream, time.Duration(timeout))
 	}
-	m.mu.Lock()
-	m.running[call.GetId()] = j.cancel
-	m.mu.Unlock()
-	select {
-	case m.idle <- j:
-	default:
-		go m.work(j)
-	}
+	return context.WithCancel(stream)
 }
 
-func (m *muxServer) cancel(id uint64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if cancel, ok := m.running[id]; ok {
-		cancel()
-	}
-}
-
-func (m *muxServer) work(first job) {
-	m.run(first)
-	for next := range m.idle {
-		m.run(next)
-	}
-}
-
-func (m *muxServer) run(j job) {
-	select {
-	case m.answers <- m.server.answer(j.ctx, j.call):
-	case <-m.ctx.Done():
-	}
-	j.cancel()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.running, j.call.GetId())
-}
-
+// answer runs one call. CanSign and Sign have their errors inside their responses.
 func (s *interceptorServer) answer(ctx context.Context, call *pb.Call) *pb.Answer {
 	defer exitIfStuck(ctx)()
 	answer := &pb.Answer{Id: call.GetId()}
 	switch call := call.GetCall().(type) {
 	case *pb.Call_CanSign:
-		answer.Answer = &pb.Answer_CanSign{CanSign: s.canSign(ctx, call.CanSign.GetRequest())}
+		can, _ := s.CanSign(ctx, call.CanSign)
+		answer.Answer = &pb.Answer_CanSign{CanSign: can}
 	case *pb.Call_Sign:
-		answer.Answer = &pb.Answer_Sign{Sign: s.sign(ctx, call.Sign)}
+		signed, _ := s.Sign(ctx, call.Sign)
+		answer.Answer = &pb.Answer_Sign{Sign: signed}
 	case *pb.Call_SignIfCan:
-		can := s.canSign(ctx, call.SignIfCan.GetRequest())
+		can, _ := s.CanSign(ctx, &pb.CanSignRequest{Request: call.SignIfCan.GetRequest()})
 		if can.GetYes() && ctx.Err() != nil { // the host would not have gone on to Sign
 			can.Error = errorToWire(ctx.Err())
 		}
+		answer.Answer = &pb.Answer_CanSign{CanSign: can}
 		if can.GetYes() && can.GetError() == nil {
-			answer.Answer = &pb.Answer_Sign{Sign: s.sign(ctx, call.SignIfCan)}
-		} else {
-			answer.Answer = &pb.Answer_CanSign{CanSign: can}
+			signed, _ := s.Sign(ctx, call.SignIfCan)
+			answer.Answer = &pb.Answer_Sign{Sign: signed}
 		}
 	}
 	return answer

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -27,8 +28,8 @@ type process struct {
 	cmd            *exec.Cmd
 	lifeline       io.Closer // the plugin's standard input
 	stdout, stderr *os.File
-	stdoutHead     excerpt
-	stderrTail     excerpt
+	firstLine      atomic.Value // of stdout, as a string
+	stderrTail     tail         // whole once stderrRead is closed
 	log            hclog.Logger
 	exited         chan struct{}
 	stderrRead     chan struct{} // closed at the end of stderr
@@ -40,10 +41,7 @@ type process struct {
 
 func newProcess(command, env []string, log hclog.Logger) *process {
 	cmd := &exec.Cmd{Path: command[0], Args: command, Env: append([]string{}, env...), SysProcAttr: processAttributes()}
-	return &process{
-		cmd: cmd, log: log, exited: make(chan struct{}), stderrRead: make(chan struct{}),
-		stderrTail: excerpt{tail: true},
-	}
+	return &process{cmd: cmd, log: log, exited: make(chan struct{}), stderrRead: make(chan struct{})}
 }
 
 func (p *process) Start(context.Context) error {
@@ -154,7 +152,7 @@ func (p *process) Stdout() io.ReadCloser {
 		defer w.Close()
 		stdout := bufio.NewReader(p.stdout)
 		if line, _ := stdout.ReadSlice('\n'); len(line) > 0 {
-			_, _ = p.stdoutHead.Write(line)
+			p.firstLine.Store(string(line[:min(len(line), maxExcerpt)]))
 			_, _ = io.WriteString(w, strings.TrimSuffix(string(line), "\n")+"\n")
 		}
 		p.logLines(stdout)
@@ -197,7 +195,8 @@ func (p *process) explain(ctx context.Context, cause error) error {
 		return interceptor.Errorf(interceptor.Unavailable, "cannot start the plugin: %w", cause).
 			WithHint("check that the file is a program for this machine, and executable")
 	}
-	line, _, _ := strings.Cut(p.stdoutHead.String(), "\n")
+	line, printed := p.firstLine.Load().(string)
+	line = strings.TrimSuffix(line, "\n")
 	deadline, limited := ctx.Deadline()
 	switch {
 	case strings.Count(line, "|") >= 3:
@@ -205,7 +204,7 @@ func (p *process) explain(ctx context.Context, cause error) error {
 		return interceptor.Errorf(interceptor.Unavailable, "the plugin's handshake \"%s\" is unusable: %s",
 			oneLine(line), oneLine(reason)).
 			WithHint("it must print 1|1|unix|SOCKET|grpc once it listens")
-	case p.stdoutHead.String() != "":
+	case printed:
 		return interceptor.Errorf(interceptor.Unavailable, "the plugin printed \"%s\" in place of the handshake",
 			oneLine(line)).
 			WithHint("the first line on its standard output belongs to the handshake; print to standard error instead")
@@ -216,34 +215,20 @@ func (p *process) explain(ctx context.Context, cause error) error {
 	p.kill()
 	how := p.describeExit()
 	<-p.stderrRead
-	if words := strings.TrimSpace(p.stderrTail.String()); words != "" {
+	if words := strings.TrimSpace(string(p.stderrTail)); words != "" {
 		how += ": " + oneLine(words)
 	}
 	return interceptor.Errorf(interceptor.Unavailable, "the plugin ended at start-up (%s)", how).WithHint(envHint)
 }
 
-// An excerpt keeps the start or the end of what is written to it.
-type excerpt struct {
-	tail bool
-	mu   sync.Mutex
-	text []byte
-}
+// maxExcerpt is how much of a plugin's output an error quotes.
+const maxExcerpt = 512
 
-func (e *excerpt) Write(b []byte) (int, error) {
-	const size = 512
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.text = append(e.text, b...)
-	if extra := len(e.text) - size; extra > 0 && e.tail {
-		e.text = bytes.Clone(e.text[extra:])
-	} else if extra > 0 {
-		e.text = e.text[:size]
-	}
+// A tail keeps the end of what is written to it.
+type tail []byte
+
+func (t *tail) Write(b []byte) (int, error) {
+	all := append(*t, b...)
+	*t = bytes.Clone(all[max(len(all)-maxExcerpt, 0):])
 	return len(b), nil
-}
-
-func (e *excerpt) String() string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return string(e.text)
 }

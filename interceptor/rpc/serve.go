@@ -45,28 +45,17 @@ var handshake = plugin.HandshakeConfig{
 // The process exits if the host dies, or if a call is still running well after
 // its deadline; the host then starts a new one.
 func Serve(impl interceptor.Interceptor) {
-	serve(func(s *grpc.Server) { pb.RegisterInterceptorServiceServer(s, &interceptorServer{impl: impl}) })
 	closer, _ := impl.(io.Closer)
-	closeBackEnd(closer)
+	serve(closer, func(s *grpc.Server) { pb.RegisterInterceptorServiceServer(s, &interceptorServer{impl: impl}) })
 }
 
 // ServeSink is [Serve] for a mirror of the audit chain.
 func ServeSink(impl interceptor.Sink) {
-	serve(func(s *grpc.Server) { pb.RegisterSinkServiceServer(s, &sinkServer{impl: impl}) })
 	closer, _ := impl.(io.Closer)
-	closeBackEnd(closer)
+	serve(closer, func(s *grpc.Server) { pb.RegisterSinkServiceServer(s, &sinkServer{impl: impl}) })
 }
 
-func closeBackEnd(closer io.Closer) {
-	if closer == nil {
-		return
-	}
-	if err := closer.Close(); err != nil {
-		hclog.Default().Warn("closing the back end", "error", err)
-	}
-}
-
-func serve(register func(*grpc.Server)) {
+func serve(backEnd io.Closer, register func(*grpc.Server)) {
 	if os.Getenv(handshake.MagicCookieKey) != handshake.MagicCookieValue {
 		fmt.Fprintln(os.Stderr, "this program is a sealhost plugin, which sealhost starts by itself")
 		fmt.Fprintln(os.Stderr, "hint: name it in the configuration, then run: sealhost plugin check NAME")
@@ -82,6 +71,7 @@ func serve(register func(*grpc.Server)) {
 		Logger:          log,
 		GRPCServer: func(opts []grpc.ServerOption) *grpc.Server {
 			server := grpc.NewServer(append(opts,
+				grpc.UnaryInterceptor(watchCall),
 				grpc.MaxRecvMsgSize(maxWire),
 				grpc.InitialWindowSize(window),
 				grpc.InitialConnWindowSize(window),
@@ -94,6 +84,11 @@ func serve(register func(*grpc.Server)) {
 			return server
 		},
 	})
+	if backEnd != nil {
+		if err := backEnd.Close(); err != nil {
+			hclog.Default().Warn("closing the back end", "error", err)
+		}
+	}
 }
 
 // exitWithHost waits on a pipe whose other end only the host holds, so that

@@ -6,6 +6,8 @@ import (
 	"os"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -32,8 +34,13 @@ func exitIfStuck(ctx context.Context) (stop func() bool) {
 	}).Stop
 }
 
-func configure(ctx context.Context, impl interceptor.Configurer, req *pb.ConfigureRequest) error {
+// watchCall puts every unary call under exitIfStuck.
+func watchCall(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	defer exitIfStuck(ctx)()
+	return handle(ctx, req)
+}
+
+func configure(ctx context.Context, impl interceptor.Configurer, req *pb.ConfigureRequest) error {
 	if impl == nil {
 		return nil
 	}
@@ -53,27 +60,16 @@ func (s *interceptorServer) Configure(ctx context.Context, req *pb.ConfigureRequ
 }
 
 func (s *interceptorServer) CanSign(ctx context.Context, req *pb.CanSignRequest) (*pb.CanSignResponse, error) {
-	defer exitIfStuck(ctx)()
-	return s.canSign(ctx, req.GetRequest()), nil
-}
-
-func (s *interceptorServer) canSign(ctx context.Context, req *pb.Request) *pb.CanSignResponse {
-	yes, err := s.impl.CanSign(ctx, new(requestFromWire(req)))
-	return &pb.CanSignResponse{Error: errorToWire(err), Yes: yes}
+	yes, err := s.impl.CanSign(ctx, new(requestFromWire(req.GetRequest())))
+	return &pb.CanSignResponse{Error: errorToWire(err), Yes: yes}, nil
 }
 
 func (s *interceptorServer) CanVerify(ctx context.Context, req *pb.CanVerifyRequest) (*pb.CanVerifyResponse, error) {
-	defer exitIfStuck(ctx)()
 	yes, err := s.impl.CanVerify(ctx, new(requestFromWire(req.GetRequest())))
 	return &pb.CanVerifyResponse{Error: errorToWire(err), Yes: yes}, nil
 }
 
 func (s *interceptorServer) Sign(ctx context.Context, req *pb.SignRequest) (*pb.SignResponse, error) {
-	defer exitIfStuck(ctx)()
-	return s.sign(ctx, req), nil
-}
-
-func (s *interceptorServer) sign(ctx context.Context, req *pb.SignRequest) *pb.SignResponse {
 	sig, err := s.impl.Sign(ctx, &interceptor.SignRequest{
 		Request:   requestFromWire(req.GetRequest()),
 		Payload:   interceptor.Payload{Message: req.GetMessage(), Digest: req.GetDigest()},
@@ -81,13 +77,13 @@ func (s *interceptorServer) sign(ctx context.Context, req *pb.SignRequest) *pb.S
 		KeyID:     req.GetKeyId(),
 	})
 	if err != nil || sig == nil {
-		return &pb.SignResponse{Error: errorToWire(err)}
+		return &pb.SignResponse{Error: errorToWire(err)}, nil
 	}
-	return &pb.SignResponse{Signature: sig.Bytes, Algorithm: validUTF8(sig.Algorithm), Proof: proofToWire(sig.Proof)}
+	proof := proofToWire(sig.Proof)
+	return &pb.SignResponse{Signature: sig.Bytes, Algorithm: validUTF8(sig.Algorithm), Proof: proof}, nil
 }
 
 func (s *interceptorServer) Verify(ctx context.Context, req *pb.VerifyRequest) (*pb.VerifyResponse, error) {
-	defer exitIfStuck(ctx)()
 	valid, err := s.impl.Verify(ctx, &interceptor.VerifyRequest{
 		Request:   requestFromWire(req.GetRequest()),
 		Payload:   interceptor.Payload{Message: req.GetMessage(), Digest: req.GetDigest()},
@@ -99,7 +95,6 @@ func (s *interceptorServer) Verify(ctx context.Context, req *pb.VerifyRequest) (
 }
 
 func (s *interceptorServer) PublicKey(ctx context.Context, req *pb.PublicKeyRequest) (*pb.PublicKeyResponse, error) {
-	defer exitIfStuck(ctx)()
 	impl, ok := s.impl.(interceptor.PublicKeyer)
 	if !ok {
 		return nil, errUnimplemented
@@ -114,7 +109,6 @@ func (s *interceptorServer) PublicKey(ctx context.Context, req *pb.PublicKeyRequ
 func (s *interceptorServer) GenerateKey(
 	ctx context.Context, req *pb.GenerateKeyRequest,
 ) (*pb.GenerateKeyResponse, error) {
-	defer exitIfStuck(ctx)()
 	impl, ok := s.impl.(interceptor.KeyGenerator)
 	if !ok {
 		return nil, errUnimplemented

@@ -18,13 +18,11 @@ func (s *sinkServer) Configure(ctx context.Context, req *pb.ConfigureRequest) (*
 }
 
 func (s *sinkServer) Put(ctx context.Context, req *pb.PutRequest) (*pb.PutResponse, error) {
-	defer exitIfStuck(ctx)()
 	err := s.impl.Put(ctx, &interceptor.PutRequest{Name: req.GetName(), Data: req.GetData()})
 	return &pb.PutResponse{Error: errorToWire(err)}, nil
 }
 
 func (s *sinkServer) List(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, error) {
-	defer exitIfStuck(ctx)()
 	page, err := s.impl.List(ctx, &interceptor.ListRequest{Prefix: req.GetPrefix(), Cursor: req.GetCursor()})
 	resp := &pb.ListResponse{Error: errorToWire(err)}
 	if err == nil && page != nil {
@@ -38,7 +36,6 @@ func (s *sinkServer) List(ctx context.Context, req *pb.ListRequest) (*pb.ListRes
 }
 
 func (s *sinkServer) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, error) {
-	defer exitIfStuck(ctx)()
 	data, err := s.impl.Get(ctx, &interceptor.GetRequest{Name: req.GetName(), Version: req.GetVersion()})
 	return &pb.GetResponse{Error: errorToWire(err), Data: data}, nil
 }

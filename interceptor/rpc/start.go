@@ -126,11 +126,7 @@ func (c *Client) connect(ctx context.Context, opts *Options) error {
 	if err != nil {
 		return c.process.explain(ctx, err)
 	}
-	client, ok := protocol.(*plugin.GRPCClient)
-	if !ok {
-		return interceptor.Errorf(interceptor.Unsupported, "the plugin does not speak gRPC")
-	}
-	c.conn = client.Conn
+	c.conn = protocol.(*plugin.GRPCClient).Conn // no other protocol is allowed
 	c.signer, c.sink = pb.NewInterceptorServiceClient(c.conn), pb.NewSinkServiceClient(c.conn)
 
 	configure := c.signer.Configure

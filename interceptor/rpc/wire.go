@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -62,11 +63,7 @@ func errorFromWire(e *pb.Error) error {
 			kind = k
 		}
 	}
-	message := oneLine(e.GetMessage())
-	if message == "" {
-		message = string(kind)
-	}
-	return interceptor.Errorf(kind, "%s", message).
+	return interceptor.Errorf(kind, "%s", cmp.Or(oneLine(e.GetMessage()), string(kind))).
 		WithHint("%s", oneLine(e.GetHint())).
 		WithProof(e.GetProof()).
 		WithSetting(oneLine(e.GetSetting()))
