@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/eclipse-keypont/crypto11/v2"
@@ -19,9 +18,6 @@ import (
 const (
 	// keyLifetime is how long a change by another client can go unnoticed.
 	keyLifetime = time.Second
-	// renewAfter is when one caller looks the key up again, while the others go on
-	// signing. They would all wait for that look-up at the end of its lifetime.
-	renewAfter = keyLifetime * 3 / 4
 	// A look-up waits for its session as long as patience, since a slow signature or
 	// a new key may hold that. A key found within busyLifetime then serves as it is.
 	patience     = 100 * time.Millisecond
@@ -30,7 +26,7 @@ const (
 	justFound = 5 * time.Millisecond
 )
 
-// A key is a private key as it was found. Only renewing ever changes.
+// A key is a private key as it was found. It never changes.
 type key struct {
 	uri       URI
 	handle    cryptoki.ObjectHandle
@@ -47,8 +43,6 @@ type key struct {
 	found time.Time
 	// pin is the ID of the public key that the caller then expected.
 	pin string
-	// renewing is set by the caller who looks the key up again early.
-	renewing atomic.Bool
 }
 
 // Has reports whether u's token holds the key. A key that is there but cannot
@@ -68,7 +62,7 @@ func (m *Module) Has(ctx context.Context, u URI) (bool, error) {
 // same pin. Another pin means that the key was replaced. An empty pin fits any.
 func (c *conn) key(ctx context.Context, u URI, pin string) (*key, error) {
 	seen := c.cached(u)
-	if seen.fits(pin, keyLifetime) && !seen.claimRenewal() {
+	if seen.fits(pin, keyLifetime) {
 		return seen, nil
 	}
 	waiting := ctx
@@ -85,7 +79,7 @@ func (c *conn) key(ctx context.Context, u URI, pin string) (*key, error) {
 	}
 	defer c.searching.Release(1)
 	old := c.cached(u)
-	if old != seen && old.fits(pin, keyLifetime) {
+	if old.fits(pin, keyLifetime) {
 		return old, nil
 	}
 	if old != nil && pin == "" {
@@ -105,11 +99,6 @@ func (k *key) fits(pin string, lifetime time.Duration) bool {
 	}
 	foundWhileRouting := k.pin == "" && age < justFound
 	return pin == "" || pin == k.pin || foundWhileRouting
-}
-
-// claimRenewal reports whether this caller should look the key up again.
-func (k *key) claimRenewal() bool {
-	return time.Since(k.found) >= renewAfter && k.renewing.CompareAndSwap(false, true)
 }
 
 func (c *conn) cached(u URI) *key {

@@ -181,16 +181,15 @@ func errNoValue(name string) error {
 
 // unknownAttribute repeats only names that the RFC defines.
 func unknownAttribute(part, name string, position int) error {
-	switch name {
-	case "slot-id", "slot-description", "slot-manufacturer":
+	switch place := slices.Contains(placeAttributes, name); {
+	case place && strings.HasPrefix(name, "slot-"):
 		return badURI("selects by %s, but slots can change", name).WithHint("select by token or serial")
-	case "library-description", "library-manufacturer", "library-version", "module-name":
+	case place || name == "module-name":
 		return badURI("selects a module by %s", name).WithHint("remove it: the setting module names the library")
-	case "token", "serial", "manufacturer", "model", "object", "id", "type", "pin-source", "module-path":
+	case slices.Contains(pathAttributes, name) || slices.Contains(queryAttributes, name):
 		return badURI("has %s in its %s", name, part)
-	default:
-		return badURI("has an unknown attribute at position %d of its %s", position, part)
 	}
+	return badURI("has an unknown attribute at position %d of its %s", position, part)
 }
 
 // secretSource turns the usual spellings of a file into "file:/path".
