@@ -96,7 +96,7 @@ var rows = []string{
 func mayImport(name string) string {
 	const (
 		// The last two are formats that the public ones are written in.
-		leaves  = `interceptor|host/internal/(text|record/journal|notary/cosig)`
+		leaves  = `interceptor|host/internal/(text|theme|record/journal|notary/cosig)`
 		formats = leaves + `|host/(audit|certificate|psi|registry|internal/evidence/vc(/pyjson)?)`
 		shared  = formats + `|host/(api|config|internal/disk)|interceptor/.*`
 	)

@@ -2,6 +2,7 @@ package certificate
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -114,22 +115,17 @@ func (c *Certificate) readManifest(m *vc.Manifest) (err error) {
 			return fmt.Errorf("in compliance, %s", describeJSONError(err))
 		}
 	}
-	if m.Timestamp == "" {
-		m.Timestamp = stringOf(m.Metadata["timestamp"])
+	written := cmp.Or(m.Timestamp, text.StringOf(m.Metadata["timestamp"]))
+	if c.Time, err = text.ParseTime(written); err != nil {
+		return fmt.Errorf("timestamp %q is not an RFC 3339 time with a zone", text.Name(written))
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
-		c.Time, err = time.Parse(layout, m.Timestamp)
-		if err == nil {
-			return nil
-		}
-	}
-	return fmt.Errorf("timestamp %q is not an RFC 3339 time with a zone", text.Name(m.Timestamp))
+	return nil
 }
 
 func (c *Certificate) readMetadata(metadata map[string]jsontext.Value) (err error) {
-	c.GitHash = stringOf(metadata["git_hash"])
+	c.GitHash = text.StringOf(metadata["git_hash"])
 	if value, ok := metadata["seal_hash"]; ok {
-		c.SealHash = stringOf(value)
+		c.SealHash = text.StringOf(value)
 		if !isHash(c.SealHash) {
 			return errors.New("metadata.seal_hash is not 64 hex digits")
 		}
@@ -182,18 +178,9 @@ func (c *Certificate) readChain(data []byte) error {
 		if e.Identity == "" {
 			return fmt.Errorf("signature %d has no identity", len(c.Signatures)+1)
 		}
-		c.Signatures = append(c.Signatures, newSignature(e.Identity, e.Label, stringOf(e.KeyID), e.Signature))
+		c.Signatures = append(c.Signatures, newSignature(e.Identity, e.Label, text.StringOf(e.KeyID), e.Signature))
 	}
 	return nil
-}
-
-// stringOf returns the string in value, or "" if it holds anything else.
-func stringOf(value jsontext.Value) string {
-	var s string
-	if json.Unmarshal(value, &s) != nil {
-		return ""
-	}
-	return s
 }
 
 func isHash(s string) bool {

@@ -3,12 +3,12 @@ package certificate
 import (
 	_ "embed" // for the page
 	"fmt"
-	"html/template"
 	"io"
 	"slices"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/sealhost/sealhost/host/internal/theme"
 
 	"github.com/sealhost/sealhost/host/internal/text"
 )
@@ -19,9 +19,7 @@ const maxRows = 500
 //go:embed report.html
 var pageText string
 
-var pageTemplate = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("report").Parse(pageText))
-})
+var pageTemplate = theme.Template(pageText)
 
 // A page is what report.html shows.
 type page struct {

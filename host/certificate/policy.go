@@ -124,8 +124,10 @@ func (p *Policy) apply(ctx context.Context, r *Report) {
 		detail, err := p.checkScore(c.Compliance)
 		r.Add("score", detail, err)
 	}
-	if p.RequireMetrics {
-		r.Add("metrics", "the certificate has the seven WSM scores", checkHasMetrics(c))
+	if p.RequireMetrics && c.Metrics == nil {
+		r.Add("metrics", "", failf(NotCompliant, "the certificate has no WSM metrics; certify the run with --metrics"))
+	} else if p.RequireMetrics {
+		r.Add("metrics", "the certificate has the seven WSM scores")
 	}
 	if p.GitHash != "" {
 		r.Add("commit", c.GitHash, p.checkCommit(c.GitHash))
@@ -158,13 +160,6 @@ func (p *Policy) checkScore(result *Compliance) (string, error) {
 		return "", failf(NotCompliant, "the score %v is below %v", *result.Score, *p.MinScore)
 	}
 	return fmt.Sprintf("%v is at least %v", *result.Score, *p.MinScore), nil
-}
-
-func checkHasMetrics(c *Certificate) error {
-	if c.Metrics == nil {
-		return failf(NotCompliant, "the certificate has no WSM metrics; certify the run with --metrics")
-	}
-	return nil
 }
 
 func (p *Policy) checkCommit(certified string) error {

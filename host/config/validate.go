@@ -14,6 +14,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/sealhost/sealhost/host/internal/evidence/vc"
+
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/internal/notary/cosig"
 	"github.com/sealhost/sealhost/host/internal/text"
@@ -27,7 +29,6 @@ var (
 )
 
 func plainName(s string) bool { return len(s) <= 64 && nameForm.MatchString(s) }
-func commitHex(s string) bool { return len(s) >= 7 && len(s) <= 64 && hexForm.MatchString(s) }
 func sha256Hex(s string) bool { return len(s) == 64 && hexForm.MatchString(s) }
 
 // Validate returns the first mistake in c, with its line if it has one.
@@ -146,7 +147,7 @@ func (v *validator) gate(g Gate) {
 		"min_score must be from 0 to 1")
 	v.need(g.RetiredGraceDays == nil || (*g.RetiredGraceDays >= 0 && *g.RetiredGraceDays <= 36500),
 		"gate.retired_grace_days", "retired_grace_days must be from 0 to 36500")
-	v.need(g.Hash == "" || commitHex(g.Hash), "gate.hash", "hash must be a commit of 7 to 64 hex digits")
+	v.need(vc.CheckGitHash(g.Hash) == nil, "gate.hash", "hash must be a commit of 7 to 64 hex digits")
 	_, err := cosig.NewPolicy(g.Witnesses, 0)
 	v.need(err == nil, "gate.witnesses", "%v", err)
 	_, err = cosig.NewPolicy(g.Witnesses, g.WitnessQuorum)

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sealhost/sealhost/host/internal/text"
+
 	"github.com/cloudflare/circl/sign/mldsa/mldsa65"
 	"github.com/go-json-experiment/json"
 
@@ -109,14 +111,11 @@ func readTime(value []byte, t *time.Time) (err error) {
 	if !isGiven(value) {
 		return nil
 	}
-	written := strings.Replace(strings.ToUpper(stringOf(value)), " ", "T", 1)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
-		*t, err = time.Parse(layout, written)
-		if err == nil {
-			return nil
-		}
+	*t, err = text.ParseTime(strings.Replace(strings.ToUpper(text.StringOf(value)), " ", "T", 1))
+	if err != nil {
+		return fmt.Errorf("%.40s is not a time with a zone, such as 2027-01-31T12:00:00Z", value)
 	}
-	return fmt.Errorf("%.40s is not a time with a zone, such as 2027-01-31T12:00:00Z", value)
+	return nil
 }
 
 func (a *TrustAnchor) validate() error {

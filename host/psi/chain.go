@@ -3,7 +3,6 @@ package psi
 import (
 	"crypto/rand"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"unicode/utf8"
 
@@ -63,16 +62,13 @@ type Chain struct {
 func (c *Chain) Add(r *Record) (*Record, error) {
 	linked, err := c.add(r)
 	if err != nil {
-		refusal := interceptor.Errorf(interceptor.Invalid, "bad record: %w", err)
-		if errors.Is(err, errOtherPrev) {
-			return nil, refusal.WithHint(`leave "prev" out, and it is filled in`)
-		}
-		return nil, refusal
+		return nil, interceptor.Errorf(interceptor.Invalid, "bad record: %w", err)
 	}
 	return linked, nil
 }
 
-var errOtherPrev = errors.New(`it has a "prev" that is not the digest of the record before it`)
+var errOtherPrev = interceptor.Errorf(interceptor.Invalid,
+	`it has a "prev" that is not the digest of the record before it`).WithHint(`leave "prev" out, and it is filled in`)
 
 func (c *Chain) add(r *Record) (*Record, error) {
 	switch {

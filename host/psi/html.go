@@ -4,11 +4,11 @@ import (
 	"cmp"
 	_ "embed" // for the page
 	"fmt"
-	"html/template"
 	"io"
 	"slices"
-	"sync"
 	"time"
+
+	"github.com/sealhost/sealhost/host/internal/theme"
 
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -23,9 +23,7 @@ const (
 //go:embed report.html
 var pageText string
 
-var pageTemplate = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("report").Parse(pageText))
-})
+var pageTemplate = theme.Template(pageText)
 
 var problemTitles = map[Reason]string{
 	altered: "A record was changed", leftOut: "Something was left out", moved: "A record was moved",

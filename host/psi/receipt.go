@@ -52,16 +52,12 @@ func (r Receipt) MarshalJSON() ([]byte, error) {
 	if err != nil || len(r.unknown) == 0 {
 		return data, err
 	}
-	return canonicalize(data)
+	return canonicalize(data, nil)
 }
 
 // UnmarshalJSON refuses a receipt that could not be written again as it came.
 func (r *Receipt) UnmarshalJSON(data []byte) error {
-	if plain, ok := plainReceipt(data); ok {
-		*r = plain
-		return nil
-	}
-	canonical, err := canonicalize(data)
+	canonical, err := canonicalize(data, nil)
 	if err != nil {
 		return err
 	}
@@ -75,20 +71,6 @@ func (r *Receipt) UnmarshalJSON(data []byte) error {
 		return errors.New("a member of the receipt is missing, null or empty")
 	}
 	return nil
-}
-
-// plainReceipt reads a receipt that is in canonical form and has no unknown
-// member, as ours are. Such a one is spared the cost of canonicalizing.
-func plainReceipt(data []byte) (Receipt, bool) {
-	var known receiptMembers
-	if len(data) > maxRecord || json.Unmarshal(data, &known) != nil {
-		return Receipt{}, false
-	}
-	if known.SequenceNumber < 0 || known.SequenceNumber >= 1<<53 {
-		return Receipt{}, false // canonical form may change the number
-	}
-	again, err := json.Marshal(&known)
-	return Receipt(known), err == nil && bytes.Equal(again, data)
 }
 
 // isFor reports whether the receipt names this digest.

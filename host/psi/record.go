@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sealhost/sealhost/host/internal/text"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -84,7 +86,7 @@ func records(r io.Reader, mayRound bool) iter.Seq2[*Record, error] {
 
 func parseRecord(data []byte) (*Record, error) {
 	var rounded decimals
-	canonical, err := canonicalizeNoting(data, &rounded)
+	canonical, err := canonicalize(data, &rounded)
 	if err != nil {
 		return nil, err
 	}
@@ -105,19 +107,18 @@ func parseRecord(data []byte) (*Record, error) {
 	}
 	r := &Record{JSON: canonical, Digest: sha256.Sum256(canonical), salted: isGiven(m.Salt), note: m.Note}
 	r.Rounded, r.decimals = len(rounded.text) > 0, rounded
-	salt := stringOf(m.Salt)
+	salt, prev := text.StringOf(m.Salt), strings.ToLower(text.StringOf(m.Prev))
 	switch {
-	case stringOf(m.Event) == "":
+	case text.StringOf(m.Event) == "":
 		return nil, errors.New(`"event" is missing, empty or not a string`)
-	case stringOf(m.Name) == "":
+	case text.StringOf(m.Name) == "":
 		return nil, errors.New(`"name" is missing, empty or not a string`)
 	case m.Result == nil && m.Outputs == nil:
 		return nil, errors.New(`it has neither "result" nor "outputs"`)
 	case r.salted &&
 		(len(salt) < saltBytes || (len(salt) < 2*saltBytes && strings.Trim(salt, "0123456789abcdefABCDEF") == "")):
 		return nil, errors.New(`"salt" must be a string of 128 bits or more, such as 32 hex digits`)
-	case isGiven(m.Prev) &&
-		r.Prev.UnmarshalText([]byte(strings.TrimPrefix(strings.ToLower(stringOf(m.Prev)), digestPrefix))) != nil:
+	case isGiven(m.Prev) && r.Prev.UnmarshalText([]byte(strings.TrimPrefix(prev, digestPrefix))) != nil:
 		return nil, errors.New(`"prev" is not sha256: and 64 hex digits`)
 	}
 	return r, nil
@@ -125,20 +126,9 @@ func parseRecord(data []byte) (*Record, error) {
 
 func isGiven(v jsontext.Value) bool { return v != nil && v.Kind() != 'n' }
 
-// stringOf returns the string in v, or "" for any other value.
-func stringOf(v jsontext.Value) (s string) {
-	if json.Unmarshal(v, &s) != nil {
-		return ""
-	}
-	return s
-}
-
-// canonicalize returns a copy of data in the form of RFC 8785, unless that
-// would lose something.
-func canonicalize(data []byte) (jsontext.Value, error) { return canonicalizeNoting(data, nil) }
-
-// canonicalizeNoting also adds the decimals that it rounds to rounded, if that is not nil.
-func canonicalizeNoting(data []byte, rounded *decimals) (jsontext.Value, error) {
+// canonicalize returns a copy of data in the form of RFC 8785, unless that would
+// lose something. It adds the decimals that it rounds to rounded, if that is not nil.
+func canonicalize(data []byte, rounded *decimals) (jsontext.Value, error) {
 	if len(data) > maxRecord {
 		return nil, errTooLarge
 	}

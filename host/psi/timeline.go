@@ -3,6 +3,7 @@ package psi
 import (
 	"bytes"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -113,10 +114,7 @@ func skipMember(dec *jsontext.Decoder) {
 
 // addField reports whether there was room.
 func (t *timeline) addField(e *excerpt, pointer, value string) bool {
-	var path []string
-	for step := range jsontext.Pointer(pointer).Tokens() {
-		path = append(path, step)
-	}
+	path := slices.Collect(jsontext.Pointer(pointer).Tokens())
 	if at, err := time.Parse(time.RFC3339, value); err == nil && pointer == "/started" {
 		e.started = at
 		return true

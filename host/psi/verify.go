@@ -163,7 +163,7 @@ func readBatch(s *stream) (batch []candidate, err error) {
 }
 
 func (c *candidate) check(anchor *TrustAnchor, opts VerifyOptions) error {
-	canonical, err := canonicalize(c.text)
+	canonical, err := canonicalize(c.text, nil)
 	if err == nil {
 		err = json.Unmarshal(canonical, &c.Sealed)
 	}

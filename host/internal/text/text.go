@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
 
 	textunicode "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -36,4 +39,20 @@ func Plural(n int, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// StringOf returns the string in a JSON value, or "" if it holds anything else.
+func StringOf(value []byte, opts ...json.Options) (s string) {
+	if json.Unmarshal(value, &s, opts...) != nil {
+		return ""
+	}
+	return s
+}
+
+// ParseTime reads RFC 3339, also with its zone written as +0000.
+func ParseTime(s string) (time.Time, error) {
+	if t, err := time.Parse(time.RFC3339, s); err == nil {
+		return t, nil
+	}
+	return time.Parse("2006-01-02T15:04:05Z0700", s)
 }

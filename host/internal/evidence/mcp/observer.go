@@ -77,7 +77,7 @@ func (o *observer) endLine(s *side) {
 	if len(bytes.Trim(line, space)) == 0 {
 		return
 	}
-	for text := range messagesIn(line) {
+	for _, text := range messagesIn(line) {
 		if err := o.take(s, text, long != nil); err != nil && long == nil {
 			o.keep(&psi.Input{Text: text, Source: s.name, Cause: err})
 		}

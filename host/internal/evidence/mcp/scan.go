@@ -2,9 +2,9 @@ package mcp
 
 import (
 	"bytes"
-	"iter"
 
-	"github.com/go-json-experiment/json"
+	"github.com/sealhost/sealhost/host/internal/text"
+
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -108,26 +108,14 @@ func (o object) object(name string) object {
 }
 
 // stringIn returns the string that value is, or "".
-func stringIn(value []byte) (s string) {
-	if json.Unmarshal(value, &s, jsontext.AllowInvalidUTF8(true)) != nil {
-		return ""
-	}
-	return s
-}
+func stringIn(value []byte) string { return text.StringOf(value, jsontext.AllowInvalidUTF8(true)) }
 
-// messagesIn yields a line's message, or each of a batch.
-func messagesIn(line []byte) iter.Seq[[]byte] {
-	return func(yield func([]byte) bool) {
-		batch, ok := split(line, '[', ']')
-		if !ok || len(batch) == 0 || batch[0][0] != '{' {
-			batch = [][]byte{line}
-		}
-		for _, message := range batch {
-			if !yield(message) {
-				return
-			}
-		}
+// messagesIn returns a line's message, or each of a batch.
+func messagesIn(line []byte) [][]byte {
+	if batch, ok := split(line, '[', ']'); ok && len(batch) > 0 && batch[0][0] == '{' {
+		return batch
 	}
+	return [][]byte{line}
 }
 
 const (

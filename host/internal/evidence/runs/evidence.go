@@ -111,6 +111,15 @@ func unchanged(before, after fs.FileInfo) bool {
 	return os.SameFile(before, after) && before.Size() == after.Size() && before.ModTime().Equal(after.ModTime())
 }
 
+// checkUnchanged fails, for the reason given, a file that is no longer as it was opened.
+func checkUnchanged(f *os.File, before fs.FileInfo, name string, reason certificate.Reason) error {
+	after, err := f.Stat()
+	if err == nil && !unchanged(before, after) {
+		return failf(reason, "%s changed while it was being read", text.Name(name))
+	}
+	return err
+}
+
 // A meter adds up the bytes that several goroutines hash, and reports them one
 // call at a time.
 type meter struct {

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/disk"
@@ -57,11 +56,12 @@ func hashFiles(ctx context.Context, run *os.Root, files []evidenceFile, m *meter
 	cores := min(runtime.GOMAXPROCS(0), cap(budget.turns))
 	large, small := planHashing(files, cores)
 	if !budget.lanes {
-		large.indexes, small.indexes = append(large.indexes, small.indexes...), nil
+		large, small = append(large, small...), nil
 	}
+	alone, inLanes := queueOf(large), queueOf(small)
 	// openNext passes over the files that cannot be opened, and returns nil at the end.
-	openNext := func(q *fileQueue) sha3x4.Stream {
-		for i, ok := q.take(); ok; i, ok = q.take() {
+	openNext := func(queue <-chan int) sha3x4.Stream {
+		for i := range queue {
 			f, err := openEvidence(ctx, run, files[i].name, m, &digests[i])
 			if err == nil {
 				return f
@@ -79,10 +79,10 @@ func hashFiles(ctx context.Context, run *os.Root, files []evidenceFile, m *meter
 			case <-ctx.Done(): // no file will be opened
 			}
 			var hasher sha3x4.Hasher
-			for f := openNext(large); f != nil; f = openNext(large) {
+			for f := openNext(alone); f != nil; f = openNext(alone) {
 				hasher.One(f)
 			}
-			hasher.All(func() sha3x4.Stream { return openNext(small) })
+			hasher.All(func() sha3x4.Stream { return openNext(inLanes) })
 		})
 	}
 	workers.Wait()
@@ -92,7 +92,7 @@ func hashFiles(ctx context.Context, run *os.Root, files []evidenceFile, m *meter
 // planHashing puts the largest files first, so that the cores finish together.
 // A file is large if sharing a core could make it outlast all the smaller ones.
 // Such a file gets a core to itself.
-func planHashing(files []evidenceFile, cores int) (large, small *fileQueue) {
+func planHashing(files []evidenceFile, cores int) (large, small []int) {
 	order := make([]int, len(files))
 	for i := range order {
 		order[i] = i
@@ -108,21 +108,17 @@ func planHashing(files []evidenceFile, cores int) (large, small *fileQueue) {
 		count++
 		left -= files[i].size
 	}
-	return &fileQueue{indexes: order[:count]}, &fileQueue{indexes: order[count:]}
+	return order[:count], order[count:]
 }
 
-// A fileQueue hands each of its indexes to one goroutine.
-type fileQueue struct {
-	indexes []int
-	taken   atomic.Int64
-}
-
-func (q *fileQueue) take() (index int, ok bool) {
-	at := q.taken.Add(1) - 1
-	if at >= int64(len(q.indexes)) {
-		return 0, false
+// queueOf hands each index to one goroutine.
+func queueOf(indexes []int) <-chan int {
+	queue := make(chan int, len(indexes))
+	for _, i := range indexes {
+		queue <- i
 	}
-	return q.indexes[at], true
+	close(queue)
+	return queue
 }
 
 // An evidenceReader reads as many bytes of a file as it had when it was opened.
@@ -172,22 +168,11 @@ func (r *evidenceReader) Read(p []byte) (int, error) {
 func (r *evidenceReader) Done(sum [sha3x4.Size]byte, err error) {
 	defer r.file.Close()
 	if err == nil {
-		err = r.checkUnchanged()
+		err = checkUnchanged(r.file, r.before, r.name, certificate.EvidenceMismatch)
 	}
 	if err != nil {
 		r.result.err = err
 		return
 	}
 	r.result.hash = hex.EncodeToString(sum[:])
-}
-
-func (r *evidenceReader) checkUnchanged() error {
-	after, err := r.file.Stat()
-	if err != nil {
-		return err
-	}
-	if !unchanged(r.before, after) {
-		return failf(certificate.EvidenceMismatch, "%s changed while it was being read", text.Name(r.name))
-	}
-	return nil
 }

@@ -114,10 +114,10 @@ func TestWhichFilesGetACoreToThemselves(t *testing.T) {
 			files = append(files, evidenceFile{size: size})
 		}
 		large, small := planHashing(files, c.cores)
-		if !slices.Equal(large.indexes, c.want) {
-			t.Errorf("%s: got %v, want %v", c.name, large.indexes, c.want)
+		if !slices.Equal(large, c.want) {
+			t.Errorf("%s: got %v, want %v", c.name, large, c.want)
 		}
-		if got := len(large.indexes) + len(small.indexes); got != len(files) {
+		if got := len(large) + len(small); got != len(files) {
 			t.Errorf("%s: %d of %d files are planned", c.name, got, len(files))
 		}
 	}

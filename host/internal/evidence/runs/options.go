@@ -61,13 +61,7 @@ type CertifyOptions struct {
 
 // members checks the options, and returns what they decide of the manifest.
 func (o *CertifyOptions) members() (*vc.Manifest, *vc.Extension, error) {
-	if err := vc.CheckRunID(o.RunID); err != nil {
-		return nil, nil, err
-	}
-	if err := vc.CheckGitHash(o.GitHash); err != nil {
-		return nil, nil, err
-	}
-	if err := o.checkText(); err != nil {
+	if err := cmp.Or(vc.CheckRunID(o.RunID), vc.CheckGitHash(o.GitHash), o.checkText()); err != nil {
 		return nil, nil, err
 	}
 	if o.TTL < 0 || o.TTL > maxTTL {

@@ -161,11 +161,9 @@ func asFailure(root *os.Root, name string, err error, ifAbsent, ifIrregular cert
 			text.Name(name))
 	case isAbsent(err):
 		return failf(ifAbsent, "%s is missing", text.Name(name))
-	case errors.Is(err, disk.ErrNotRegular), errors.Is(err, syscall.EISDIR):
-		return failf(ifIrregular, "%s is not a regular file", text.Name(name))
 	}
-	// A socket cannot even be opened.
-	if info, statErr := root.Stat(name); statErr == nil && !info.Mode().IsRegular() {
+	info, statErr := root.Stat(name) // a socket cannot even be opened
+	if errors.Is(err, disk.ErrNotRegular) || (statErr == nil && !info.Mode().IsRegular()) {
 		return failf(ifIrregular, "%s is not a regular file", text.Name(name))
 	}
 	return err

@@ -99,11 +99,7 @@ func readTrace(ctx context.Context, run *os.Root, name string, m *meter) (*trace
 	if err != nil {
 		return nil, err
 	}
-	after, err := f.Stat()
-	if err == nil && !unchanged(before, after) {
-		err = failf(certificate.TraceMismatch, "%s changed while it was being read", name)
-	}
-	return t, err
+	return t, checkUnchanged(f, before, name, certificate.TraceMismatch)
 }
 
 func checkTrace(ctx context.Context, r *certificate.Report, t *trace, err error, copies *copyCheck) {

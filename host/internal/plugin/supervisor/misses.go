@@ -1,8 +1,8 @@
 package supervisor
 
 import (
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -27,50 +27,33 @@ const (
 	put
 	list
 	get
-
-	methodCount
 )
 
 func (m method) needsBackEnd() bool { return m >= sign }
 
-// misses counts the timeouts of one process, by method.
+// misses has the method of each timeout of one process.
 type misses struct {
-	// total is the sum of byMethod. It is written under mu, and lets an answer
-	// from a healthy plugin pass without the lock.
-	total atomic.Int64
-
 	mu       sync.Mutex
-	byMethod [methodCount]int64
+	timeouts []method
 	last     time.Time
 }
 
 // add counts the timeout of a call that began at start, and returns the total.
 // Calls that waited side by side count as one.
-func (s *misses) add(m method, start time.Time) int64 {
+func (s *misses) add(m method, start time.Time) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if start.Before(s.last) {
-		return s.total.Load()
+	if !start.Before(s.last) {
+		s.last, s.timeouts = time.Now(), append(s.timeouts, m)
 	}
-	s.last = time.Now()
-	s.byMethod[m]++
-	return s.total.Add(1)
+	return len(s.timeouts)
 }
 
 // answered forgets the timeouts that an answer to m makes up for. An answer
 // from the back end makes up for all. One that may come from memory makes up
 // only for its own method: a CanSign says nothing of a Sign that is stuck.
 func (s *misses) answered(m method) {
-	if s.total.Load() == 0 {
-		return
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m.needsBackEnd() {
-		clear(s.byMethod[:])
-		s.total.Store(0)
-		return
-	}
-	s.total.Add(-s.byMethod[m])
-	s.byMethod[m] = 0
+	s.timeouts = slices.DeleteFunc(s.timeouts, func(missed method) bool { return m.needsBackEnd() || missed == m })
 }
