@@ -65,7 +65,12 @@ func newCentral(t *testing.T, settings string) *central {
 		_, rest, _ := strings.Cut(log.Text(), `"address":"`)
 		c.address, _, _ = strings.Cut(rest, `"`)
 	}
-	c.Handler = httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: c.address})
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: c.address})
+	c.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// Or a long answer closes the request's body under the proxy's last read of it.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		proxy.ServeHTTP(w, r)
+	})
 	c.pin = c.generate(t, "key", host.KeyOptions{})
 	return c
 }
