@@ -21,6 +21,8 @@ type Query struct {
 	Outcome         Outcome
 	Purpose         interceptor.Purpose
 	Subject, Caller string
+	// ApprovalID finds a request, its decisions, and the attempts to sign under it.
+	ApprovalID string
 	// KeyID may be the first digits of one. It also finds the entry that retired the key.
 	KeyID string
 	// Since is the first time that matches, and Until the first that does not.
@@ -52,6 +54,7 @@ func DigestFile(r io.Reader) (FileDigests, error) {
 func (q Query) Matcher() (func(*Entry) bool, error) {
 	q.Outcome, q.Purpose = Outcome(strings.ToLower(string(q.Outcome))), interceptor.Purpose(strings.ToLower(string(q.Purpose)))
 	q.KeyID, q.File.SHA256 = strings.ToLower(q.KeyID), strings.ToLower(q.File.SHA256)
+	q.ApprovalID = strings.ToLower(q.ApprovalID)
 	if err := q.check(); err != nil {
 		return nil, err
 	}
@@ -59,7 +62,8 @@ func (q Query) Matcher() (func(*Entry) bool, error) {
 	payloads := journal.DigestPayloads(q.File.SHA256, q.File.SHA384, q.File.SHA512)
 	return func(e *Entry) bool {
 		return is(q.Subject, e.Subject) && is(q.Caller, e.Caller) && is(string(q.Outcome), string(e.Outcome)) &&
-			is(string(q.Purpose), string(e.Purpose)) && q.HasIdentity(e.Identity) && q.hasKey(e) && q.hasTime(e) && q.hasFile(e, payloads)
+			is(string(q.Purpose), string(e.Purpose)) && is(q.ApprovalID, e.ApprovalID) &&
+			q.HasIdentity(e.Identity) && q.hasKey(e) && q.hasTime(e) && q.hasFile(e, payloads)
 	}, nil
 }
 

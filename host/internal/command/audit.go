@@ -33,7 +33,7 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 			}
 		}
 		opts.Stamped = opts.TimestampRoots != ""
-		r, err := h.VerifyAudit(ctx, opts)
+		r, err := h.Auditor().Verify(ctx, opts)
 		if err != nil {
 			return err
 		}

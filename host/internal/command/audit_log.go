@@ -47,6 +47,7 @@ func (a *app) auditLogCommand() *cobra.Command {
 	flags.StringVar((*string)(&q.Purpose), "purpose", "", "only this `purpose`: blob, certificate, receipt or checkpoint")
 	flags.StringVar(&q.Caller, "caller", "", "only entries of the caller with this `name`")
 	flags.StringVar(&q.KeyID, "key-id", "", "only entries of the key with this `ID`, or whose ID begins so")
+	flags.StringVar(&q.ApprovalID, "approval", "", "only the entries of the request for approval with this `ID`")
 	flags.StringVar(&f.file, "file", "", "only attempts to sign the contents of this `file`")
 	flags.Var(&f.since, "since", "only entries from this time on")
 	flags.Var(&f.until, "until", "only entries before this time")

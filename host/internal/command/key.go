@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/command/session"
 	"github.com/sealhost/sealhost/host/internal/format/pubfile"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/node"
 	"github.com/sealhost/sealhost/host/internal/plugin"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -102,7 +102,7 @@ func pinServersKey(ctx context.Context, s *session.Session, identity string, opt
 	if err != nil {
 		return nil, err
 	}
-	if len(opts.Usage) == 0 && chain.Limits(theirs.Usage) {
+	if len(opts.Usage) == 0 && audit.Limits(theirs.Usage) {
 		opts.Usage = theirs.Usage
 	}
 	opts.Algorithm = cmp.Or(opts.Algorithm, theirs.Algorithm)

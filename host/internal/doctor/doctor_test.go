@@ -7,7 +7,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
@@ -33,7 +32,7 @@ func TestAHealthySetUpHasNoFailureAndIsNotChanged(t *testing.T) {
 func TestAKeyThatDiffersFromItsPinFails(t *testing.T) {
 	site := hosttest.NewSite(t, nil)
 	p := site.StartWithKeys()
-	site.Backend.Put("k", parttest.NewKey())
+	site.Backend.Put("k", hosttest.NewKey())
 	hosttest.WantPhrase(t, p.Findings(doctor.Fail), "differs from the pinned key")
 	hosttest.WantPhrase(t, p.Findings(doctor.Fail), "sealhost key rotate k")
 	testkit.Must(p.Keys.Pin(t.Context(), "k", keys.Options{Rotate: true}))

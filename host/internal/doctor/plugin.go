@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -58,7 +58,7 @@ func (c *PluginCheck) Run(ctx context.Context, name, identity string) (*conforma
 	key, unusable := c.blobKey(ctx, identity)
 	if unusable != nil {
 		opts.NoSign = unusable.Error()
-	} else if route.Bundled == "remote" && !chain.Limits(key.Usage) {
+	} else if route.Bundled == "remote" && !audit.Limits(key.Usage) {
 		// To the server a test is a blob like any other.
 		opts.NoSign = fmt.Sprintf("the key of %q has no purpose yet, "+
 			"and a test would make it one for blobs on the server", identity)

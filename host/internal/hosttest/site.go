@@ -1,21 +1,22 @@
-// Package hosttest wires all of the host's parts together for their tests: a
-// record in a temporary folder, with keys and a mirror in memory. It starts no
-// process. Package parttest has the signing parts alone, with injected faults.
+// Package hosttest runs hosts for the tests of their parts. They are wired as the program's
+// are, with a record in a temporary folder, and with keys and a mirror in memory.
 package hosttest
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
@@ -28,12 +29,25 @@ const (
 // A Site is what outlasts a process: the folders audit, psi and keys, the back
 // end and the bucket. Its identities are "k", "notary" and "issuer".
 type Site struct {
-	t       *testing.T
+	t       testing.TB
 	Dir     string
-	Backend *parttest.Backend
+	Backend *Backend
 	// Bucket is used while the configuration has a mirror.
 	Bucket *Bucket
 	Config *config.Config
+	// Router replaces the one that asks Backend about every identity, under the name "hsm".
+	Router *plugin.Router
+	// Timeout bounds each append.
+	Timeout time.Duration
+}
+
+func (s *Site) fill(t testing.TB) *Site {
+	if s.t = t; s.Dir == "" {
+		s.Dir = t.TempDir()
+	}
+	s.Backend, s.Bucket = cmp.Or(s.Backend, NewBackend()), cmp.Or(s.Bucket, &Bucket{})
+	s.Config = cmp.Or(s.Config, &config.Config{})
+	return s
 }
 
 // NewSite returns an empty site, and makes the test a parallel one. The mirror
@@ -45,9 +59,12 @@ func NewSite(t *testing.T, mirror *config.Mirror) *Site {
 
 // NewSiteIn is [NewSite] for a test that is a parallel one already.
 func NewSiteIn(t *testing.T, mirror *config.Mirror) *Site {
-	return &Site{t: t, Dir: t.TempDir(), Backend: parttest.NewBackend(), Bucket: &Bucket{}, Config: &config.Config{
-		Audit: config.Audit{Identity: "notary", Mirror: mirror}, PSI: config.PSI{Identity: "issuer"},
-	}}
+	if mirror != nil {
+		mirror = &config.Mirror{Program: config.Program{Plugin: "s3"}, Required: mirror.Required}
+	}
+	s := &Site{Config: &config.Config{Audit: config.Audit{Identity: "notary", Mirror: mirror}}}
+	s.Config.PSI.Identity = "issuer"
+	return s.fill(t)
 }
 
 // Clone returns a second machine with a copy of the files, and the same back end

@@ -9,7 +9,6 @@ import (
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -152,7 +151,7 @@ func (k *Keys) begin(
 	if c.Usage, err = registry.ParseUsage(opts.Usage); err != nil {
 		return nil, nil, err
 	}
-	if !chain.Limits(c.Usage) {
+	if !audit.Limits(c.Usage) {
 		return nil, nil, interceptor.Errorf(interceptor.Invalid,
 			"blob goes with no other usage: whoever may sign blobs could forge the rest").
 			WithHint("make one key with --usage blob, and another for the rest")
@@ -193,7 +192,7 @@ func (k *Keys) claim(ctx context.Context, identity string) (release func(), err 
 
 // pin makes the change's key the active one.
 func (k *Keys) pin(ctx context.Context, c *change) (key *registry.Key, err error) {
-	err = k.update(ctx, c.identity, c.finish(), func(ring *registry.Keyring, state *chain.State) (*audit.Entry, error) {
+	err = k.update(ctx, c.identity, c.finish(), func(ring *registry.Keyring, state *audit.State) (*audit.Entry, error) {
 		levelled := level(ring, state)
 		next, err := k.newKey(ring, c.public, c.Options)
 		if err != nil {
@@ -238,7 +237,7 @@ func (c *change) finish() string {
 }
 
 // checkMayPin refuses a key that is spent, whatever the keyring says.
-func (k *Keys) checkMayPin(ctx context.Context, state *chain.State, c *change, key *registry.Key) error {
+func (k *Keys) checkMayPin(ctx context.Context, state *audit.State, c *change, key *registry.Key) error {
 	revoked, err := k.revoked(ctx, key.ID)
 	facts := state.Key(c.identity, key.ID)
 	switch {
@@ -258,7 +257,7 @@ func (k *Keys) checkMayPin(ctx context.Context, state *chain.State, c *change, k
 }
 
 // entry returns nil if the chain has all that the adoption would tell it.
-func (c *change) entry(ctx context.Context, state *chain.State, result adoption) *audit.Entry {
+func (c *change) entry(ctx context.Context, state *audit.State, result adoption) *audit.Entry {
 	facts := state.Key(c.identity, result.key.ID)
 	current, known := state.Current(c.identity)
 	takesOver := (known && current != result.key.ID) || (c.route != nil && c.route.IsPEM() && facts.Guarded)

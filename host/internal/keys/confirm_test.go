@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/store"
@@ -18,9 +18,9 @@ import (
 
 // whileBusy runs test with the clock stopped, just after one batch has confirmed
 // as many signatures of the identity k.
-func whileBusy(t *testing.T, signatures int, test func(t *testing.T, r *parttest.Rig, key *registry.Key)) {
+func whileBusy(t *testing.T, signatures int, test func(t *testing.T, r *hosttest.Process, key *registry.Key)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := parttest.New(t, parttest.Options{})
+		r := hosttest.Start(t)
 		key := r.Generate(t, "k")
 		signs(t, r, "k", key) // a key without a purpose is always looked up
 		turn := chain.Turn{State: r.Chain.Recent(), Tail: &store.Tail{Batch: -1}}
@@ -34,29 +34,29 @@ func whileBusy(t *testing.T, signatures int, test func(t *testing.T, r *parttest
 func TestOnlyABusyKeyIsTakenFromMemory(t *testing.T) {
 	t.Parallel()
 	for signatures, want := range map[int]bool{1: false, 2: true} {
-		whileBusy(t, signatures, func(t *testing.T, r *parttest.Rig, _ *registry.Key) {
-			testkit.OK(t, os.RemoveAll(filepath.Join(r.Folders.Keys, "k")))
+		whileBusy(t, signatures, func(t *testing.T, r *hosttest.Process, _ *registry.Key) {
+			testkit.OK(t, os.RemoveAll(filepath.Join(r.Site.Path("keys"), "k")))
 			_, err := r.Keys.ForSigning(t.Context(), "k", interceptor.Blob)
-			parttest.Equal(t, "it is found at once", err == nil, want)
+			hosttest.Equal(t, "it is found at once", err == nil, want)
 			time.Sleep(20 * time.Millisecond)
 			_, err = r.Keys.ForSigning(t.Context(), "k", interceptor.Blob)
-			parttest.WantError(t, err, interceptor.NotFound, "no pinned key")
+			hosttest.WantError(t, err, interceptor.NotFound, "no pinned key")
 		})
 	}
 }
 
 func TestAKeyFromMemoryMeetsEveryChange(t *testing.T) {
 	t.Parallel()
-	whileBusy(t, 2, func(t *testing.T, r *parttest.Rig, _ *registry.Key) {
+	whileBusy(t, 2, func(t *testing.T, r *hosttest.Process, _ *registry.Key) {
 		revoke(t, r.Another(t), "k")
 		refuses(t, r, "k", "is revoked")
 	})
-	whileBusy(t, 2, func(t *testing.T, r *parttest.Rig, _ *registry.Key) {
+	whileBusy(t, 2, func(t *testing.T, r *hosttest.Process, _ *registry.Key) {
 		signs(t, r, "k", r.Another(t).Rotate(t, "k"))
 	})
-	whileBusy(t, 2, func(t *testing.T, r *parttest.Rig, _ *registry.Key) {
+	whileBusy(t, 2, func(t *testing.T, r *hosttest.Process, _ *registry.Key) {
 		// An edit of the registry leaves no entry.
-		testkit.OK(t, registryIn(r.Folders.Keys).Update(t.Context(), "k", func(ring *registry.Keyring) error {
+		testkit.OK(t, registryIn(r.Site.Path("keys")).Update(t.Context(), "k", func(ring *registry.Keyring) error {
 			ring.Active().Usage = []interceptor.Purpose{interceptor.Certificate}
 			return nil
 		}, nil))

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -75,7 +74,7 @@ func (k *Keys) FollowRevocations(
 		if _, err := k.revoke(ctx, identity, key.ID, reason); err != nil {
 			return done, err
 		}
-		done = append(done, Followed{Identity: identity, Action: chain.ActionRevoke, KeyID: key.ID})
+		done = append(done, Followed{Identity: identity, Action: audit.ActionRevoke, KeyID: key.ID})
 	}
 	return done, nil
 }
@@ -97,7 +96,7 @@ func (k *Keys) FollowRotations(
 	for {
 		var step *rotation
 		var owesRevocation bool
-		follow := func(ring *registry.Keyring, state *chain.State) (_ *audit.Entry, err error) {
+		follow := func(ring *registry.Keyring, state *audit.State) (_ *audit.Entry, err error) {
 			level(ring, state)
 			if step, err = k.followStep(ring, theirs); step == nil {
 				return nil, err
@@ -117,13 +116,13 @@ func (k *Keys) FollowRotations(
 			if _, err := k.revoke(ctx, identity, step.key.ID, reason); err != nil {
 				return done, err
 			}
-			done = append(done, Followed{Identity: identity, Action: chain.ActionRevoke, KeyID: step.key.ID})
+			done = append(done, Followed{Identity: identity, Action: audit.ActionRevoke, KeyID: step.key.ID})
 		}
 	}
 }
 
 // keepSpent keeps a key that was revoked or retired here from coming back.
-func (k *Keys) keepSpent(state *chain.State, identity string, key *registry.Key) error {
+func (k *Keys) keepSpent(state *audit.State, identity string, key *registry.Key) error {
 	if key.Status != registry.Active {
 		return nil
 	}
@@ -144,7 +143,7 @@ type rotation struct {
 	isNew         bool
 }
 
-func (r *rotation) entry(ctx context.Context, state *chain.State, identity, reason string) *audit.Entry {
+func (r *rotation) entry(ctx context.Context, state *audit.State, identity, reason string) *audit.Entry {
 	e := keyEntry(ctx, identity, actionRotate, r.key)
 	e.PreviousKeyID, e.Reason = r.previous.ID, reason
 	if r.isNew {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
@@ -30,8 +31,8 @@ const defaultRetiredGraceDays = 90
 type Chain interface {
 	Ready(ctx context.Context) error
 	Memory() store.Memory
-	Recent() *chain.State
-	State(ctx context.Context) (*chain.State, error)
+	Recent() *audit.State
+	State(ctx context.Context) (*audit.State, error)
 	Append(ctx context.Context, decide chain.Decision) (journal.Head, error)
 	AppendTo(ctx context.Context, log store.Appender, decide chain.Decision) (journal.Head, error)
 }

@@ -60,7 +60,7 @@ func (k *Keys) recall(ctx context.Context) (revoked []string, err error) {
 
 // share is recall for a reader, which adds no entry. It tells the other machines of
 // each revocation that the chain lacks, since this one may never sign.
-func (k *Keys) share(ctx context.Context, state *chain.State) error {
+func (k *Keys) share(ctx context.Context, state *audit.State) error {
 	revoked, err := k.recall(ctx)
 	for _, id := range revoked {
 		if !state.Revoked("", id).IsZero() {
@@ -138,19 +138,19 @@ func (k *Keys) Settle(ctx context.Context) error {
 
 // LateRevocation returns the entry for a key that is known to be revoked, or nil if
 // the state has one.
-func (k *Keys) LateRevocation(ctx context.Context, state *chain.State, keyID string) *audit.Entry {
+func (k *Keys) LateRevocation(ctx context.Context, state *audit.State, keyID string) *audit.Entry {
 	if !state.Revoked("", keyID).IsZero() {
 		return nil
 	}
 	return &audit.Entry{
-		Event: audit.EventKey, Outcome: audit.OK, Action: chain.ActionRevoke,
+		Event: audit.EventKey, Outcome: audit.OK, Action: audit.ActionRevoke,
 		Identity: k.NameOf(ctx, state, keyID), KeyID: keyID,
 		Caller: caller.Of(context.Background()), Reason: "it was revoked earlier, and the chain lacked that",
 	}
 }
 
 // NameOf returns one of the identities that have had a key, or "".
-func (k *Keys) NameOf(ctx context.Context, state *chain.State, keyID string) string {
+func (k *Keys) NameOf(ctx context.Context, state *audit.State, keyID string) string {
 	names, _ := k.Names(ctx, state, "", keyID) // a revocation needs no name
 	return cmp.Or(names...)
 }

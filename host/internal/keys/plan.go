@@ -8,7 +8,6 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -30,7 +29,7 @@ func keyEntry(ctx context.Context, identity, action string, key *registry.Key) *
 		KeyID: key.ID, Algorithm: key.Algorithm,
 	}
 	e.Usage, e.Opaque = key.Usage, key.Opaque()
-	if action != chain.ActionRevoke {
+	if action != audit.ActionRevoke {
 		e.PublicKey = key.SPKI
 	}
 	return e
@@ -130,7 +129,7 @@ func repin(identity string, active, key *registry.Key) (adoption, error) {
 
 // level gives a keyring what the chain has and it lacks: a key's lower status,
 // and the keys that succeeded its own. It returns the keys that it changed.
-func level(ring *registry.Keyring, state *chain.State) (changed []*registry.Key) {
+func level(ring *registry.Keyring, state *audit.State) (changed []*registry.Key) {
 	for i, had := 0, len(ring.Keys); i < len(ring.Keys); i++ { // it grows
 		key := ring.Keys[i]
 		status, since := StatusInChain(state, ring, key)
@@ -148,7 +147,7 @@ func level(ring *registry.Keyring, state *chain.State) (changed []*registry.Key)
 }
 
 // successor returns the key that the chain has in place of the last in ring.
-func successor(ring *registry.Keyring, state *chain.State, key *registry.Key) *registry.Key {
+func successor(ring *registry.Keyring, state *audit.State, key *registry.Key) *registry.Key {
 	id := state.Key(ring.Identity, key.ID).Successor
 	facts := state.Key(ring.Identity, id)
 	if id == "" || len(facts.SPKI) == 0 || ring.Find(id) != nil || ring.Active() != nil {

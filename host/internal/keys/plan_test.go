@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sealhost/sealhost/host/internal/record/chain"
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -109,8 +109,8 @@ func TestANewKeysUsage(t *testing.T) {
 
 // stateOf folds entries that are written as "pin:a rotate:ab revoke:b", an hour
 // apart. It also returns when each key was pinned, by its ID.
-func stateOf(text string) (*chain.State, map[string]time.Time) {
-	state, pinned := chain.NewState(), map[string]time.Time{}
+func stateOf(text string) (*audit.State, map[string]time.Time) {
+	state, pinned := audit.NewState(), map[string]time.Time{}
 	for i, item := range strings.Fields(text) {
 		action, names, _ := strings.Cut(item, ":")
 		e := keyEntry(context.Background(), "k", action, keyNamed(names[len(names)-1:]))
@@ -118,7 +118,7 @@ func stateOf(text string) (*chain.State, map[string]time.Time) {
 		if len(names) == 2 {
 			e.PreviousKeyID = keyNamed(names[:1]).ID
 		}
-		if action != chain.ActionRevoke {
+		if action != audit.ActionRevoke {
 			pinned[e.KeyID] = e.Time
 		}
 		state.Apply(e)

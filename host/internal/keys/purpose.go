@@ -9,7 +9,6 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -39,7 +38,7 @@ func common(a, b []interceptor.Purpose) []interceptor.Purpose {
 
 // jobOf is the one answer to "what does this key sign for?": the usage that it was
 // given, or what the configuration implies, or else what it first signed.
-func (k *Keys) jobOf(ctx context.Context, state *chain.State, identity string, key *registry.Key) (job, error) {
+func (k *Keys) jobOf(ctx context.Context, state *audit.State, identity string, key *registry.Key) (job, error) {
 	use := state.Use(identity, key.ID)
 	if lost := k.lostUse(use, key.ID); lost != nil {
 		return job{lost, "for which it signed in lines that are lost"}, nil
@@ -65,7 +64,7 @@ func (k *Keys) jobOf(ctx context.Context, state *chain.State, identity string, k
 		if ring, err := k.registry.Keyring(ctx, name); unreached(err) {
 			return job{}, err
 		} else if err == nil && use.Signed == nil {
-			if pinned := ring.Find(key.ID); pinned != nil && len(pinned.Usage) > 0 && chain.Limits(pinned.Usage) {
+			if pinned := ring.Find(key.ID); pinned != nil && len(pinned.Usage) > 0 && audit.Limits(pinned.Usage) {
 				return job{pinned.Usage, fmt.Sprintf("which its pin as %q gives it", name)}, nil
 			}
 		}
@@ -78,7 +77,7 @@ func (k *Keys) jobOf(ctx context.Context, state *chain.State, identity string, k
 
 // lostUse returns what a key is remembered to have signed, if the chain has no
 // signature of it.
-func (k *Keys) lostUse(use chain.Use, keyID string) []interceptor.Purpose {
+func (k *Keys) lostUse(use audit.Use, keyID string) []interceptor.Purpose {
 	for i, purpose := range storedPurposes {
 		if use.Signed == nil && k.remembers(keyID, purpose) {
 			return storedPurposes[i : i+1]
@@ -95,7 +94,7 @@ func (k *Keys) Purposes(ctx context.Context, identity string, key *registry.Key)
 		return nil, err
 	}
 	has, err := k.jobOf(ctx, state, identity, key)
-	if has.purposes != nil || !chain.Limits(key.Usage) {
+	if has.purposes != nil || !audit.Limits(key.Usage) {
 		return common(has.purposes, key.Usage), err
 	}
 	return key.Usage, err
@@ -103,7 +102,7 @@ func (k *Keys) Purposes(ctx context.Context, identity string, key *registry.Key)
 
 // Names returns the identity, and each other that has or had its key. Without a
 // keyID, that is its active key.
-func (k *Keys) Names(ctx context.Context, state *chain.State, identity, keyID string) ([]string, error) {
+func (k *Keys) Names(ctx context.Context, state *audit.State, identity, keyID string) ([]string, error) {
 	if keyID == "" {
 		if ring, err := k.registry.Keyring(ctx, identity); unreached(err) {
 			return nil, err
@@ -114,7 +113,7 @@ func (k *Keys) Names(ctx context.Context, state *chain.State, identity, keyID st
 	return k.names(ctx, state, identity, keyID)
 }
 
-func (k *Keys) names(ctx context.Context, state *chain.State, identity, keyID string) ([]string, error) {
+func (k *Keys) names(ctx context.Context, state *audit.State, identity, keyID string) ([]string, error) {
 	names := []string{identity}
 	if pinned, err := k.registry.survey(ctx, nil); unreached(err) {
 		return nil, err
@@ -139,7 +138,7 @@ func secondKey(identity string, purpose interceptor.Purpose) string {
 // fitUsage gives a key that is being pinned the purpose that it has under any name,
 // or else that of the key before it. It refuses a usage that would give it another.
 func (k *Keys) fitUsage(
-	ctx context.Context, state *chain.State, ring *registry.Keyring, key *registry.Key, given bool,
+	ctx context.Context, state *audit.State, ring *registry.Keyring, key *registry.Key, given bool,
 ) error {
 	has, err := k.jobOf(ctx, state, ring.Identity, key)
 	if err != nil {
@@ -177,8 +176,8 @@ func (k *Keys) fitUsage(
 
 // trustedUsage returns what a key vouches for. A pin that allows everything counts
 // only for what the chain has the key for, or a blob could pass for a certificate.
-func trustedUsage(state *chain.State, identity string, key *registry.Key) []interceptor.Purpose {
-	if chain.Limits(key.Usage) {
+func trustedUsage(state *audit.State, identity string, key *registry.Key) []interceptor.Purpose {
+	if audit.Limits(key.Usage) {
 		return key.Usage
 	}
 	use := state.Use(identity, key.ID)
@@ -213,7 +212,7 @@ func (k *Keys) CheckBlob(identity string, key *registry.Key, p interceptor.Paylo
 }
 
 // narrow gives each key its [trustedUsage], and reports whether that changed any.
-func narrow(ring *registry.Keyring, state *chain.State) (changed bool) {
+func narrow(ring *registry.Keyring, state *audit.State) (changed bool) {
 	for _, key := range ring.Keys {
 		usage := trustedUsage(state, ring.Identity, key)
 		key.Usage, changed = usage, changed || len(usage) != len(key.Usage)
@@ -247,14 +246,14 @@ func (k *Keys) PinPurpose(ctx context.Context, identity string, key *registry.Ke
 	}
 }
 
-func (k *Keys) narrowStored(ctx context.Context, identity string, state *chain.State) error {
+func (k *Keys) narrowStored(ctx context.Context, identity string, state *audit.State) error {
 	ring, err := k.registry.Keyring(ctx, identity)
 	if interceptor.KindOf(err) == interceptor.NotFound {
 		return nil
 	} else if err != nil || !narrow(clone(ring), state) {
 		return err
 	}
-	return k.update(ctx, identity, repairCommand, func(*registry.Keyring, *chain.State) (*audit.Entry, error) {
+	return k.update(ctx, identity, repairCommand, func(*registry.Keyring, *audit.State) (*audit.Entry, error) {
 		return nil, nil // every update narrows
 	})
 }

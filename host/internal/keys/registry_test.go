@@ -13,8 +13,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/host/registry"
@@ -163,19 +163,19 @@ func (c *countingKeyrings) Read(ctx context.Context, identity string) (*store.Ke
 func TestANewProcessReadsNoOtherKeyringUnlessOneHasChanged(t *testing.T) {
 	t.Parallel()
 	const identities = 20
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	key := r.Generate(t, "k")
 	for i := range identities - 1 {
-		pinNew(t, registryIn(r.Folders.Keys), fmt.Sprint("other-", i))
+		pinNew(t, registryIn(r.Site.Path("keys")), fmt.Sprint("other-", i))
 	}
-	text := string(testkit.Must(os.ReadFile(filepath.Join(r.Folders.Keys, "k", keyringName))))
-	alias := filepath.Join(r.Folders.Keys, "alias", keyringName)
+	text := string(testkit.Must(os.ReadFile(filepath.Join(r.Site.Path("keys"), "k", keyringName))))
+	alias := filepath.Join(r.Site.Path("keys"), "alias", keyringName)
 	writeAlias := func(status string) {
 		testkit.WriteFile(t, alias, strings.Replace(text, `"active"`, status, 1))
 		testkit.OK(t, os.Chtimes(alias, time.Time{}, time.Unix(1, 0)))
 	}
 	process := func() (reads int, err error) {
-		stored := &countingKeyrings{Keyrings: file.NewKeyrings(r.Folders.Keys, nil)}
+		stored := &countingKeyrings{Keyrings: file.NewKeyrings(r.Site.Path("keys"), nil)}
 		k := keys.New(stored, r.Chain, r.Router, keys.Policy{}, hclog.NewNullLogger())
 		k.Cache = r.Log.Live()
 		if _, err = k.Remember(t.Context()); err == nil {
@@ -184,14 +184,14 @@ func TestANewProcessReadsNoOtherKeyringUnlessOneHasChanged(t *testing.T) {
 		return stored.reads, err
 	}
 	writeAlias(`"active" `)
-	parttest.Equal(t, "the first reads all", testkit.Must(process()) > identities, true)
-	parttest.Equal(t, "the next reads only its key's", testkit.Must(process()) <= 4, true)
+	hosttest.Equal(t, "the first reads all", testkit.Must(process()) > identities, true)
+	hosttest.Equal(t, "the next reads only its key's", testkit.Must(process()) <= 4, true)
 
 	writeAlias(`"revoked"`) // of the same size and date
 	_, err := process()
-	parttest.WantError(t, err, interceptor.Denied, "is revoked")
-	parttest.Equal(t, "a verifier agrees", testkit.Must(registryIn(r.Folders.Keys).Revoked(t.Context(), key.ID)), true)
+	hosttest.WantError(t, err, interceptor.Denied, "is revoked")
+	hosttest.Equal(t, "a verifier agrees", testkit.Must(registryIn(r.Site.Path("keys")).Revoked(t.Context(), key.ID)), true)
 	writeAlias(`"damaged"`)
 	_, err = process()
-	parttest.WantError(t, err, interceptor.Invalid, "cannot tell which keys are revoked")
+	hosttest.WantError(t, err, interceptor.Invalid, "cannot tell which keys are revoked")
 }

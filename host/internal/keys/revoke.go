@@ -93,7 +93,7 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 }
 
 func (k *Keys) revoke(ctx context.Context, identity, keyID, reason string) (key *registry.Key, err error) {
-	withdraw := func(ring *registry.Keyring, state *chain.State) (*audit.Entry, error) {
+	withdraw := func(ring *registry.Keyring, state *audit.State) (*audit.Entry, error) {
 		stored := ring.Active()
 		storedStatus := map[string]registry.Status{}
 		for _, key := range ring.Keys {
@@ -113,7 +113,7 @@ func (k *Keys) revoke(ctx context.Context, identity, keyID, reason string) (key 
 			return nil, nil
 		}
 		lower(key, registry.Revoked, time.Now())
-		e := keyEntry(ctx, identity, chain.ActionRevoke, key)
+		e := keyEntry(ctx, identity, audit.ActionRevoke, key)
 		e.Reason = reason
 		return e, nil
 	}
@@ -171,7 +171,7 @@ func (k *Keys) repair(ctx context.Context, identity string) (repairs []Repair, e
 	}
 	if len(level(clone(ring), state)) > 0 || narrow(clone(ring), state) {
 		var changed []*registry.Key
-		catchUp := func(ring *registry.Keyring, state *chain.State) (*audit.Entry, error) {
+		catchUp := func(ring *registry.Keyring, state *audit.State) (*audit.Entry, error) {
 			changed = level(ring, state)
 			return nil, nil
 		}
@@ -197,13 +197,13 @@ func (k *Keys) repair(ctx context.Context, identity string) (repairs []Repair, e
 
 // missingEntry returns the entry that ended the keyring's key i, if the chain
 // lacks it. Without that entry an older keyring would bring the key back.
-func missingEntry(ctx context.Context, ring *registry.Keyring, i int, state *chain.State) *audit.Entry {
+func missingEntry(ctx context.Context, ring *registry.Keyring, i int, state *audit.State) *audit.Entry {
 	key := ring.Keys[i]
 	if key.Opaque() || !state.Revoked(ring.Identity, key.ID).IsZero() {
 		return nil
 	}
 	if key.Status == registry.Revoked {
-		return keyEntry(ctx, ring.Identity, chain.ActionRevoke, key)
+		return keyEntry(ctx, ring.Identity, audit.ActionRevoke, key)
 	}
 	replaced := key.Status == registry.Retired && i+1 < len(ring.Keys)
 	if !replaced || !state.Key(ring.Identity, key.ID).Retired.IsZero() {

@@ -3,6 +3,7 @@ package keys
 import (
 	"context"
 
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/store"
@@ -58,14 +59,14 @@ func (NoChain) Ready(context.Context) error { return nil }
 func (c NoChain) Memory() store.Memory { return readOnly{c.Earlier} }
 
 // Recent implements [Chain].
-func (NoChain) Recent() *chain.State { return chain.NewState() }
+func (NoChain) Recent() *audit.State { return audit.NewState() }
 
 // State implements [Chain].
-func (NoChain) State(context.Context) (*chain.State, error) { return chain.NewState(), nil }
+func (NoChain) State(context.Context) (*audit.State, error) { return audit.NewState(), nil }
 
 // Append implements [Chain].
 func (NoChain) Append(_ context.Context, decide chain.Decision) (journal.Head, error) {
-	_, err := decide(chain.Turn{State: chain.NewState(), Tail: &store.Tail{}})
+	_, err := decide(chain.Turn{State: audit.NewState(), Tail: &store.Tail{}})
 	return journal.Head{}, err
 }
 

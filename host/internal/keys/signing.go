@@ -57,7 +57,7 @@ func pause(ctx context.Context, deadline time.Time) bool {
 
 // signingKey is the one answer to "which key may sign this?".
 func (k *Keys) signingKey(
-	ctx context.Context, state *chain.State, identity string, purpose interceptor.Purpose,
+	ctx context.Context, state *audit.State, identity string, purpose interceptor.Purpose,
 ) (*registry.Key, error) {
 	if only := k.ReservedFor(identity); only != "" && only != purpose {
 		return nil, interceptor.Errorf(interceptor.Denied, "%q signs each %s and nothing else", identity, only).
@@ -99,14 +99,14 @@ func (k *Keys) signingKey(
 	return key, nil
 }
 
-func behindError(identity string, status registry.Status, at chain.Stamp) error {
+func behindError(identity string, status registry.Status, at audit.Stamp) error {
 	return interceptor.Errorf(interceptor.Denied, "the key of %q is %s, by entry %d of the audit chain, though %w",
 		identity, status, at.Seq, errBehind).
 		WithHint("the registry was put back from a backup, or a change was cut short; run: sealhost key repair")
 }
 
 // retiredElsewhere returns nil unless the key was retired under one of its names.
-func retiredElsewhere(state *chain.State, identity, keyID string) error {
+func retiredElsewhere(state *audit.State, identity, keyID string) error {
 	name := state.RetiredAs(keyID)
 	if name == "" {
 		return nil
@@ -123,12 +123,12 @@ func revokedError(identity string) error {
 
 // unrecorded reports whether a key is pinned only by a PEM file that somebody
 // put in the registry.
-func unrecorded(state *chain.State, identity string, key *registry.Key) bool {
+func unrecorded(state *audit.State, identity string, key *registry.Key) bool {
 	return key.ValidFrom.IsZero() && !key.Opaque() && state.Key(identity, key.ID).Pinned.IsZero()
 }
 
 // checkNoOtherKey keeps a file that has appeared from taking over an identity.
-func checkNoOtherKey(state *chain.State, identity, keyID string) error {
+func checkNoOtherKey(state *audit.State, identity, keyID string) error {
 	known, ok := state.Current(identity)
 	if !ok || known == keyID {
 		return nil

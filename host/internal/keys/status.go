@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/plugin"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -38,13 +38,13 @@ func (k *Keys) Keyring(ctx context.Context, identity string) (*registry.Keyring,
 
 // durableState fails for a user who may not read the chain, which may have a
 // revocation that the registry lacks, unless that user has named the pins.
-func (k *Keys) durableState(ctx context.Context) (*chain.State, error) {
+func (k *Keys) durableState(ctx context.Context) (*audit.State, error) {
 	state, err := k.chain.State(ctx)
 	switch {
 	case !errors.Is(err, fs.ErrPermission):
 		return state, err
 	case k.PinsNamed:
-		return chain.NewState(), nil
+		return audit.NewState(), nil
 	}
 	return nil, interceptor.Errorf(interceptor.Unavailable, "cannot tell which keys the audit chain has revoked: %w",
 		err).
@@ -53,7 +53,7 @@ func (k *Keys) durableState(ctx context.Context) (*chain.State, error) {
 
 // stricter returns a copy of ring, in which a key may have a lower status or a
 // narrower usage because of the chain or of another identity.
-func (k *Keys) stricter(ctx context.Context, ring *registry.Keyring, state *chain.State) (*registry.Keyring, error) {
+func (k *Keys) stricter(ctx context.Context, ring *registry.Keyring, state *audit.State) (*registry.Keyring, error) {
 	ring = clone(ring)
 	narrow(ring, state)
 	for _, key := range ring.Keys {
@@ -74,9 +74,9 @@ func (k *Keys) stricter(ctx context.Context, ring *registry.Keyring, state *chai
 
 // StatusInChain returns the stricter of a key's own status and the chain's. If
 // that is the chain's, it also returns the entry that says so.
-func StatusInChain(state *chain.State, ring *registry.Keyring, key *registry.Key) (registry.Status, chain.Stamp) {
+func StatusInChain(state *audit.State, ring *registry.Keyring, key *registry.Key) (registry.Status, audit.Stamp) {
 	if key.Status == registry.Revoked || (key.Opaque() && key.Status != registry.Active) {
-		return key.Status, chain.Stamp{}
+		return key.Status, audit.Stamp{}
 	}
 	if at := state.Revoked(ring.Identity, key.ID); !at.IsZero() {
 		return registry.Revoked, at
@@ -84,7 +84,7 @@ func StatusInChain(state *chain.State, ring *registry.Keyring, key *registry.Key
 	if at := state.Key(ring.Identity, key.ID).Retired; !at.IsZero() && key.Status == registry.Active {
 		return registry.Retired, at
 	}
-	return key.Status, chain.Stamp{}
+	return key.Status, audit.Stamp{}
 }
 
 // Conflict returns an error if an identity's keyring cannot be read, lacks a
@@ -101,7 +101,7 @@ func (k *Keys) Conflict(ctx context.Context, identity string) error {
 	return conflict(state, ring)
 }
 
-func conflict(state *chain.State, ring *registry.Keyring) error {
+func conflict(state *audit.State, ring *registry.Keyring) error {
 	identity := ring.Identity
 	for _, key := range slices.Backward(ring.Keys) {
 		if status, at := StatusInChain(state, ring, key); status != key.Status {

@@ -15,7 +15,7 @@ import (
 
 // An edit changes a keyring, given all entries before its own. It returns that
 // entry, or nil if the chain needs none.
-type edit func(*registry.Keyring, *chain.State) (*audit.Entry, error)
+type edit func(*registry.Keyring, *audit.State) (*audit.Entry, error)
 
 const repairCommand = "sealhost key repair"
 
@@ -31,7 +31,7 @@ var (
 func (k *Keys) update(ctx context.Context, identity, finish string, change edit) error {
 	k.updating.Add(1)
 	defer k.updating.Add(-1)
-	var state *chain.State
+	var state *audit.State
 	var entry *audit.Entry
 	var recorded bool
 	record := func(log store.Appender, apply func() error) error {

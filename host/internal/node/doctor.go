@@ -11,9 +11,11 @@ import (
 // its pin, file modes, free space, the chain and the ledger. It signs nothing and
 // changes nothing.
 func (h *Host) Doctor(ctx context.Context) []doctor.Finding {
+	a := h.Auditor()
+	a.Registry, a.Objection, a.TimestampRoots = nil, nil, "" // it has findings of its own on these
 	d := &doctor.Doctor{
 		Config: h.Config, Root: h.opts.Root, Policy: h.GatePolicy, Router: h.Router, Keys: h.Keys,
-		Store: h.record, Auditor: h.auditor(nil), Ledger: h.Issuer, Notary: h.Notary, Mirror: h.Mirror,
+		Store: h.record, Auditor: a, Ledger: h.Issuer, Notary: h.Notary, Mirror: h.Mirror,
 		Launches: h.launcher.Launches(),
 	}
 	return d.Examine(ctx)

@@ -39,7 +39,7 @@ func (m *model) mend() {
 	m.mendKey("a", func() error { return m.sign("a", interceptor.Blob) })
 	m.mendKey("issuer", m.seal)
 	m.mendKey("notary", m.checkpoint)
-	for _, fault := range testkit.Must(m.host.VerifyAudit(m.t.Context(), auditor.Options{})).Faults {
+	for _, fault := range testkit.Must(m.host.Auditor().Verify(m.t.Context(), auditor.Options{})).Faults {
 		// A notary's key is unknown for good if both the chain and the registry lost it.
 		if !m.chainResumed || !strings.Contains(fault, `not by a key of "notary"`) {
 			m.t.Fatalf("the audit fails: %s", fault)

@@ -12,9 +12,9 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/node"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/pgtest"
@@ -57,7 +57,7 @@ func TestModelOfReplicas(t *testing.T) {
 type replicas struct {
 	t       *testing.T
 	rand    *rand.Rand
-	backend *parttest.Backend
+	backend *hosttest.Backend
 	keys    *keyModel
 	names   []string
 
@@ -80,7 +80,7 @@ type replica struct {
 }
 
 func newReplicas(t *testing.T, seed uint64) *replicas {
-	m := &replicas{t: t, rand: rand.New(rand.NewPCG(seed, 1)), backend: parttest.NewBackend(), keys: newKeyModel(t)}
+	m := &replicas{t: t, rand: rand.New(rand.NewPCG(seed, 1)), backend: hosttest.NewBackend(), keys: newKeyModel(t)}
 	m.db = pgtest.Start(t).NewDatabase()
 	m.standby = m.db.Server.Standby()
 	m.addresses = m.db.Server.Address() + "," + m.standby.Address()

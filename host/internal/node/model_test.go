@@ -20,7 +20,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/node"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/psi"
 	"github.com/sealhost/sealhost/interceptor"
@@ -78,7 +77,7 @@ func (k *keyModel) signed(keyID string, purpose interceptor.Purpose) {
 }
 
 // pinAlias pins an identity's key under a new name, which it returns.
-func pinAlias(ctx context.Context, h *node.Host, backend *parttest.Backend, r *rand.Rand, identity string) (string, error) {
+func pinAlias(ctx context.Context, h *node.Host, backend *hosttest.Backend, r *rand.Rand, identity string) (string, error) {
 	key, err := backend.Key(identity)
 	if err != nil {
 		return identity, err
@@ -106,7 +105,7 @@ type place struct {
 type model struct {
 	t       *testing.T
 	rand    *rand.Rand
-	backend *parttest.Backend
+	backend *hosttest.Backend
 	closing sync.WaitGroup // the hosts that were killed
 
 	root string
@@ -132,7 +131,7 @@ type model struct {
 
 func newModel(t *testing.T, seed uint64) *model {
 	m := &model{
-		t: t, rand: rand.New(rand.NewPCG(seed, 0)), backend: &parttest.Backend{}, root: t.TempDir(),
+		t: t, rand: rand.New(rand.NewPCG(seed, 0)), backend: &hosttest.Backend{}, root: t.TempDir(),
 		given: map[place]bool{}, signatures: map[string]place{}, receipts: map[place]*psi.Receipt{},
 		keys: newKeyModel(t), away: map[string]bool{},
 	}

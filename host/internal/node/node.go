@@ -26,8 +26,10 @@ import (
 	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/mirror"
+	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/host/internal/signer/verifier"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // Options are what a [Host] is made from. The zero value signs with PEM keys in
@@ -72,6 +74,16 @@ type Options struct {
 	// long each fsync of the chain took.
 	Signed func(signer.Attempt)
 	Synced func(took time.Duration)
+
+	StandIns StandIns
+}
+
+// StandIns are for tests. Each takes the place of what the configuration describes.
+type StandIns struct {
+	Router *plugin.Router
+	Sink   interceptor.Sink
+	// Chain has the settings of the chain's file that inject faults.
+	Chain file.Options
 }
 
 // A Host signs, verifies and keeps the record. It is safe for concurrent use.
@@ -126,6 +138,7 @@ func newHost(opts Options, before *record) (h *Host, err error) {
 	if h.Router, err = plugin.Load(h.Config, h.launcher); err != nil {
 		return nil, err
 	}
+	h.Router = cmp.Or(opts.StandIns.Router, h.Router)
 	if h.record, err = h.openRecord(before); err != nil {
 		return nil, err
 	}
@@ -158,7 +171,7 @@ func (h *Host) wire() error {
 	if entries == h.Chain {
 		h.Keys.Cache = h.record.Chain().Live()
 	}
-	h.Desk = approval.New(h.Config.Approvals, h.Chain, h.Keys)
+	h.Desk = approval.New(h.Config.Approvals, h.Chain, h.Keys, h.Lines)
 	h.Signer.Chain, h.Signer.Keys, h.Signer.Approvals = h.Chain, h.Keys, h.Desk
 	h.trusted = h.Keys
 	if h.record.database != nil && h.opts.TrustRoot != "" {
@@ -183,7 +196,7 @@ func (h *Host) wire() error {
 		return err
 	}
 	h.Mirror = mirror.New(mirror.Options{
-		Sink: sink, Target: target, Required: h.Config.Audit.Mirror.Required,
+		Sink: cmp.Or[interceptor.Sink](h.opts.StandIns.Sink, sink), Target: target, Required: h.Config.Audit.Mirror.Required,
 		Volume: h.record.Chain().Live(), Archive: h.record.Chain().Archive, Chain: h.Chain, Logger: log.Named("mirror"),
 	})
 	h.Signer.Mirrored, h.Notary.Stored = h.Mirror.Await, h.Mirror.AwaitCheckpoints

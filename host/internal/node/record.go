@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
 	"github.com/sealhost/sealhost/host/internal/notary/timestamp"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
@@ -35,22 +34,17 @@ func (h *Host) RecordConfig(ctx context.Context) error {
 	})
 }
 
-// VerifyAudit streams the chain in constant memory and checks it. It adds
-// no entry. A chain that fails is a report that is not OK, and no error.
-func (h *Host) VerifyAudit(ctx context.Context, opts auditor.Options) (*auditor.Report, error) {
-	a := h.auditor(h.trusted.Registry())
-	a.Objection = h.Notary.Recall
+// Auditor returns what verifies the chain.
+func (h *Host) Auditor() *auditor.Auditor {
+	a := &auditor.Auditor{
+		Log: h.record.Chain(), Trust: h.Trust(), Chosen: len(h.opts.Notaries) > 0, Cosigners: h.cosigners,
+		Registry: h.trusted.Registry(), Mirror: h.Mirror, Runs: h.Certificates(), Verifier: h.Verifier.ForRuns(),
+		Failed: h.examine, Objection: h.Notary.Recall,
+	}
 	if t := h.Config.Audit.Timestamp; t != nil {
 		a.TimestampRoots = t.CACert
 	}
-	return a.Verify(ctx, opts)
-}
-
-func (h *Host) auditor(registry *keys.Registry) *auditor.Auditor {
-	return &auditor.Auditor{
-		Log: h.record.Chain(), Trust: h.Trust(), Chosen: len(h.opts.Notaries) > 0, Cosigners: h.cosigners,
-		Registry: registry, Mirror: h.Mirror, Runs: h.Certificates(), Verifier: h.Verifier.ForRuns(), Failed: h.examine,
-	}
+	return a
 }
 
 // SyncMirror copies whatever the mirror lacks, and returns the head reached. If

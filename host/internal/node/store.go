@@ -60,7 +60,9 @@ func (h *Host) openRecord(before *record) (*record, error) {
 	if before != nil && before.place == at && before.hosts.Add(1) > 1 {
 		return before, nil
 	}
-	r := &record{place: at, files: file.New(at.Folders, h.opts.Synced)}
+	chainOptions := h.opts.StandIns.Chain
+	chainOptions.Synced = h.opts.Synced
+	r := &record{place: at, files: file.New(at.Folders, chainOptions)}
 	r.Store = r.files
 	r.hosts.Add(1)
 	if at.url == "" {
@@ -84,6 +86,9 @@ func (h *Host) openRecord(before *record) (*record, error) {
 	r.Store = r.database
 	return r, nil
 }
+
+// Store returns the record.
+func (h *Host) Store() store.Store { return h.record.Store }
 
 func (r *record) release() {
 	if r.hosts.Add(-1) > 0 {
@@ -125,7 +130,7 @@ func (h *Host) ImportStore(ctx context.Context) (*transfer.Imported, error) {
 		From: old.record.files, Pins: old.Keys.Registry(), To: h.record.database,
 		Ready: old.Chain.Ready, CheckLedger: old.Issuer.Check,
 		Verify: func(ctx context.Context) (faults, unread []string, err error) {
-			report, err := old.VerifyAudit(ctx, auditor.Options{})
+			report, err := old.Auditor().Verify(ctx, auditor.Options{})
 			if err != nil {
 				return nil, nil, err
 			}

@@ -12,7 +12,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -90,7 +89,7 @@ func TestProofsOfEntriesAndOfGrowth(t *testing.T) {
 	p := hosttest.NewSite(t, nil).StartWithKeys()
 	n := p.Notary
 	_, err := n.ProveEntry(t.Context(), 0, nil)
-	parttest.WantError(t, err, interceptor.NotFound, "no checkpoint yet")
+	hosttest.WantError(t, err, interceptor.NotFound, "no checkpoint yet")
 	old := p.Checkpoint()
 	p.Sign(5)
 	latest := p.Checkpoint()
@@ -98,12 +97,12 @@ func TestProofsOfEntriesAndOfGrowth(t *testing.T) {
 		testkit.Must(n.Trust.Check(t.Context(), testkit.Must(n.ProveEntry(t.Context(), seq, nil))))
 	}
 	_, err = n.ProveEntry(t.Context(), old.Size, testkit.Must(n.At(t.Context(), old.Size)))
-	parttest.WantError(t, err, interceptor.NotFound, "under no checkpoint")
+	hosttest.WantError(t, err, interceptor.NotFound, "under no checkpoint")
 	_, err = n.ProveEntry(t.Context(), latest.Size+1, nil)
-	parttest.WantError(t, err, interceptor.Invalid, "there is no entry")
+	hosttest.WantError(t, err, interceptor.Invalid, "there is no entry")
 	testkit.Must(n.Trust.Check(t.Context(), testkit.Must(n.ProveGrowth(t.Context(), old, nil))))
 	_, err = n.ProveGrowth(t.Context(), latest, old)
-	parttest.WantError(t, err, interceptor.Invalid, "the new one only")
+	hosttest.WantError(t, err, interceptor.Invalid, "the new one only")
 }
 
 func TestACheckpointIsDueOnlyAfterNews(t *testing.T) {
@@ -137,7 +136,7 @@ func TestARewrittenChainGetsNoCheckpoint(t *testing.T) {
 	hosttest.Copy(t, fork.Dir, site.Dir) // all but the checkpoints is the fork's now
 	p = site.Start()
 	_, err := p.Notary.Checkpoint(t.Context(), "")
-	parttest.WantError(t, err, interceptor.Denied, "was rewritten")
+	hosttest.WantError(t, err, interceptor.Denied, "was rewritten")
 	p.WantStopped("its last checkpoint")
 }
 

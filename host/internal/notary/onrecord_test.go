@@ -14,7 +14,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -116,7 +115,7 @@ func TestNothingIsOnRecordUnlessANotaryIsNamed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			testkit.OK(t, check(p.Notary.Trust))
-			parttest.WantError(t, check(notary.Trust{Keys: p.Keys}), interceptor.Invalid, "no notary is named")
+			hosttest.WantError(t, check(notary.Trust{Keys: p.Keys}), interceptor.Invalid, "no notary is named")
 		})
 	}
 }
@@ -150,9 +149,9 @@ func TestWhichOfSeveralEntriesWithOneSignatureIsProved(t *testing.T) {
 	want(api.ProofQuery{RunID: "run", Identity: "k"}, forRun)
 
 	_, err := p.Notary.FindProof(t.Context(), api.ProofQuery{Signature: blob.Signature[1:]})
-	parttest.WantError(t, err, interceptor.NotFound, "no entry in which it was made")
+	hosttest.WantError(t, err, interceptor.NotFound, "no entry in which it was made")
 	_, err = p.Notary.FindProof(t.Context(), api.ProofQuery{})
-	parttest.WantError(t, err, interceptor.Invalid, "is empty")
+	hosttest.WantError(t, err, interceptor.Invalid, "is empty")
 }
 
 func TestProofsFromAnArchiveAndTheLiveChainShareAFile(t *testing.T) {

@@ -15,7 +15,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/notary"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/lookup"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/internal/record/store/file"
@@ -64,13 +63,13 @@ func TestProofsPassAfterRollovers(t *testing.T) {
 	growth, err := p.Notary.ProveGrowth(t.Context(), old, nil)
 	testkit.OK(t, err)
 	closing := testkit.Must(p.Notary.Trust.Check(t.Context(), growth))
-	parttest.Equal(t, "the origin that it ends in", closing.Origin, first.Closed.Origin)
-	parttest.Equal(t, "the size that it ends at", closing.Size, first.Closed.Size)
+	hosttest.Equal(t, "the origin that it ends in", closing.Origin, first.Closed.Origin)
+	hosttest.Equal(t, "the size that it ends at", closing.Size, first.Closed.Size)
 	_, err = p.Notary.ProveEntry(t.Context(), int64(len(site.Entries())), nil)
 	hosttest.WantPhrase(t, []string{interceptor.HintOf(err)}, "each archived chain has its own seq")
 	entry := testkit.Must(p.Notary.ProveEntry(t.Context(), signatures[1].AuditSeq, closing))
 	testkit.Must(p.Notary.Trust.Check(t.Context(), entry))
-	if copies := testkit.Must(p.Store.Chain().Rescued(t.Context())); len(copies) > 0 {
+	if copies := testkit.Must(p.Store().Chain().Rescued(t.Context())); len(copies) > 0 {
 		t.Errorf("a process took the rollover for a loss, and saved %v", copies)
 	}
 }
@@ -80,7 +79,7 @@ func TestReadersPassBesideRollovers(t *testing.T) {
 	for name, read := range map[string]func(*testing.T, *hosttest.Site, *hosttest.Process, *api.Signature){
 		"verify": func(_ *testing.T, _ *hosttest.Site, p *hosttest.Process, _ *api.Signature) { p.WantAuditOK() },
 		"doctor": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, _ *api.Signature) {
-			parttest.Equal(t, "failures", strings.Join(p.Findings(doctor.Fail), "\n"), "")
+			hosttest.Equal(t, "failures", strings.Join(p.Findings(doctor.Fail), "\n"), "")
 		},
 		"proofs": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, sig *api.Signature) {
 			wantProved(t, p, sig)
@@ -90,20 +89,20 @@ func TestReadersPassBesideRollovers(t *testing.T) {
 			testkit.OK(t, err)
 		},
 		"look-ups": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, sig *api.Signature) {
-			finder := &lookup.Finder{Log: p.Store.Chain(), Live: p.Chain.Index()}
+			finder := &lookup.Finder{Log: p.Store().Chain(), Live: p.Chain.Index()}
 			page, err := finder.Page(t.Context(), audit.Query{Subject: "blob"}, 1000, nil)
 			testkit.OK(t, err)
 			last := testkit.Must(audit.ParseEntry([]byte(page.Lines[len(page.Lines)-1])))
-			parttest.Equal(t, "the last one's seq", last.Seq, sig.AuditSeq)
+			hosttest.Equal(t, "the last one's seq", last.Seq, sig.AuditSeq)
 		},
 		"export": func(t *testing.T, site *hosttest.Site, p *hosttest.Process, _ *api.Signature) {
-			_, err := transfer.Export(t.Context(), p.Store, site.Path("export"), false)
+			_, err := transfer.Export(t.Context(), p.Store(), site.Path("export"), false)
 			testkit.OK(t, err)
-			copied := file.New(file.Exported(site.Path("export")), nil)
+			copied := file.New(file.Exported(site.Path("export")), file.Options{})
 			defer copied.Close()
 			a := &auditor.Auditor{Log: copied.Chain(), Trust: p.Auditor.Trust}
 			report := testkit.Must(a.Verify(t.Context(), auditor.Options{}))
-			parttest.Equal(t, "what is wrong", strings.Join(append(report.Faults, report.Unread...), "\n"), "")
+			hosttest.Equal(t, "what is wrong", strings.Join(append(report.Faults, report.Unread...), "\n"), "")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -129,15 +128,15 @@ func TestReadersPassBesideRollovers(t *testing.T) {
 func TestAReadingKeepsItsChainThroughRollovers(t *testing.T) {
 	ctx, p := t.Context(), hosttest.NewSite(t, nil).StartWithKeys()
 	p.Checkpoint()
-	part := store.ReadLive(ctx, p.Store.Chain())
+	part := store.ReadLive(ctx, p.Store().Chain())
 	closed := rollOver(t, p).Closed
 	rollOver(t, p)
 	ends := testkit.Must(store.HoldSource(ctx, part, nil))
-	parttest.Equal(t, "its last line", ends.Head.Hash.String(), closed.Hash)
+	hosttest.Equal(t, "its last line", ends.Head.Hash.String(), closed.Hash)
 	for _, name := range testkit.Must(part.NoteNames(ctx)) {
-		parttest.Equal(t, name, testkit.Must(testkit.Must(part.Note(ctx, name)).Mark()).Origin, closed.Origin)
+		hosttest.Equal(t, name, testkit.Must(testkit.Must(part.Note(ctx, name)).Mark()).Origin, closed.Origin)
 	}
-	parttest.Equal(t, "its latest", testkit.Must(testkit.Must(part.LatestNote(ctx)).Mark()).Size, closed.Size)
+	hosttest.Equal(t, "its latest", testkit.Must(testkit.Must(part.LatestNote(ctx)).Mark()).Size, closed.Size)
 }
 
 func TestTheStateCarriesOverWithoutTheArchive(t *testing.T) {
@@ -155,9 +154,9 @@ func TestTheStateCarriesOverWithoutTheArchive(t *testing.T) {
 
 	p = site.Start()
 	_, err := p.TrySign()
-	parttest.WantError(t, err, interceptor.Denied, "revoked")
+	hosttest.WantError(t, err, interceptor.Denied, "revoked")
 	state := testkit.Must(p.Chain.State(t.Context()))
-	parttest.Equal(t, "the last receipt", state.LastReceipt(receipt.LedgerID), receipt.SequenceNumber)
+	hosttest.Equal(t, "the last receipt", state.LastReceipt(receipt.LedgerID), receipt.SequenceNumber)
 }
 
 func TestABackupFromBeforeARolloverSignsNothing(t *testing.T) {
@@ -214,7 +213,7 @@ func TestTheMirrorGetsAClosedChainAndGivesItBack(t *testing.T) {
 			}
 			for _, head := range closed {
 				hosttest.WantPhrase(t, site.Bucket.Names(), head.Origin+"/checkpoints/"+store.NotePrefix(head.Size))
-				parttest.Equal(t, "lines in the mirror", testkit.Must(p.Mirror.Held(t.Context(), head.Origin)), head.Size)
+				hosttest.Equal(t, "lines in the mirror", testkit.Must(p.Mirror.Held(t.Context(), head.Origin)), head.Size)
 			}
 			wantHealthy(t, p)
 			p.Close()
@@ -231,14 +230,14 @@ func TestTheMirrorGetsAClosedChainAndGivesItBack(t *testing.T) {
 
 func TestTheGenesisStaysSmall(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	for range 66 {
 		_, _, err := r.Chain.Rollover(t.Context(), r.Log, &audit.Entry{Event: audit.EventRollover})
 		testkit.OK(t, err)
 	}
-	genesis := r.Entries(t)[0]
-	parttest.Equal(t, "origins that it supersedes", len(genesis.Supersedes), 64)
-	parttest.Equal(t, "the last of them", genesis.Supersedes[63], genesis.Previous.Origin)
+	genesis := r.Verified(t)[0]
+	hosttest.Equal(t, "origins that it supersedes", len(genesis.Supersedes), 64)
+	hosttest.Equal(t, "the last of them", genesis.Supersedes[63], genesis.Previous.Origin)
 }
 
 // A crash is made of the files from before a rollover, and the first of its steps.
@@ -255,7 +254,7 @@ func TestACrashAtAnyStepOfARolloverLosesNothing(t *testing.T) {
 			finished := site.Clone()
 			finished.Config.Audit.Mirror = nil
 			other := finished.Start()
-			closed, _, err := other.Chain.Rollover(t.Context(), other.Store.Chain().(store.Roller), &audit.Entry{Event: audit.EventRollover})
+			closed, _, err := other.Chain.Rollover(t.Context(), other.Store().Chain().(store.Roller), &audit.Entry{Event: audit.EventRollover})
 			testkit.OK(t, err)
 			for _, step := range steps[:last+1] {
 				takeStep(t, step, site, finished, site.Path("audit/archive/"+path.Base(closed.Origin)))
@@ -264,7 +263,7 @@ func TestACrashAtAnyStepOfARolloverLosesNothing(t *testing.T) {
 			p = site.Start()
 			latest, err := p.Notary.Latest(t.Context())
 			testkit.OK(t, err)
-			parttest.Equal(t, "the latest checkpoint's origin", latest.Origin, closed.Origin)
+			hosttest.Equal(t, "the latest checkpoint's origin", latest.Origin, closed.Origin)
 			wantProved(t, p, signatures...)
 			wantHealthy(t, p)
 			signatures = slices.Concat(signatures, p.Sign(1))

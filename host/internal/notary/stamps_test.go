@@ -12,7 +12,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/testdata/testkit"
 	"github.com/sealhost/sealhost/testdata/vouchers"
 )
@@ -34,7 +33,7 @@ func TestLateStampsReachTheMirrorAndComeBack(t *testing.T) {
 	authority.Fail(vouchers.Down)
 	p.Checkpoint()
 	last := p.Checkpoint()
-	parttest.Equal(t, "the lag", testkit.Must(p.Notary.StampLag(ctx)), 2)
+	hosttest.Equal(t, "the lag", testkit.Must(p.Notary.StampLag(ctx)), 2)
 	hosttest.WantPhrase(t, p.Findings(doctor.Warn), "2 checkpoint(s) have none")
 
 	// The newest comes first, and the one before it only in a later round.
@@ -42,19 +41,19 @@ func TestLateStampsReachTheMirrorAndComeBack(t *testing.T) {
 		authority.Fail(vouchers.Down)
 		service(w, r)
 	})
-	parttest.Equal(t, "level after one stamp", testkit.Must(p.Notary.CatchUp(ctx)), false)
+	hosttest.Equal(t, "level after one stamp", testkit.Must(p.Notary.CatchUp(ctx)), false)
 	dated := p.WantAuditOK().Stamped
-	parttest.Equal(t, "the lines that are dated", dated[len(dated)-1].Size, last.Size)
-	parttest.Equal(t, "the time is about now", time.Until(dated[len(dated)-1].By).Abs() < time.Minute, true)
+	hosttest.Equal(t, "the lines that are dated", dated[len(dated)-1].Size, last.Size)
+	hosttest.Equal(t, "the time is about now", time.Until(dated[len(dated)-1].By).Abs() < time.Minute, true)
 	authority.Fail(nil)
-	parttest.Equal(t, "level", testkit.Must(p.Notary.CatchUp(ctx)), true)
-	parttest.Equal(t, "the stamps in the mirror", mirroredStamps(site), 3)
+	hosttest.Equal(t, "level", testkit.Must(p.Notary.CatchUp(ctx)), true)
+	hosttest.Equal(t, "the stamps in the mirror", mirroredStamps(site), 3)
 	p.Close()
 
 	site.Remove("audit")
 	p = site.Start()
 	testkit.Must(p.Recovery.Restore(ctx, ""))
-	parttest.Equal(t, "the stamps after a restore", len(testkit.Must(filepath.Glob(site.Path("audit/archive/*/checkpoints/*.tsr")))), 3)
+	hosttest.Equal(t, "the stamps after a restore", len(testkit.Must(filepath.Glob(site.Path("audit/archive/*/checkpoints/*.tsr")))), 3)
 	p.WantAuditOK()
 }
 
@@ -65,8 +64,8 @@ func TestAnArchivesLateStampReachesTheMirror(t *testing.T) {
 	testkit.Must(p.Notary.Rollover(t.Context(), p.Chain, ""))
 	authority.Fail(nil)
 	testkit.Must(p.Notary.CatchUp(t.Context()))
-	parttest.Equal(t, "the stamps in the mirror", mirroredStamps(site), 3)
-	parttest.Equal(t, "the stamps that verify", p.WantAuditOK().Stamps, 3)
+	hosttest.Equal(t, "the stamps in the mirror", mirroredStamps(site), 3)
+	hosttest.Equal(t, "the stamps that verify", p.WantAuditOK().Stamps, 3)
 }
 
 func TestStampsCanBeDemanded(t *testing.T) {
@@ -81,7 +80,7 @@ func TestStampsCanBeDemanded(t *testing.T) {
 	hosttest.WantPhrase(t, faults(), "no trusted checkpoint of the chain")
 	authority.Fail(nil)
 	testkit.Must(p.Notary.CatchUp(t.Context()))
-	parttest.Equal(t, "faults once all is stamped", len(faults()), 0)
+	hosttest.Equal(t, "faults once all is stamped", len(faults()), 0)
 }
 
 func TestTheAuditorChecksStamps(t *testing.T) {
@@ -98,13 +97,13 @@ func TestTheAuditorChecksStamps(t *testing.T) {
 	p.Auditor.TimestampRoots = ""
 	report := p.WantAuditOK()
 	hosttest.WantPhrase(t, report.Warnings, "2 time stamp(s) cannot be checked")
-	parttest.Equal(t, "times without a root", len(report.Stamped), 0)
+	hosttest.Equal(t, "times without a root", len(report.Stamped), 0)
 
 	hosttest.Copy(t, stamps[0], stamps[1])
 	for _, p.Auditor.TimestampRoots = range []string{"", root} {
 		report = p.Audit()
 		hosttest.WantPhrase(t, report.Faults, "not the time stamp of this checkpoint")
-		parttest.Equal(t, "times after a fault", len(report.Stamped), 0)
+		hosttest.Equal(t, "times after a fault", len(report.Stamped), 0)
 	}
 	testkit.WriteFile(t, stamps[1], strings.Repeat("x", 1<<20))
 	hosttest.WantPhrase(t, p.Audit().Faults, filepath.Base(stamps[1]))
@@ -113,5 +112,5 @@ func TestTheAuditorChecksStamps(t *testing.T) {
 	testkit.OK(t, os.Truncate(site.Path(hosttest.ChainFile), int64(len(site.Read(hosttest.ChainFile))-20)))
 	p = site.Start()
 	hosttest.WantPhrase(t, testkit.Must(p.Recovery.AcceptLoss(t.Context(), "cut"))[0].Warnings, "is not in the archive")
-	parttest.Equal(t, "the stamps in the archive", p.WantAuditOK().Stamps, 1)
+	hosttest.Equal(t, "the stamps in the archive", p.WantAuditOK().Stamps, 1)
 }

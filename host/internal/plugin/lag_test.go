@@ -4,7 +4,7 @@ import (
 	"context"
 	"testing"
 
-	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -12,7 +12,7 @@ import (
 
 // A lagging back end says no the first time that it is asked.
 type lagging struct {
-	*parttest.Backend
+	*hosttest.Backend
 	asked bool
 }
 
@@ -26,10 +26,10 @@ func (l *lagging) CanSign(ctx context.Context, req *interceptor.Request) (bool, 
 
 func TestAKeyThatShowsLateSigns(t *testing.T) {
 	t.Parallel()
-	backend := &lagging{Backend: parttest.NewBackend()}
-	backend.Put("kms-k", parttest.NewKey())
+	backend := &lagging{Backend: hosttest.NewBackend()}
+	backend.Put("kms-k", hosttest.NewKey())
 	r := plugin.New([]*plugin.Route{{Name: "kms", Patterns: []string{"kms-*"}, Impl: backend}}, nil)
 	route, err := r.Signer(t.Context(), &interceptor.Request{Identity: "kms-k"})
 	testkit.OK(t, err)
-	parttest.Equal(t, "the route", route.Name, "kms")
+	hosttest.Equal(t, "the route", route.Name, "kms")
 }

@@ -8,16 +8,16 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
-func backendWith(identities ...string) *parttest.Backend {
-	b := parttest.NewBackend()
+func backendWith(identities ...string) *hosttest.Backend {
+	b := hosttest.NewBackend()
 	for _, identity := range identities {
-		b.Put(identity, parttest.NewKey())
+		b.Put(identity, hosttest.NewKey())
 	}
 	return b
 }
@@ -35,13 +35,13 @@ func TestTheFirstYesSigns(t *testing.T) {
 		backendWith("prod-a", "prod-b").Route("second", "prod-?"),
 	}, backendWith("dev", "prod-c").Fallback())
 	for identity, want := range map[string]string{"any": "all", "prod-a": "first", "prod-a@pqc": "first", "prod-b": "second", "dev": "pem"} {
-		parttest.Equal(t, "the signer of "+identity, testkit.Must(r.Signer(t.Context(), request(identity))).Name, want)
+		hosttest.Equal(t, "the signer of "+identity, testkit.Must(r.Signer(t.Context(), request(identity))).Name, want)
 		route, _, err := r.CurrentKey(t.Context(), request(identity))
 		testkit.OK(t, err)
-		parttest.Equal(t, "the holder of "+identity, route.Name, want)
+		hosttest.Equal(t, "the holder of "+identity, route.Name, want)
 	}
 	_, err := r.Signer(t.Context(), request("prod-c"))
-	parttest.WantError(t, err, interceptor.NotFound, `interceptor first: the back end has no key for "prod-c"`)
+	hosttest.WantError(t, err, interceptor.NotFound, `interceptor first: the back end has no key for "prod-c"`)
 }
 
 func TestAnErrorEndsTheRouting(t *testing.T) {
@@ -53,8 +53,8 @@ func TestAnErrorEndsTheRouting(t *testing.T) {
 		r := plugin.New([]*plugin.Route{policy.Route("policy"), hsm.Route("hsm", "k")}, backendWith("dev").Fallback())
 		for _, identity := range []string{"k", "dev"} {
 			route, err := r.Signer(t.Context(), request(identity))
-			parttest.WantError(t, err, kind, "interceptor policy: no")
-			parttest.Equal(t, "the route at fault", route.Name, "policy")
+			hosttest.WantError(t, err, kind, "interceptor policy: no")
+			hosttest.Equal(t, "the route at fault", route.Name, "policy")
 		}
 	}
 }
@@ -66,12 +66,12 @@ func TestAPolicyAfterTheSignerIsAskedButNoBundledBackEnd(t *testing.T) {
 	r := plugin.New([]*plugin.Route{
 		backendWith("k").Route("hsm", "k"), {Name: "spare", Bundled: "vault", Impl: dead}, policy.Route("policy"),
 	}, nil)
-	parttest.Equal(t, "the signer", testkit.Must(r.Signer(t.Context(), request("k"))).Name, "hsm")
+	hosttest.Equal(t, "the signer", testkit.Must(r.Signer(t.Context(), request("k"))).Name, "hsm")
 	for _, kind := range []interceptor.Kind{interceptor.Denied, interceptor.Unavailable} {
 		policy.Asks.Fail(interceptor.Errorf(kind, "no"))
 		route, err := r.Signer(t.Context(), request("k"))
-		parttest.WantError(t, err, kind, "interceptor policy: no")
-		parttest.Equal(t, "the route at fault", route.Name, "policy")
+		hosttest.WantError(t, err, kind, "interceptor policy: no")
+		hosttest.Equal(t, "the route at fault", route.Name, "policy")
 	}
 }
 
@@ -82,7 +82,7 @@ func TestABundledBackEndWithoutPatternsMakesTheKeys(t *testing.T) {
 	}, backendWith().Fallback())
 	route, _, err := r.Generate(t.Context(), &interceptor.GenerateRequest{Identity: "k", Algorithm: interceptor.Ed25519})
 	testkit.OK(t, err)
-	parttest.Equal(t, "the maker", route.Name, "kms")
+	hosttest.Equal(t, "the maker", route.Name, "kms")
 }
 
 func TestABundledBackEndWithoutPatternsGetsNoIdentityOfAnother(t *testing.T) {
@@ -91,9 +91,9 @@ func TestABundledBackEndWithoutPatternsGetsNoIdentityOfAnother(t *testing.T) {
 		{Name: "files", Bundled: "pem", Impl: backendWith("hsm-a", "dev")},
 		{Name: "hsm", Bundled: "pkcs11", Patterns: []string{"hsm-*"}, Impl: backendWith()},
 	}, nil)
-	parttest.Equal(t, "the signer of dev", testkit.Must(r.Signer(t.Context(), request("dev"))).Name, "files")
+	hosttest.Equal(t, "the signer of dev", testkit.Must(r.Signer(t.Context(), request("dev"))).Name, "files")
 	_, err := r.Signer(t.Context(), request("hsm-a"))
-	parttest.WantError(t, err, interceptor.NotFound, "interceptor hsm")
+	hosttest.WantError(t, err, interceptor.NotFound, "interceptor hsm")
 }
 
 func TestAVetoHasNoSayInWhereAKeyIs(t *testing.T) {
@@ -103,19 +103,19 @@ func TestAVetoHasNoSayInWhereAKeyIs(t *testing.T) {
 	r := plugin.New([]*plugin.Route{{Name: "policy", Patterns: []string{"k"}, Impl: fourCalls{policy}}, backendWith().Route("hsm", "k")}, nil)
 	route, made, err := r.Generate(t.Context(), &interceptor.GenerateRequest{Identity: "k", Algorithm: interceptor.Ed25519})
 	testkit.OK(t, err)
-	parttest.Equal(t, "the maker", route.Name, "hsm")
+	hosttest.Equal(t, "the maker", route.Name, "hsm")
 	_, has, err := r.CurrentKey(t.Context(), request("k"))
 	testkit.OK(t, err)
-	parttest.Equal(t, "the key", interceptor.KeyID(has.SPKI), interceptor.KeyID(made.SPKI))
+	hosttest.Equal(t, "the key", interceptor.KeyID(has.SPKI), interceptor.KeyID(made.SPKI))
 }
 
 func TestACoveredIdentityNeverFallsBack(t *testing.T) {
 	t.Parallel()
 	r := plugin.New([]*plugin.Route{{Name: "hsm", Patterns: []string{"k"}, Impl: fourCalls{backendWith()}}}, backendWith("k").Fallback())
 	_, err := r.Signer(t.Context(), request("k"))
-	parttest.WantError(t, err, interceptor.NotFound, "never falls back")
+	hosttest.WantError(t, err, interceptor.NotFound, "never falls back")
 	_, _, err = r.Generate(t.Context(), &interceptor.GenerateRequest{Identity: "k", Algorithm: interceptor.Ed25519})
-	parttest.WantError(t, err, interceptor.Unsupported, "sealhost key pin k")
+	hosttest.WantError(t, err, interceptor.Unsupported, "sealhost key pin k")
 }
 
 // load starts no process: a plugin is started by its first call.
@@ -129,17 +129,17 @@ func TestAllowPEM(t *testing.T) {
 	t.Parallel()
 	for _, allow := range []*bool{nil, new(true)} {
 		route := testkit.Must(load(t, &config.Config{Registry: config.Registry{AllowPEM: allow}}).Signer(t.Context(), request("typo")))
-		parttest.Equal(t, "the signer is pem", route.IsPEM(), true)
+		hosttest.Equal(t, "the signer is pem", route.IsPEM(), true)
 	}
 	r := load(t, &config.Config{Registry: config.Registry{AllowPEM: new(false)}})
 	testkit.OK(t, r.Register("hsm", backendWith("prod"), []string{"prod"}))
-	parttest.Equal(t, "interceptors", len(r.Describe()), 1)
-	parttest.Equal(t, "the signer of prod", testkit.Must(r.Signer(t.Context(), request("prod"))).Name, "hsm")
+	hosttest.Equal(t, "interceptors", len(r.Describe()), 1)
+	hosttest.Equal(t, "the signer of prod", testkit.Must(r.Signer(t.Context(), request("prod"))).Name, "hsm")
 	_, signErr := r.Signer(t.Context(), request("typo"))
 	_, _, pinErr := r.CurrentKey(t.Context(), request("typo"))
 	_, _, generateErr := r.Generate(t.Context(), &interceptor.GenerateRequest{Identity: "typo"})
 	for _, err := range []error{signErr, pinErr, generateErr} {
-		parttest.WantError(t, err, interceptor.Denied, "allow_pem = false")
+		hosttest.WantError(t, err, interceptor.Denied, "allow_pem = false")
 	}
 }
 
@@ -148,13 +148,13 @@ func TestRegister(t *testing.T) {
 	r := load(t, &config.Config{})
 	testkit.OK(t, r.Register("a", backendWith(), nil))
 	testkit.OK(t, r.Register("b", backendWith(), []string{"k"}))
-	parttest.WantError(t, r.Register("a", backendWith(), nil), interceptor.Invalid, "already an interceptor")
-	parttest.WantError(t, r.Register("c", backendWith(), []string{"["}), interceptor.Invalid, "pattern")
+	hosttest.WantError(t, r.Register("a", backendWith(), nil), interceptor.Invalid, "already an interceptor")
+	hosttest.WantError(t, r.Register("c", backendWith(), []string{"["}), interceptor.Invalid, "pattern")
 	var order []string
 	for _, d := range r.Describe() {
 		order = append(order, d.Name)
 	}
-	parttest.Equal(t, "the order", strings.Join(order, " "), "a b pem")
+	hosttest.Equal(t, "the order", strings.Join(order, " "), "a b pem")
 }
 
 func TestOnlyTheLastKeeperIsLeftUnasked(t *testing.T) {
@@ -167,11 +167,11 @@ func TestOnlyTheLastKeeperIsLeftUnasked(t *testing.T) {
 	for identity, want := range map[string]string{"a1": "first", "b": "first", "a2": "last", "a3": "last", "dev": "pem"} {
 		route, unasked, err := r.Candidate(t.Context(), request(identity))
 		testkit.OK(t, err)
-		parttest.Equal(t, "the route for "+identity, route.Name, want)
-		parttest.Equal(t, "it is unasked about "+identity, unasked, want == "last")
+		hosttest.Equal(t, "the route for "+identity, route.Name, want)
+		hosttest.Equal(t, "it is unasked about "+identity, unasked, want == "last")
 	}
 	vetoLast := plugin.New([]*plugin.Route{backendWith().Route("hsm", "k"), backendWith().Route("policy")}, nil)
 	_, unasked, err := vetoLast.Candidate(t.Context(), request("k"))
-	parttest.WantError(t, err, interceptor.NotFound, "has no key")
-	parttest.Equal(t, "a route without patterns is unasked", unasked, false)
+	hosttest.WantError(t, err, interceptor.NotFound, "has no key")
+	hosttest.Equal(t, "a route without patterns is unasked", unasked, false)
 }

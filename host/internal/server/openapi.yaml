@@ -361,6 +361,7 @@ paths:
         - {name: purpose, in: query, schema: {type: string, enum: [blob, certificate, receipt, checkpoint]}}
         - {name: subject, in: query, schema: {type: string}}
         - {name: caller, in: query, schema: {type: string}}
+        - {name: approval_id, in: query, schema: {type: string}}
         - {name: key_id, in: query, description: At least its first 8 digits, schema: {type: string}}
         - {name: sha256, in: query, description: The hex digest of a signed file, schema: {type: string}}
         - {name: sha384, in: query, description: Finds it where only this digest was sent, schema: {type: string}}

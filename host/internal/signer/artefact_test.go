@@ -15,8 +15,8 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -27,7 +27,7 @@ func keyOfEachAlgorithm() map[interceptor.Algorithm]crypto.Signer {
 	_, key65 := mldsa65.NewKeyFromSeed(&[mldsa65.SeedSize]byte{})
 	_, key87 := mldsa87.NewKeyFromSeed(&[mldsa87.SeedSize]byte{})
 	return map[interceptor.Algorithm]crypto.Signer{
-		interceptor.Ed25519: parttest.NewKey(), interceptor.RSAPSS: rsaKey, interceptor.RSAPKCS1: rsaKey,
+		interceptor.Ed25519: hosttest.NewKey(), interceptor.RSAPSS: rsaKey, interceptor.RSAPKCS1: rsaKey,
 		interceptor.RSAPSSSHA384: rsaKey, interceptor.RSAPSSSHA512: rsaKey, interceptor.RSAPKCS1SHA384: rsaKey, interceptor.RSAPKCS1SHA512: rsaKey,
 		interceptor.ECDSAP256: on(elliptic.P256()), interceptor.ECDSAP384: on(elliptic.P384()), interceptor.ECDSAP521: on(elliptic.P521()),
 		interceptor.MLDSA65: key65, interceptor.MLDSA87: key87,
@@ -39,7 +39,7 @@ func TestAnEntryNamesItsArtefactWhateverWasSent(t *testing.T) {
 	keyOf := keyOfEachAlgorithm()
 	for _, algorithm := range interceptor.Algorithms() {
 		t.Run(string(algorithm), func(t *testing.T) {
-			ctx, r := t.Context(), parttest.New(t, parttest.Options{})
+			ctx, r := t.Context(), hosttest.Start(t)
 			r.Backend.Put("k", keyOf[algorithm])
 			testkit.Must(r.Keys.Pin(ctx, "k", keys.Options{Algorithm: algorithm}))
 			for _, size := range []int{0, 32, 64 << 10, 64<<10 + 1} {
@@ -49,10 +49,10 @@ func TestAnEntryNamesItsArtefactWhateverWasSent(t *testing.T) {
 				check := func(how, want string) {
 					t.Helper()
 					e, what := r.Last(t), fmt.Sprintf("%d bytes, %s: ", size, how)
-					parttest.Equal(t, what+"artefact_sha256", e.ArtefactSHA256, want)
-					parttest.Equal(t, what+"found", matches(e), true)
+					hosttest.Equal(t, what+"artefact_sha256", e.ArtefactSHA256, want)
+					hosttest.Equal(t, what+"found", matches(e), true)
 					e.ArtefactSHA256 = ""
-					parttest.Equal(t, what+"found as the first release wrote it", matches(e), true)
+					hosttest.Equal(t, what+"found as the first release wrote it", matches(e), true)
 				}
 				testkit.Must(r.Signer.SignStream(ctx, &api.SignRequest{Identity: "k", Subject: "f"}, bytes.NewReader(artefact)))
 				check("streamed", digests.SHA256)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -20,9 +20,9 @@ var (
 	digest  = sha256.Sum256(message)
 )
 
-func newSigner(t *testing.T, algorithm interceptor.Algorithm) (*parttest.Rig, *api.Signer) {
+func newSigner(t *testing.T, algorithm interceptor.Algorithm) (*hosttest.Process, *api.Signer) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	testkit.Must(r.Keys.Generate(t.Context(), "k", keys.Options{Algorithm: algorithm}))
 	return r, testkit.Must(api.NewSigner(t.Context(), r.Signer, "k", "first"))
 }

@@ -14,39 +14,39 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
-func startSigning(t *testing.T, r *parttest.Rig) (wait func() (*api.Signature, error)) {
-	return parttest.Go(func() (*api.Signature, error) { return r.Sign(t, "k") })
+func startSigning(t *testing.T, r *hosttest.Process) (wait func() (*api.Signature, error)) {
+	return hosttest.Go(func() (*api.Signature, error) { return r.SignAs(t, "k") })
 }
 
 func TestASignatureIsCheckedAndOnRecord(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	key := r.Generate(t, "k")
-	signature := testkit.Must(r.Sign(t, "k"))
-	parttest.Equal(t, "it verifies", key.Algorithm.Verify(key.Public(), interceptor.Payload{Message: []byte(parttest.Message)}, signature.Bytes), true)
+	signature := testkit.Must(r.SignAs(t, "k"))
+	hosttest.Equal(t, "it verifies", key.Algorithm.Verify(key.Public(), interceptor.Payload{Message: []byte(hosttest.Message)}, signature.Bytes), true)
 	e := r.Last(t)
-	parttest.Equal(t, "seq", e.Seq, signature.AuditSeq)
-	parttest.Equal(t, "outcome", e.Outcome, audit.OK)
-	parttest.Equal(t, "signature", e.Signature, "")
-	parttest.Equal(t, "its hash", e.SignatureSHA256, fmt.Sprintf("%x", sha256.Sum256(signature.Bytes)))
-	parttest.Equal(t, "key", e.KeyID, key.ID)
-	parttest.Equal(t, "interceptor", e.Interceptor, "hsm")
+	hosttest.Equal(t, "seq", e.Seq, signature.AuditSeq)
+	hosttest.Equal(t, "outcome", e.Outcome, audit.OK)
+	hosttest.Equal(t, "signature", e.Signature, "")
+	hosttest.Equal(t, "its hash", e.SignatureSHA256, fmt.Sprintf("%x", sha256.Sum256(signature.Bytes)))
+	hosttest.Equal(t, "key", e.KeyID, key.ID)
+	hosttest.Equal(t, "interceptor", e.Interceptor, "hsm")
 }
 
 func TestARevocationWhileThePluginIsStalledWithholdsTheSignature(t *testing.T) {
 	t.Parallel()
 	for _, restored := range []bool{false, true} {
-		r := parttest.New(t, parttest.Options{})
+		r := hosttest.Start(t)
 		key := r.Generate(t, "k")
-		restore := parttest.Backup(t, r.Folders.Keys)
+		restore := r.Site.Backup("keys")
 		reached, release := r.Backend.Signs.Stall(t)
 		wait := startSigning(t, r)
 		<-reached
@@ -56,27 +56,27 @@ func TestARevocationWhileThePluginIsStalledWithholdsTheSignature(t *testing.T) {
 		}
 		release()
 		_, err := wait()
-		parttest.WantError(t, err, interceptor.Denied, "is withheld")
+		hosttest.WantError(t, err, interceptor.Denied, "is withheld")
 		e := r.Last(t)
-		parttest.Equal(t, "outcome", e.Outcome, audit.Refused)
-		parttest.Equal(t, "key", e.KeyID, key.ID)
-		parttest.Equal(t, "signature", e.SignatureSHA256, "")
+		hosttest.Equal(t, "outcome", e.Outcome, audit.Refused)
+		hosttest.Equal(t, "key", e.KeyID, key.ID)
+		hosttest.Equal(t, "signature", e.SignatureSHA256, "")
 	}
 }
 
 // underLoad has two processes sign while change runs, and returns their errors.
 // Change can wait for some more attempts to end. No key may have signed out of turn.
-func underLoad(t *testing.T, r *parttest.Rig, change func(awaitSome func())) (failures []error) {
+func underLoad(t *testing.T, r *hosttest.Process, change func(awaitSome func())) (failures []error) {
 	var mu sync.Mutex
 	var wg sync.WaitGroup
 	var done atomic.Bool
 	var released atomic.Int64
 	ended := make(chan struct{})
-	for _, process := range []*parttest.Rig{r, r.Another(t)} {
+	for _, process := range []*hosttest.Process{r, r.Another(t)} {
 		for range 4 {
 			wg.Go(func() {
 				for !done.Load() {
-					if _, err := process.Sign(t, "k"); err != nil {
+					if _, err := process.SignAs(t, "k"); err != nil {
 						mu.Lock()
 						failures = append(failures, err)
 						mu.Unlock()
@@ -102,7 +102,7 @@ func underLoad(t *testing.T, r *parttest.Rig, change func(awaitSome func())) (fa
 	}()
 	var active string
 	var recorded int64
-	for _, e := range r.Entries(t) {
+	for _, e := range r.Verified(t) {
 		switch {
 		case e.Action == "revoke":
 			active = ""
@@ -115,15 +115,15 @@ func underLoad(t *testing.T, r *parttest.Rig, change func(awaitSome func())) (fa
 			}
 		}
 	}
-	parttest.Equal(t, "signatures on record", recorded, released.Load())
+	hosttest.Equal(t, "signatures on record", recorded, released.Load())
 	return failures
 }
 
 func TestRotationUnderLoadGivesNoErrors(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	r.Generate(t, "k")
-	operators := []*parttest.Rig{r, r.Another(t)}
+	operators := []*hosttest.Process{r, r.Another(t)}
 	failures := underLoad(t, r, func(awaitSome func()) {
 		for i := range 6 {
 			awaitSome()
@@ -136,7 +136,7 @@ func TestRotationUnderLoadGivesNoErrors(t *testing.T) {
 
 func TestNoSignatureFollowsARevocationUnderLoad(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	r.Generate(t, "k")
 	failures := underLoad(t, r, func(awaitSome func()) {
 		awaitSome()
@@ -147,117 +147,117 @@ func TestNoSignatureFollowsARevocationUnderLoad(t *testing.T) {
 		t.Error("nothing was refused")
 	}
 	for _, err := range failures {
-		parttest.WantError(t, err, interceptor.Denied, "is revoked")
+		hosttest.WantError(t, err, interceptor.Denied, "is revoked")
 	}
 }
 
 func TestASignatureWaitsForTheKeyThatIsBeingPinned(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	r.Generate(t, "k")
 	made, pin := r.Backend.Generated.Stall(t)
-	rotated := parttest.Go(func() (*registry.Key, error) { return r.Keys.Generate(t.Context(), "k", keys.Options{Rotate: true}) })
+	rotated := hosttest.Go(func() (*registry.Key, error) { return r.Keys.Generate(t.Context(), "k", keys.Options{Rotate: true}) })
 	<-made
 	asked, sign := r.Backend.Signs.Stall(t)
-	wait := parttest.Go(func() (*api.Signature, error) {
-		return r.Signer.SignStream(t.Context(), &api.SignRequest{Identity: "k", Subject: ""}, strings.NewReader(parttest.Message))
+	wait := hosttest.Go(func() (*api.Signature, error) {
+		return r.Signer.SignStream(t.Context(), &api.SignRequest{Identity: "k", Subject: ""}, strings.NewReader(hosttest.Message))
 	})
 	<-asked
 	sign()
 	pin()
-	parttest.Equal(t, "the key that signed", testkit.Must(wait()).KeyID, testkit.Must(rotated()).ID)
+	hosttest.Equal(t, "the key that signed", testkit.Must(wait()).KeyID, testkit.Must(rotated()).ID)
 }
 
 func TestACallerWhoNamesAKeyGetsNoOther(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	old := r.Generate(t, "k")
 	r.Rotate(t, "k")
 	_, err := r.Signer.Sign(t.Context(), &api.SignRequest{Identity: "k", KeyID: old.ID})
-	parttest.WantError(t, err, interceptor.Unavailable, "was rotated")
+	hosttest.WantError(t, err, interceptor.Unavailable, "was rotated")
 }
 
 func TestAnAppendThatTimesOutAndCommitsLaterIsRetracted(t *testing.T) {
 	t.Parallel()
-	setUp := parttest.New(t, parttest.Options{})
+	setUp := hosttest.Start(t)
 	setUp.Generate(t, "k")
-	r := parttest.New(t, parttest.Options{Root: setUp.Root, Backend: setUp.Backend, Timeout: 500 * time.Millisecond})
+	r := hosttest.StartOn(t, hosttest.Site{Dir: setUp.Site.Dir, Backend: setUp.Backend, Timeout: 500 * time.Millisecond})
 	for r.Chain.Ready(t.Context()) != nil { // a busy disk may miss that timeout
 		time.Sleep(time.Millisecond)
 	}
 	_, release := r.Syncs.Stall(t)
-	_, err := r.Sign(t, "k")
-	parttest.WantError(t, err, interceptor.Unavailable, "took no entry")
+	_, err := r.SignAs(t, "k")
+	hosttest.WantError(t, err, interceptor.Unavailable, "took no entry")
 	release()
 	r.Close()
-	entries := r.Entries(t)
+	entries := r.Verified(t)
 	if len(entries) < 4 {
 		t.Fatalf("%d entries", len(entries))
 	}
-	parttest.Equal(t, "the late entry's outcome", entries[2].Outcome, audit.OK)
-	parttest.Equal(t, "the next entry's outcome", entries[3].Outcome, audit.Failed)
-	parttest.Equal(t, "the entry that it withholds", entries[3].Withheld, 2)
-	parttest.Equal(t, "its request", entries[3].RequestID, entries[2].RequestID)
+	hosttest.Equal(t, "the late entry's outcome", entries[2].Outcome, audit.OK)
+	hosttest.Equal(t, "the next entry's outcome", entries[3].Outcome, audit.Failed)
+	hosttest.Equal(t, "the entry that it withholds", entries[3].Withheld, 2)
+	hosttest.Equal(t, "its request", entries[3].RequestID, entries[2].RequestID)
 }
 
 func TestOnlyAnEntryThatWasWrittenIsRetracted(t *testing.T) {
 	t.Parallel()
-	for withheld, hook := range map[int64]func(*parttest.Rig) *parttest.Hook{
-		0: func(r *parttest.Rig) *parttest.Hook { return &r.Writes },
-		2: func(r *parttest.Rig) *parttest.Hook { return &r.Syncs },
+	for withheld, hook := range map[int64]func(*hosttest.Process) *hosttest.Hook{
+		0: func(r *hosttest.Process) *hosttest.Hook { return &r.Writes },
+		2: func(r *hosttest.Process) *hosttest.Hook { return &r.Syncs },
 	} {
-		r := parttest.New(t, parttest.Options{})
+		r := hosttest.Start(t)
 		r.Generate(t, "k")
 		hook(r).Set(func() error {
 			hook(r).Fail(nil)
 			return syscall.EIO
 		})
-		_, err := r.Sign(t, "k")
-		parttest.WantError(t, err, interceptor.Unavailable, "input/output error")
+		_, err := r.SignAs(t, "k")
+		hosttest.WantError(t, err, interceptor.Unavailable, "input/output error")
 		r.Close()
-		parttest.Equal(t, "outcome", r.Last(t).Outcome, audit.Failed)
-		parttest.Equal(t, "withheld", r.Last(t).Withheld, withheld)
+		hosttest.Equal(t, "outcome", r.Last(t).Outcome, audit.Failed)
+		hosttest.Equal(t, "withheld", r.Last(t).Withheld, withheld)
 	}
 }
 
 func TestNoInterceptorIsAskedWhileTheChainIsStopped(t *testing.T) {
 	t.Parallel()
-	first := parttest.New(t, parttest.Options{})
+	first := hosttest.Start(t)
 	first.Generate(t, "k")
-	restore := parttest.Backup(t, first.Folders.Chain)
-	testkit.Must(first.Sign(t, "k"))
+	restore := first.Site.Backup("audit")
+	testkit.Must(first.SignAs(t, "k"))
 	first.Close()
 	restore()
 	first.Backend.Asks.Set(func() error {
 		t.Error("the interceptor was asked")
 		return nil
 	})
-	_, err := first.Another(t).Sign(t, "k")
-	parttest.WantError(t, err, interceptor.Unavailable, "was cut")
+	_, err := first.Another(t).SignAs(t, "k")
+	hosttest.WantError(t, err, interceptor.Unavailable, "was cut")
 }
 
 func TestASignatureThatTheMirrorLacksIsWithheld(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	r.Generate(t, "k")
 	r.Signer.Mirrored = func(context.Context, journal.Head) error { return errors.New("the bucket is away") }
-	_, err := r.Sign(t, "k")
-	parttest.WantError(t, err, interceptor.Unavailable, "the bucket is away")
-	parttest.Equal(t, "withheld", r.Last(t).Withheld, 2)
+	_, err := r.SignAs(t, "k")
+	hosttest.WantError(t, err, interceptor.Unavailable, "the bucket is away")
+	hosttest.Equal(t, "withheld", r.Last(t).Withheld, 2)
 }
 
 func TestAWrongKeyFailsThePin(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	key := r.Generate(t, "k")
 	right := testkit.Must(r.Backend.Key("k"))
-	r.Backend.Put("k", parttest.NewKey())
-	_, err := r.Sign(t, "k")
-	parttest.WantError(t, err, interceptor.Invalid, "differs from the pinned key")
-	parttest.Equal(t, "outcome", r.Last(t).Outcome, audit.Failed)
-	parttest.Equal(t, "signature", r.Last(t).SignatureSHA256, "")
-	parttest.Equal(t, "it fails its pin", r.Signer.FailsPin("k", key.ID), true)
+	r.Backend.Put("k", hosttest.NewKey())
+	_, err := r.SignAs(t, "k")
+	hosttest.WantError(t, err, interceptor.Invalid, "differs from the pinned key")
+	hosttest.Equal(t, "outcome", r.Last(t).Outcome, audit.Failed)
+	hosttest.Equal(t, "signature", r.Last(t).SignatureSHA256, "")
+	hosttest.Equal(t, "it fails its pin", r.Signer.FailsPin("k", key.ID), true)
 	r.Backend.Put("k", right)
-	testkit.Must(r.Sign(t, "k"))
-	parttest.Equal(t, "it fails its pin with the key back", r.Signer.FailsPin("k", key.ID), false)
+	testkit.Must(r.SignAs(t, "k"))
+	hosttest.Equal(t, "it fails its pin with the key back", r.Signer.FailsPin("k", key.ID), false)
 }

@@ -11,12 +11,14 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"iter"
 	"reflect"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
@@ -30,35 +32,39 @@ const maxOpen = 32
 
 // A Chain takes the entries, and knows of those that others made.
 type Chain interface {
-	Recent() *chain.State
-	State(ctx context.Context) (*chain.State, error)
+	Recent() *audit.State
+	State(ctx context.Context) (*audit.State, error)
 	Append(ctx context.Context, decide chain.Decision) (journal.Head, error)
 }
 
 // Keys know the other names of an identity's key.
 type Keys interface {
-	Names(ctx context.Context, state *chain.State, identity, keyID string) ([]string, error)
+	Names(ctx context.Context, state *audit.State, identity, keyID string) ([]string, error)
 }
+
+// Lines finds entries.
+type Lines func(ctx context.Context, q audit.Query, follow bool) iter.Seq2[api.Line, error]
 
 // A Desk is safe for concurrent use.
 type Desk struct {
 	own   []audit.ApprovalRule
 	chain Chain
 	keys  Keys
+	lines Lines
 	// recorded is true once the chain has had an entry for this configuration.
 	recorded atomic.Bool
 	queues   queues
 }
 
 // New returns the desk of a process that has these rules in its configuration.
-func New(configured []config.Approval, c Chain, keys Keys) *Desk {
-	return &Desk{own: asRecorded(configured), chain: c, keys: keys, queues: queues{byWhat: map[string]*queue{}}}
+func New(configured []config.Approval, c Chain, keys Keys, lines Lines) *Desk {
+	return &Desk{own: asRecorded(configured), chain: c, keys: keys, lines: lines}
 }
 
 // rules returns this process's rules for an entry's key, and those that a server has
 // put on record. Without the latter, a weaker configuration would go round them.
 // A rule for one of a key's names holds under all of them.
-func (d *Desk) rules(ctx context.Context, state *chain.State, e *audit.Entry) (rules, error) {
+func (d *Desk) rules(ctx context.Context, state *audit.State, e *audit.Entry) (rules, error) {
 	all := slices.Concat(d.own, state.Settings().Rules)
 	if len(all) == 0 {
 		return nil, nil
@@ -110,7 +116,7 @@ func (d *Desk) Admit(ctx context.Context, attempt *audit.Entry, content string) 
 }
 
 func (d *Desk) admit(
-	ctx context.Context, state *chain.State, rs rules, attempt *audit.Entry, what string,
+	ctx context.Context, state *audit.State, rs rules, attempt *audit.Entry, what string,
 ) (id string, request *audit.Entry, refusal error) {
 	if attempt.Purpose != interceptor.Blob && attempt.Purpose != interceptor.Certificate {
 		return "", nil, interceptor.Errorf(interceptor.Denied, "%q needs approval, and nobody can approve a %s",
@@ -154,7 +160,7 @@ func (d *Desk) admit(
 	e.ApprovalID, e.ApprovalOf, e.Expires = strings.ToLower(rand.Text()[:16]), what,
 		rs.expiry(now).UTC().Truncate(time.Microsecond)
 	e.Time = now // the chain sets it again
-	return e.ApprovalID, &e, refusalOf(rs.judge(chain.Request{Asked: &e}, now))
+	return e.ApprovalID, &e, refusalOf(rs.judge(audit.Request{Asked: &e}, now))
 }
 
 // Confirm decides, under the chain's lock, whether the signature in ok may be
@@ -210,7 +216,7 @@ func refusalOf(a *audit.Approval) error {
 
 // LostRules returns an entry that adds this process's rules to those of a state that
 // has lost lines, or nil if it has them. The next server to start has the last word.
-func (d *Desk) LostRules(ctx context.Context, state *chain.State) *audit.Entry {
+func (d *Desk) LostRules(ctx context.Context, state *audit.State) *audit.Entry {
 	all := slices.Clone(state.Settings().Rules)
 	had := len(all)
 	for _, rule := range d.own {

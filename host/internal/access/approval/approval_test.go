@@ -17,9 +17,8 @@ import (
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/access/approval"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/interceptor"
@@ -32,48 +31,46 @@ func rule(quorum int, approvers ...string) config.Approval {
 
 // A rig is one process that signs as "k".
 type rig struct {
-	*parttest.Rig
-	t    *testing.T
-	desk *approval.Desk
+	*hosttest.Process
+	t *testing.T
 }
 
-func withDesk(t *testing.T, parts *parttest.Rig, rules ...config.Approval) *rig {
-	r := &rig{Rig: parts, t: t, desk: approval.New(rules, parts.Chain, parts.Keys)}
-	r.Signer.Approvals = r.desk
-	return r
+func start(t *testing.T, site hosttest.Site, rules ...config.Approval) *rig {
+	site.Config = &config.Config{Approvals: rules}
+	return &rig{hosttest.StartOn(t, site), t}
 }
 
 // newRig returns one whose key needs two of a, b and c.
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	r := withDesk(t, parttest.New(t, parttest.Options{}), rule(2, "a", "b", "c"))
+	r := start(t, hosttest.Site{}, rule(2, "a", "b", "c"))
 	testkit.Must(r.Keys.Generate(t.Context(), "k", keys.Options{Algorithm: interceptor.ECDSAP256}))
 	return r
 }
 
-func (r *rig) another(rules ...config.Approval) *rig { return withDesk(r.t, r.Another(r.t), rules...) }
+func (r *rig) another(rules ...config.Approval) *rig { return start(r.t, *r.Site, rules...) }
 
-func (r *rig) sign() (*api.Signature, error) { return r.Sign(r.t, "k") }
+func (r *rig) sign() (*api.Signature, error) { return r.SignAs(r.t, "k") }
 
 // pending demands that a request waits, and returns its ID.
 func (r *rig) pending(_ *api.Signature, err error) string {
 	r.t.Helper()
-	parttest.WantError(r.t, err, interceptor.Denied, "needs approval: request")
+	hosttest.WantError(r.t, err, interceptor.Denied, "needs approval: request")
 	return interceptor.ProofOf(err)[interceptor.ProofApprovalID]
 }
 
 func (r *rig) approve(id string, approvers ...string) {
 	for _, name := range approvers {
-		testkit.Must(r.desk.Decide(caller.With(r.t.Context(), name), id, audit.ActionApprove, ""))
+		testkit.Must(r.Desk.Decide(caller.With(r.t.Context(), name), id, audit.ActionApprove, ""))
 	}
 }
 
 func (r *rig) state(id string) audit.ApprovalState {
-	return testkit.Must(r.desk.Get(r.t.Context(), id)).State
+	return testkit.Must(r.Desk.Get(r.t.Context(), id)).State
 }
 
 func (r *rig) recordSettings(digest string) {
-	testkit.OK(r.t, r.desk.RecordSettings(r.t.Context(), func() *audit.Entry {
+	testkit.OK(r.t, r.Desk.RecordSettings(r.t.Context(), func() *audit.Entry {
 		e := &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK}
 		e.ConfigSHA256 = digest
 		return e
@@ -90,13 +87,13 @@ func TestTwoCallersThatAreOnePerson(t *testing.T) {
 		return caller.WithAuth(t.Context(), name, &audit.Auth{Method: "oidc", Issuer: "https://id.example.com", Subject: subject})
 	}
 	id := r.pending(r.Signer.Sign(as("ci", "ana"), &api.SignRequest{Identity: "k"}))
-	_, err := r.desk.Decide(as("a", "ana"), id, audit.ActionApprove, "")
-	parttest.WantError(t, err, interceptor.Denied, "their own request")
-	testkit.Must(r.desk.Decide(as("a", "kim"), id, audit.ActionApprove, ""))
-	testkit.Must(r.desk.Decide(as("b", "kim"), id, audit.ActionApprove, ""))
-	parttest.Equal(t, "after one person as two callers", r.state(id), audit.Pending)
-	testkit.Must(r.desk.Decide(as("b", "lee"), id, audit.ActionApprove, ""))
-	parttest.Equal(t, "after another person as the second caller", r.state(id), audit.Approved)
+	_, err := r.Desk.Decide(as("a", "ana"), id, audit.ActionApprove, "")
+	hosttest.WantError(t, err, interceptor.Denied, "their own request")
+	testkit.Must(r.Desk.Decide(as("a", "kim"), id, audit.ActionApprove, ""))
+	testkit.Must(r.Desk.Decide(as("b", "kim"), id, audit.ActionApprove, ""))
+	hosttest.Equal(t, "after one person as two callers", r.state(id), audit.Pending)
+	testkit.Must(r.Desk.Decide(as("b", "lee"), id, audit.ActionApprove, ""))
+	hosttest.Equal(t, "after another person as the second caller", r.state(id), audit.Approved)
 }
 
 func TestAWithheldSignatureGivesItsApprovalBack(t *testing.T) {
@@ -123,9 +120,9 @@ func TestAWithheldSignatureGivesItsApprovalBack(t *testing.T) {
 			fail(r, nil)
 			r.Close()
 			next := r.another(rule(2, "a", "b", "c"))
-			parttest.Equal(t, "the state", next.state(id), audit.Approved)
+			hosttest.Equal(t, "the state", next.state(id), audit.Approved)
 			testkit.Must(next.sign())
-			parttest.Equal(t, "it is asked for anew", next.pending(next.sign()) != id, true)
+			hosttest.Equal(t, "it is asked for anew", next.pending(next.sign()) != id, true)
 		})
 	}
 }
@@ -135,7 +132,7 @@ func TestWhatHappensWhileTheBackEndSignsCounts(t *testing.T) {
 	for want, meanwhile := range map[string]func(other *rig, id string){
 		"was used": func(other *rig, _ string) { testkit.Must(other.sign()) },
 		"was denied": func(other *rig, id string) {
-			testkit.Must(other.desk.Decide(caller.With(t.Context(), "c"), id, audit.ActionDeny, ""))
+			testkit.Must(other.Desk.Decide(caller.With(t.Context(), "c"), id, audit.ActionDeny, ""))
 		},
 		"lacks 1 of": func(other *rig, _ string) { other.another(rule(3, "a", "b", "c")).recordSettings("stricter") },
 		"has none":   func(other *rig, _ string) { other.resume() },
@@ -145,13 +142,13 @@ func TestWhatHappensWhileTheBackEndSignsCounts(t *testing.T) {
 			id := r.pending(r.sign())
 			r.approve(id, "a", "b")
 			reached, release := r.Backend.Signs.Stall(t)
-			wait := parttest.Go(r.sign)
+			wait := hosttest.Go(r.sign)
 			<-reached
 			meanwhile(r.another(rule(2, "a", "b", "c")), id)
 			release()
 			_, err := wait()
-			parttest.WantError(t, err, interceptor.Denied, want)
-			parttest.Equal(t, "the signature on record", r.Last(t).SignatureSHA256, "")
+			hosttest.WantError(t, err, interceptor.Denied, want)
+			hosttest.Equal(t, "the signature on record", r.Last(t).SignatureSHA256, "")
 		})
 	}
 }
@@ -162,26 +159,26 @@ func TestAResumeForgetsRequestsAndHasTheRulesRecordedAgain(t *testing.T) {
 	id := r.pending(r.sign())
 	r.approve(id, "a", "b")
 	r.resume()
-	_, err := r.desk.Get(t.Context(), id)
-	parttest.WantError(t, err, interceptor.NotFound, "no request")
+	_, err := r.Desk.Get(t.Context(), id)
+	hosttest.WantError(t, err, interceptor.NotFound, "no request")
 	bare := r.another()
-	parttest.Equal(t, "it is asked for anew", bare.pending(bare.sign()) != id, true)
+	hosttest.Equal(t, "it is asked for anew", bare.pending(bare.sign()) != id, true)
 	r.recordSettings("one")
-	parttest.Equal(t, "the last event", r.Last(t).Event, audit.EventConfig)
+	hosttest.Equal(t, "the last event", r.Last(t).Event, audit.EventConfig)
 }
 
 func TestAMessageAndItsDigestAreOneRequest(t *testing.T) {
 	r := newRig(t)
-	sum := sha256.Sum256([]byte(parttest.Message))
+	sum := sha256.Sum256([]byte(hosttest.Message))
 	with := func(p interceptor.Payload) (*api.Signature, error) {
 		return r.Signer.Sign(t.Context(), &api.SignRequest{Identity: "k", Payload: p})
 	}
 	id := r.pending(r.sign())
-	parttest.Equal(t, "the digest's request", r.pending(with(interceptor.Payload{Digest: sum[:]})), id)
+	hosttest.Equal(t, "the digest's request", r.pending(with(interceptor.Payload{Digest: sum[:]})), id)
 	r.approve(id, "a", "b")
-	parttest.Equal(t, "the digest as a message is another", r.pending(with(interceptor.Payload{Message: sum[:]})) != id, true)
+	hosttest.Equal(t, "the digest as a message is another", r.pending(with(interceptor.Payload{Message: sum[:]})) != id, true)
 	testkit.Must(with(interceptor.Payload{Digest: sum[:]}))
-	parttest.Equal(t, "the message is asked for anew", r.pending(r.sign()) != id, true)
+	hosttest.Equal(t, "the message is asked for anew", r.pending(r.sign()) != id, true)
 }
 
 func TestEachOfSeveralRulesMustBeMet(t *testing.T) {
@@ -191,7 +188,7 @@ func TestEachOfSeveralRulesMustBeMet(t *testing.T) {
 	r.pending(r.sign())
 	r.approve(id, "c")
 	testkit.Must(r.sign())
-	parttest.Equal(t, "the approvers", fmt.Sprint(r.Last(t).Approvers), "[a b c]")
+	hosttest.Equal(t, "the approvers", fmt.Sprint(r.Last(t).Approvers), "[a b c]")
 }
 
 func TestTheRulesOnRecordBindEveryProcess(t *testing.T) {
@@ -203,7 +200,7 @@ func TestTheRulesOnRecordBindEveryProcess(t *testing.T) {
 			local := server.another(rules...)
 			id := local.pending(local.sign())
 			server.approve(id, "a")
-			parttest.Equal(t, "the state", local.state(id), audit.Pending)
+			hosttest.Equal(t, "the state", local.state(id), audit.Pending)
 			local.pending(local.sign())
 			server.approve(id, "b")
 			testkit.Must(local.sign())
@@ -216,12 +213,12 @@ func TestReplicasThatDifferRecordTheirSettingsOnce(t *testing.T) {
 	b := a.another()
 	a.recordSettings("one")
 	b.recordSettings("one") // a program may change the rules of a file that it has loaded
-	parttest.Equal(t, "the rules on record", len(a.Last(t).Rules), 0)
-	before := len(a.Entries(t))
+	hosttest.Equal(t, "the rules on record", len(a.Last(t).Rules), 0)
+	before := len(a.Verified(t))
 	a.pending(a.sign()) // its own rule still binds it
 	a.recordSettings("one")
 	b.recordSettings("one")
-	parttest.Equal(t, "entries besides the request and its refusal", len(a.Entries(t))-before-2, 0)
+	hosttest.Equal(t, "entries besides the request and its refusal", len(a.Verified(t))-before-2, 0)
 }
 
 func TestRetriesOfOneApprovedRequestCallTheBackEndOnce(t *testing.T) {
@@ -251,9 +248,9 @@ func TestRetriesOfOneApprovedRequestCallTheBackEndOnce(t *testing.T) {
 		})
 	}
 	all.Wait()
-	parttest.Equal(t, "signatures", released.Load(), 1)
-	parttest.Equal(t, "calls to the back end", calls.Load(), 1)
-	parttest.Equal(t, "open requests", len(testkit.Must(r.desk.Waiting(t.Context()))), 0)
+	hosttest.Equal(t, "signatures", released.Load(), 1)
+	hosttest.Equal(t, "calls to the back end", calls.Load(), 1)
+	hosttest.Equal(t, "open requests", len(testkit.Must(r.Desk.Waiting(t.Context()))), 0)
 }
 
 func TestUsedApprovalsDoNotGrowTheState(t *testing.T) {
@@ -271,5 +268,8 @@ func TestUsedApprovalsDoNotGrowTheState(t *testing.T) {
 	if before, after := use(80), use(80); after > before*21/20 {
 		t.Errorf("the state grew from %d to %d bytes", before, after)
 	}
-	parttest.Equal(t, "the last one", r.state(ids[len(ids)-1]), audit.Used)
+	for _, id := range []string{ids[0], ids[len(ids)-1]} {
+		a := testkit.Must(r.Desk.Get(t.Context(), id))
+		hosttest.Equal(t, "what is shown", fmt.Sprint(a.State, len(a.Decisions)), "used2")
+	}
 }

@@ -45,6 +45,9 @@ func (d *Desk) Get(ctx context.Context, id string) (*audit.Approval, error) {
 		return nil, err
 	}
 	r, rs, err := d.find(ctx, state, id)
+	if interceptor.KindOf(err) == interceptor.NotFound && id != "" {
+		r, rs, err = d.findUsed(ctx, state, id, err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -55,11 +58,30 @@ func (d *Desk) Get(ctx context.Context, id string) (*audit.Approval, error) {
 	return rs.judge(r, time.Now()), nil
 }
 
-func (d *Desk) find(ctx context.Context, state *chain.State, id string) (chain.Request, rules, error) {
+func (d *Desk) find(ctx context.Context, state *audit.State, id string) (audit.Request, rules, error) {
 	r, known := state.Request(strings.ToLower(id))
 	if !known {
 		return r, nil, interceptor.Errorf(interceptor.NotFound, "there is no request %.40q, or it has expired", id).
 			WithHint("sealhost approval list shows those that wait, and sealhost audit log the past ones")
+	}
+	rs, err := d.rules(ctx, state, r.Asked)
+	return r, rs, err
+}
+
+// findUsed reads from the chain a request that the state has let go. One that was never
+// used stays absent: it has expired, or a loss has voided it.
+func (d *Desk) findUsed(ctx context.Context, state *audit.State, id string, absent error) (audit.Request, rules, error) {
+	past := audit.NewState()
+	for line, err := range d.lines(ctx, audit.Query{ApprovalID: id}, false) {
+		if err != nil && interceptor.KindOf(err) != interceptor.NotFound {
+			return audit.Request{}, nil, err
+		} else if line.Entry != nil {
+			past.Apply(line.Entry)
+		}
+	}
+	r, _ := past.Request(strings.ToLower(id))
+	if r.Used == 0 {
+		return r, nil, absent
 	}
 	rs, err := d.rules(ctx, state, r.Asked)
 	return r, rs, err
@@ -108,7 +130,7 @@ func (d *Desk) Decide(ctx context.Context, id, decision, comment string) (a *aud
 	return a, nil
 }
 
-func checkDecision(rs rules, r chain.Request, state audit.ApprovalState, e *audit.Entry) (repeated bool, err error) {
+func checkDecision(rs rules, r audit.Request, state audit.ApprovalState, e *audit.Entry) (repeated bool, err error) {
 	switch {
 	case !rs.lists(e.Caller):
 		return false, interceptor.Errorf(interceptor.Denied, "%s is no approver for that request", e.Caller).

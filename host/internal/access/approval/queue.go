@@ -22,6 +22,9 @@ type queue struct {
 // join waits for the turn, which lasts until leave is called.
 func (qs *queues) join(ctx context.Context, what string) (q *queue, leave func(), err error) {
 	qs.mu.Lock()
+	if qs.byWhat == nil {
+		qs.byWhat = map[string]*queue{}
+	}
 	if q = qs.byWhat[what]; q == nil {
 		q = &queue{turn: make(chan struct{}, 1)}
 		qs.byWhat[what] = q

@@ -7,7 +7,6 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/text"
 )
@@ -79,7 +78,7 @@ func samePerson(a, b *audit.Entry) bool {
 
 // judge holds a request against the rules as they are now. So an approver who has
 // been taken off a rule no longer counts.
-func (rs rules) judge(r chain.Request, now time.Time) *audit.Approval {
+func (rs rules) judge(r audit.Request, now time.Time) *audit.Approval {
 	asked := r.Asked
 	a := &audit.Approval{
 		ID: asked.ApprovalID, Caller: asked.Caller, Auth: asked.Auth, Identity: asked.Identity, Purpose: asked.Purpose,
@@ -120,7 +119,7 @@ func (rs rules) judge(r chain.Request, now time.Time) *audit.Approval {
 }
 
 // counted returns the approvals that count, one for each person.
-func (rs rules) counted(r chain.Request) (approvals []*audit.Entry) {
+func (rs rules) counted(r audit.Request) (approvals []*audit.Entry) {
 	for _, d := range r.Decisions {
 		if d.Action == audit.ActionApprove && rs.lists(d.Caller) && !samePerson(r.Asked, d) && !hasPerson(approvals, d) {
 			approvals = append(approvals, d)
@@ -134,14 +133,14 @@ func hasPerson(entries []*audit.Entry, e *audit.Entry) bool {
 }
 
 // approvers returns the callers whose approvals count.
-func (rs rules) approvers(r chain.Request) (names []string) {
+func (rs rules) approvers(r audit.Request) (names []string) {
 	for _, d := range rs.counted(r) {
 		names = append(names, d.Caller)
 	}
 	return names
 }
 
-func denial(r chain.Request) *audit.Entry {
+func denial(r audit.Request) *audit.Entry {
 	if i := slices.IndexFunc(r.Decisions, func(d *audit.Entry) bool { return d.Action == audit.ActionDeny }); i >= 0 {
 		return r.Decisions[i]
 	}

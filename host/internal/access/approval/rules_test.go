@@ -8,7 +8,6 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/config"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 )
 
@@ -48,7 +47,7 @@ func TestJudge(t *testing.T) {
 		"one approver in both":     {rules: both, approved: "a c d", want: "approved 0 []"},
 		"the shorter life":         {rules: []config.Approval{twoOfThree, brief}, approved: "a b", age: time.Minute, want: "expired 0 []"},
 	} {
-		r := chain.Request{Asked: by(c.asker, audit.ActionRequest), Used: c.used}
+		r := audit.Request{Asked: by(c.asker, audit.ActionRequest), Used: c.used}
 		r.Asked.Time = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 		r.Asked.Expires = r.Asked.Time.Add(journal.MaxApprovalLife)
 		for who := range strings.FieldsSeq(c.approved) {

@@ -3,8 +3,8 @@ package issuer
 import (
 	"context"
 
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/evidence/ledger"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 )
@@ -18,7 +18,7 @@ type boundLog struct {
 
 	// Only encoders touch these.
 	batch int64
-	state *chain.State
+	state *audit.State
 }
 
 func (l *boundLog) Append(ctx context.Context, encode store.Encoder) (journal.Head, error) {

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/evidence/ledger"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/host/psi"
@@ -38,7 +38,7 @@ type Signer interface {
 
 // A Chain knows which numbers have been signed.
 type Chain interface {
-	State(ctx context.Context) (*chain.State, error)
+	State(ctx context.Context) (*audit.State, error)
 }
 
 // Keys say which keys the issuer has had.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/psi"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -18,11 +17,11 @@ func wantCut(t *testing.T, p *hosttest.Process) {
 	const phrase = "receipt ledger"
 	for range 3 {
 		_, err := p.TrySeal()
-		parttest.WantError(t, err, interceptor.Unavailable, phrase)
+		hosttest.WantError(t, err, interceptor.Unavailable, phrase)
 	}
 	_, err := p.Issuer.Check(t.Context())
-	parttest.WantError(t, err, interceptor.Unavailable, phrase)
-	parttest.WantError(t, p.Issuer.Ready(t.Context()), interceptor.Unavailable, phrase)
+	hosttest.WantError(t, err, interceptor.Unavailable, phrase)
+	hosttest.WantError(t, p.Issuer.Ready(t.Context()), interceptor.Unavailable, phrase)
 }
 
 func TestACutLedgerGivesNoNumberTwice(t *testing.T) {
@@ -36,7 +35,7 @@ func TestACutLedgerGivesNoNumberTwice(t *testing.T) {
 			p.Seal()
 			putBack := site.Backup(parts...)
 			restore()
-			parttest.WantError(t, site.Start().Issuer.Ready(t.Context()), interceptor.Unavailable, "was cut")
+			hosttest.WantError(t, site.Start().Issuer.Ready(t.Context()), interceptor.Unavailable, "was cut")
 			wantCut(t, site.Start())
 			wantCut(t, p)
 			p.Sign(1) // the chain is not affected

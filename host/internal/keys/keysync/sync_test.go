@@ -9,9 +9,9 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/keys/keysync"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -20,14 +20,14 @@ import (
 // A pair is a server with the keys "notary" and "k", and a runner that pins both.
 type pair struct {
 	t              *testing.T
-	server, runner *parttest.Rig
+	server, runner *hosttest.Process
 	first          *registry.Key
 	follower       *keysync.Follower
 }
 
 func newPair(t *testing.T) *pair {
 	t.Parallel()
-	p := &pair{t: t, server: parttest.New(t, parttest.Options{}), runner: parttest.New(t, parttest.Options{})}
+	p := &pair{t: t, server: hosttest.Start(t), runner: hosttest.Start(t)}
 	p.pin("notary", p.server.Generate(t, "notary"), keys.Options{})
 	p.first = p.server.Generate(t, "k")
 	p.pin("k", p.first, keys.Options{})
@@ -47,12 +47,12 @@ func (p *pair) ask(ctx context.Context, q *api.KeyQuestion) (*api.KeyAnswer, err
 // sync demands that many changes, an entry for each, and none from a second sync.
 func (p *pair) sync(changes int) *keysync.Report {
 	p.t.Helper()
-	before := len(p.runner.Entries(p.t))
+	before := len(p.runner.Verified(p.t))
 	report, err := p.follower.Sync(p.t.Context(), p.ask)
 	testkit.OK(p.t, err)
 	testkit.Must(p.follower.Sync(p.t.Context(), p.ask))
-	parttest.Equal(p.t, "changes", len(report.Changes), changes)
-	parttest.Equal(p.t, "new entries", len(p.runner.Entries(p.t))-before, changes)
+	hosttest.Equal(p.t, "changes", len(report.Changes), changes)
+	hosttest.Equal(p.t, "new entries", len(p.runner.Verified(p.t))-before, changes)
 	testkit.OK(p.t, p.runner.Keys.Conflict(p.t.Context(), "k"))
 	return report
 }
@@ -73,17 +73,17 @@ func (p *pair) wantStatuses(identity, want string) {
 	for _, key := range p.ring(identity).Keys {
 		got = append(got, string(key.Status))
 	}
-	parttest.Equal(p.t, "the keys of "+identity, strings.Join(got, " "), want)
+	hosttest.Equal(p.t, "the keys of "+identity, strings.Join(got, " "), want)
 }
 
-func (p *pair) revoke(r *parttest.Rig, identity, keyID string) {
+func (p *pair) revoke(r *hosttest.Process, identity, keyID string) {
 	testkit.Must(r.Keys.Revoke(p.t.Context(), identity, keyID))
 }
 
 func (p *pair) wantServersDate() {
 	p.t.Helper()
 	theirs := testkit.Must(p.server.Keys.Keyring(p.t.Context(), "k")).Keys[0].ValidUntil
-	parttest.Equal(p.t, "the retirement", p.ring("k").Keys[0].ValidUntil.UnixMilli(), theirs.UnixMilli())
+	hosttest.Equal(p.t, "the retirement", p.ring("k").Keys[0].ValidUntil.UnixMilli(), theirs.UnixMilli())
 }
 
 func TestAWholeHistoryComesOver(t *testing.T) {
@@ -96,8 +96,8 @@ func TestAWholeHistoryComesOver(t *testing.T) {
 	p.sync(4)
 	p.wantStatuses("k", "retired revoked retired active")
 	p.wantServersDate()
-	parttest.Equal(t, "the active key", p.ring("k").Active().ID, last.ID)
-	parttest.Equal(t, "the entry says why", strings.Contains(p.runner.Last(t).Reason, "on the word of notary"), true)
+	hosttest.Equal(t, "the active key", p.ring("k").Active().ID, last.ID)
+	hosttest.Equal(t, "the entry says why", strings.Contains(p.runner.Last(t).Reason, "on the word of notary"), true)
 
 	p.revoke(p.server, "k", p.first.ID)
 	p.revoke(p.server, "k", "")
@@ -125,7 +125,7 @@ func TestKeysAreFollowedByIDAndNotByName(t *testing.T) {
 	p.server.Rotate(t, "namesake")
 	p.revoke(p.server, "namesake", "")
 	p.revoke(p.server, "k", "")
-	parttest.Equal(t, "the others", strings.Join(p.sync(2).Others, " "), "alias namesake")
+	hosttest.Equal(t, "the others", strings.Join(p.sync(2).Others, " "), "alias namesake")
 	p.wantStatuses("alias", "revoked")
 	p.wantStatuses("namesake", "active")
 }
@@ -160,7 +160,7 @@ func TestAKeyringThatWentItsOwnWayStillGetsRevocations(t *testing.T) {
 
 func TestABackupOfTheServersRegistryHidesNothing(t *testing.T) {
 	p := newPair(t)
-	restore := parttest.Backup(t, p.server.Folders.Keys)
+	restore := p.server.Site.Backup("keys")
 	p.server.Rotate(t, "k")
 	p.revoke(p.server, "k", p.first.ID)
 	restore()
@@ -188,9 +188,9 @@ func TestAnAnswerThatTheNotaryDidNotGiveIsRefused(t *testing.T) {
 	}))
 	p.server.Rotate(t, "k")
 	p.revoke(p.server, "k", p.first.ID)
-	stranger := parttest.New(t, parttest.Options{})
+	stranger := hosttest.Start(t)
 	stranger.Generate(t, "notary")
-	from := func(r *parttest.Rig, notary string, q *api.KeyQuestion) *api.KeyAnswer {
+	from := func(r *hosttest.Process, notary string, q *api.KeyQuestion) *api.KeyAnswer {
 		return testkit.Must((&keysync.Source{Keys: r.Keys, Signer: r.Signer, Notary: notary}).Answer(t.Context(), q))
 	}
 	for _, c := range []struct {

@@ -139,7 +139,7 @@ func (r *run) warn(format string, args ...any) {
 // is a report that is not OK, and no error.
 func (a *Auditor) Verify(ctx context.Context, opts Options) (*Report, error) {
 	r := &run{
-		auditor: a, history: history{state: chain.NewState()}, certified: map[string][]chain.Sighting{},
+		auditor: a, history: history{state: audit.NewState()}, certified: map[string][]chain.Sighting{},
 		sightings: map[string][]chain.Sighting{}, seen: map[string]bool{}, wanted: map[string]wantedSignature{},
 		cosigned: map[string]*Cosigned{}, trusted: map[string]bool{}, stampedNotes: map[string]bool{},
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -18,7 +17,7 @@ import (
 func TestAGoodChainPasses(t *testing.T) {
 	p := hosttest.NewSite(t, nil).Start()
 	_, err := p.Auditor.Verify(t.Context(), auditor.Options{})
-	parttest.WantError(t, err, interceptor.NotFound, "there is no audit chain")
+	hosttest.WantError(t, err, interceptor.NotFound, "there is no audit chain")
 	testkit.Must(p.Keys.Generate(t.Context(), "notary", keys.Options{}))
 	p.Checkpoint()
 	last := p.Checkpoint()
@@ -40,7 +39,7 @@ func TestAnObjectionThatCannotBeWeighedIsNoPass(t *testing.T) {
 		return interceptor.Errorf(interceptor.Unavailable, "the database went away")
 	}
 	_, err := p.Auditor.Verify(t.Context(), auditor.Options{})
-	parttest.WantError(t, err, interceptor.Unavailable, "the database went away")
+	hosttest.WantError(t, err, interceptor.Unavailable, "the database went away")
 }
 
 func TestARestoredRegistryIsReported(t *testing.T) {

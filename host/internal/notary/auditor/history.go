@@ -8,7 +8,6 @@ import (
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -16,7 +15,7 @@ import (
 // A history is what the entries say, as opposed to how they link up. It is
 // folded from the very lines that are verified, and takes nothing from a cache.
 type history struct {
-	state *chain.State
+	state *audit.State
 	// late has a count, by key ID, of the signatures that follow its revocation.
 	late    map[string]int
 	order   []string // of late's keys
@@ -52,10 +51,10 @@ func (h *history) visit(line []byte) {
 		h.state.Apply(e)
 	case e.Event == audit.EventKey:
 		h.state.Apply(e)
-		if e.Action != chain.ActionRevoke && e.Outcome == audit.OK {
+		if e.Action != audit.ActionRevoke && e.Outcome == audit.OK {
 			h.pinned(e)
 		}
-		if e.Action == chain.ActionRevoke && e.Outcome == audit.OK && e.KeyID != "" && !revoked {
+		if e.Action == audit.ActionRevoke && e.Outcome == audit.OK && e.KeyID != "" && !revoked {
 			if h.late == nil {
 				h.late = map[string]int{}
 			}

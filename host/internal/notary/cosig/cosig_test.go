@@ -12,8 +12,8 @@ import (
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/notary/cosig"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
@@ -72,15 +72,15 @@ func TestQuorum(t *testing.T) {
 		if err == nil {
 			err = policy.Check(c.note)
 		}
-		parttest.Equal(t, name, interceptor.KindOf(err), c.kind)
+		hosttest.Equal(t, name, interceptor.KindOf(err), c.kind)
 	}
 }
 
 func TestAPrivateKeyIsNotEchoed(t *testing.T) {
 	t.Parallel()
 	_, err := cosig.ParseKey(newParty("w").private)
-	parttest.WantError(t, err, interceptor.Invalid, "private key")
-	parttest.Equal(t, "the error has the key", strings.Contains(err.Error(), "+"), false)
+	hosttest.WantError(t, err, interceptor.Invalid, "private key")
+	hosttest.Equal(t, "the error has the key", strings.Contains(err.Error(), "+"), false)
 }
 
 func TestPutReplacesAForgedLine(t *testing.T) {
@@ -91,8 +91,8 @@ func TestPutReplacesAForgedLine(t *testing.T) {
 	forged := bytes.Clone(line)
 	copy(forged[len(forged)-20:], "AAAAAAAAAAAA")
 	spoilt := append(cosig.Strip(good), forged...)
-	parttest.Equal(t, "the forged line counts", key.Signed(spoilt), false)
-	parttest.Equal(t, "the note", string(key.Put(spoilt, line)), string(good))
+	hosttest.Equal(t, "the forged line counts", key.Signed(spoilt), false)
+	hosttest.Equal(t, "the note", string(key.Put(spoilt, line)), string(good))
 }
 
 func TestANoteHasRoomForSixteenLargeSignatures(t *testing.T) {
@@ -103,8 +103,8 @@ func TestANoteHasRoomForSixteenLargeSignatures(t *testing.T) {
 		large = fmt.Appendf(large, "— w%d.example %s\n", i, base64.StdEncoding.EncodeToString(make([]byte, 5<<10)))
 	}
 	c := testkit.Must(audit.ParseCheckpoint(large))
-	parttest.Equal(t, "the signers", strings.Join(c.Signers, " "), "notary")
-	parttest.Equal(t, "it is cosigned", testkit.Must(cosig.ParseKey(w.public)).Signed(c.Note), true)
+	hosttest.Equal(t, "the signers", strings.Join(c.Signers, " "), "notary")
+	hosttest.Equal(t, "it is cosigned", testkit.Must(cosig.ParseKey(w.public)).Signed(c.Note), true)
 }
 
 func FuzzKeysAndNotes(f *testing.F) {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/notaryproject/tspclient-go"
 
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/notary/timestamp"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 	"github.com/sealhost/sealhost/testdata/vouchers"
@@ -39,8 +39,8 @@ func TestAStampOutlivesItsCertificate(t *testing.T) {
 			Info:        func(info *tspclient.TSTInfo) { info.GenTime = then },
 		})
 		stamp := testkit.Must(timestamp.Check(t.Context(), testkit.Must(ask(t, a)), data, testkit.Must(timestamp.ReadRoots(a.Root))))
-		parttest.Equal(t, "the time, with its accuracy", stamp.By, then.Add(time.Second))
-		parttest.Equal(t, "the authority", stamp.Authority, "CN=test authority")
+		hosttest.Equal(t, "the time, with its accuracy", stamp.By, then.Add(time.Second))
+		hosttest.Equal(t, "the authority", stamp.Authority, "CN=test authority")
 	})
 }
 
@@ -60,12 +60,12 @@ func TestABadReplyIsRefused(t *testing.T) {
 		} {
 			c.opts.FirstForm = firstForm
 			_, err := ask(t, vouchers.StartAuthority(t, c.opts))
-			parttest.WantError(t, err, interceptor.Unavailable, c.want)
+			hosttest.WantError(t, err, interceptor.Unavailable, c.want)
 		}
 		a := vouchers.StartAuthority(t, options{FirstForm: firstForm})
 		a.Root = vouchers.StartAuthority(t, options{}).Root
 		_, err := ask(t, a)
-		parttest.WantError(t, err, interceptor.Unavailable, "unknown authority")
+		hosttest.WantError(t, err, interceptor.Unavailable, "unknown authority")
 	})
 }
 
@@ -82,7 +82,7 @@ func TestAChangedTimeDoesNotVerify(t *testing.T) {
 		resigned[len(resigned)-1]++
 		for _, changed := range [][]byte{backdated, resigned} {
 			_, err := timestamp.Check(t.Context(), changed, data, nil)
-			parttest.WantError(t, err, interceptor.Unavailable, "does not verify")
+			hosttest.WantError(t, err, interceptor.Unavailable, "does not verify")
 		}
 	})
 }
@@ -125,11 +125,11 @@ func TestAnAnswerThatIsNoStamp(t *testing.T) {
 	} {
 		a.Fail(fault)
 		_, err := ask(t, a)
-		parttest.WantError(t, err, interceptor.Unavailable, want)
+		hosttest.WantError(t, err, interceptor.Unavailable, want)
 	}
 	testkit.WriteFile(t, a.Root, "no certificate")
 	_, err := ask(t, a)
-	parttest.WantError(t, err, interceptor.Invalid, "has no PEM certificate")
+	hosttest.WantError(t, err, interceptor.Invalid, "has no PEM certificate")
 }
 
 func FuzzCheck(f *testing.F) {

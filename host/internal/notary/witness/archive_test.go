@@ -6,7 +6,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
 	"github.com/sealhost/sealhost/host/internal/notary/cosig"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
@@ -18,7 +17,7 @@ func TestARolloverDoesNotHideARewrite(t *testing.T) {
 	p.Sign(3)
 	testkit.Must(p.Notary.Rollover(t.Context(), p.Chain, ""))
 	p.Auditor.Cosigners = demanded
-	parttest.Equal(t, "the warnings for the true history", len(p.WantAuditOK().Warnings), 0)
+	hosttest.Equal(t, "the warnings for the true history", len(p.WantAuditOK().Warnings), 0)
 
 	// The other history is closed without the witnesses, who then get its successor.
 	witnesses := site.Config.Audit.Witnesses
@@ -34,5 +33,5 @@ func TestARolloverDoesNotHideARewrite(t *testing.T) {
 	report := p.Audit()
 	hosttest.WantPhrase(t, report.Faults, "has the 2 cosignature(s) demanded for 0 of its")
 	rest := testkit.Must(p.Auditor.Verify(t.Context(), auditor.Options{Origin: report.Cosigned.Origin}))
-	parttest.Equal(t, "the chain after it passes", rest.OK, true)
+	hosttest.Equal(t, "the chain after it passes", rest.OK, true)
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/testdata/testkit"
 	"github.com/sealhost/sealhost/testdata/vouchers"
@@ -46,12 +45,12 @@ func TestARestoredBackupOfEverythingSignsNothing(t *testing.T) {
 	a.Fail(vouchers.Down)
 	p := site.Start()
 	p.WantStopped("but the witness a.example/w covers")
-	parttest.Equal(t, "the entries", len(site.Entries()), entries)
+	hosttest.Equal(t, "the entries", len(site.Entries()), entries)
 	hosttest.WantPhrase(t, p.Audit().Faults, "but the witness a.example/w covers")
 
 	failAll(nil, a, b)
 	resumed := testkit.Must(p.Recovery.AcceptLoss(t.Context(), "a restored snapshot"))[0]
-	parttest.Equal(t, "what is on record as lost", resumed.Lost.Size, cosigned)
+	hosttest.Equal(t, "what is on record as lost", resumed.Lost.Size, cosigned)
 	p.Sign(1)
 	wantCosigners(t, string(p.Checkpoint().Note), []*vouchers.Witness{a, b}, "a.example/w b.example/w")
 	site.Start().Sign(1)
@@ -78,7 +77,7 @@ func TestRestoreFromTheMirrorEndsAnObjection(t *testing.T) {
 	p := site.Start()
 	p.WantStopped("the witness")
 	site.Bucket.Mend()
-	parttest.Equal(t, "what is lost", testkit.Must(p.Recovery.Restore(t.Context(), "")).Lost, nil)
+	hosttest.Equal(t, "what is lost", testkit.Must(p.Recovery.Restore(t.Context(), "")).Lost, nil)
 	p.Sign(1)
 	wantCosigners(t, string(p.Checkpoint().Note), []*vouchers.Witness{a, b}, "a.example/w b.example/w")
 	p.WantAuditOK()
@@ -101,7 +100,7 @@ func TestAForkThatGrewWhileTheWitnessesWereDown(t *testing.T) {
 			bystander.Sign(1)
 			failAll(nil, a, b)
 			_, err := finder.Notary.CatchUp(t.Context())
-			parttest.Equal(t, "catching up finds the fork", store.Differs(err), true)
+			hosttest.Equal(t, "catching up finds the fork", store.Differs(err), true)
 
 			failAll(vouchers.Down, a, b)
 			bystander.Notary.Listen(t.Context())
@@ -109,7 +108,7 @@ func TestAForkThatGrewWhileTheWitnessesWereDown(t *testing.T) {
 				p.WantStopped("has cosigned another history")
 			}
 			resumed := testkit.Must(site.Start().Recovery.AcceptLoss(t.Context(), "two histories"))[0]
-			parttest.Equal(t, "what is on record as lost", resumed.Lost.Size, cosigned)
+			hosttest.Equal(t, "what is on record as lost", resumed.Lost.Size, cosigned)
 			site.Start().Sign(1)
 		})
 	}
@@ -122,8 +121,8 @@ func TestABackupFromBeforeAnyCheckpointIsFoundByTheNext(t *testing.T) {
 	p.Sign(2)
 	p.Checkpoint()
 	_, err := copied.Notary.Checkpoint(t.Context(), "")
-	parttest.Equal(t, "the checkpoint finds the loss", store.IsLoss(err), true)
-	parttest.Equal(t, "the notes", storedNotes(t, copied), 0)
+	hosttest.Equal(t, "the checkpoint finds the loss", store.IsLoss(err), true)
+	hosttest.Equal(t, "the notes", storedNotes(t, copied), 0)
 	copied.WantStopped("the witness")
 	p.Sign(1)
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary/cosig"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -37,11 +36,11 @@ func wantCosigners(t *testing.T, note string, all []*vouchers.Witness, want stri
 		keys = append(keys, w.Key)
 	}
 	present, _ := testkit.Must(cosig.NewPolicy(keys, 0)).Cosigners([]byte(note))
-	parttest.Equal(t, "the cosigners", strings.Join(present, " "), want)
+	hosttest.Equal(t, "the cosigners", strings.Join(present, " "), want)
 }
 
 func storedNotes(t *testing.T, p *hosttest.Process) int {
-	return len(testkit.Must(store.UnstampedNotes(t.Context(), p.Store.Chain().Live())))
+	return len(testkit.Must(store.UnstampedNotes(t.Context(), p.Store().Chain().Live())))
 }
 
 func answer(status int, body string) vouchers.Fault {
@@ -56,11 +55,11 @@ func TestEachCheckpointIsCosignedAndStoredOnce(t *testing.T) {
 		p.Sign(2)
 		c := p.Checkpoint()
 		wantCosigners(t, string(c.Note), []*vouchers.Witness{a, b}, "a.example/w b.example/w")
-		parttest.Equal(t, "the stored note", string(testkit.Must(p.Notary.Latest(t.Context())).Note), string(c.Note))
+		hosttest.Equal(t, "the stored note", string(testkit.Must(p.Notary.Latest(t.Context())).Note), string(c.Note))
 		p.Close()
 	}
 	p := site.Start()
-	parttest.Equal(t, "the notes", storedNotes(t, p), 3)
+	hosttest.Equal(t, "the notes", storedNotes(t, p), 3)
 	p.WantAuditOK()
 	hosttest.WantPhrase(t, p.Findings(doctor.OK), "witness b.example/w: answers, and has cosigned")
 }
@@ -86,18 +85,18 @@ func TestAWitnessThatFailsStopsNothingAndIsCaughtUp(t *testing.T) {
 			late := p.Sign(1)[0]
 			second := p.Checkpoint()
 			wantCosigners(t, string(second.Note), both, a.Name)
-			parttest.Equal(t, "the lag", testkit.Must(p.Notary.WitnessLag(ctx))[b.Name], second.Size-first.Size)
+			hosttest.Equal(t, "the lag", testkit.Must(p.Notary.WitnessLag(ctx))[b.Name], second.Size-first.Size)
 			hosttest.WantPhrase(t, p.Findings(doctor.Warn), want)
-			parttest.Equal(t, "an early proof's checkpoint", testkit.Must(p.Notary.ProveEntry(ctx, early.AuditSeq, nil)).Checkpoint, string(first.Note))
-			parttest.Equal(t, "a late proof's checkpoint", testkit.Must(p.Notary.ProveEntry(ctx, late.AuditSeq, nil)).Checkpoint, string(second.Note))
-			parttest.Equal(t, "level while it fails", testkit.Must(p.Notary.CatchUp(ctx)), false)
+			hosttest.Equal(t, "an early proof's checkpoint", testkit.Must(p.Notary.ProveEntry(ctx, early.AuditSeq, nil)).Checkpoint, string(first.Note))
+			hosttest.Equal(t, "a late proof's checkpoint", testkit.Must(p.Notary.ProveEntry(ctx, late.AuditSeq, nil)).Checkpoint, string(second.Note))
+			hosttest.Equal(t, "level while it fails", testkit.Must(p.Notary.CatchUp(ctx)), false)
 
 			b.Fail(nil)
-			parttest.Equal(t, "level", testkit.Must(p.Notary.CatchUp(ctx)), true)
-			parttest.Equal(t, "the lag at the end", testkit.Must(p.Notary.WitnessLag(ctx))[b.Name], 0)
-			parttest.Equal(t, "the notes", storedNotes(t, p), 3)
+			hosttest.Equal(t, "level", testkit.Must(p.Notary.CatchUp(ctx)), true)
+			hosttest.Equal(t, "the lag at the end", testkit.Must(p.Notary.WitnessLag(ctx))[b.Name], 0)
+			hosttest.Equal(t, "the notes", storedNotes(t, p), 3)
 			// A slower process stores its own note of that size last.
-			testkit.OK(t, p.Store.Chain().Live().AddNote(ctx, second.Size, second.Note))
+			testkit.OK(t, p.Store().Chain().Live().AddNote(ctx, second.Size, second.Note))
 			wantCosigners(t, testkit.Must(p.Notary.ProveEntry(ctx, late.AuditSeq, nil)).Checkpoint, both, "a.example/w b.example/w")
 			wantCosigners(t, string(testkit.Must(p.Notary.At(ctx, second.Size)).Note), both, "a.example/w b.example/w")
 			p.WantAuditOK()
@@ -133,9 +132,9 @@ func TestRacingProcessesStopNobody(t *testing.T) {
 			for range 6 {
 				p := site.Start()
 				_, err := p.Notary.Checkpoint(t.Context(), "")
-				parttest.Equal(t, "the checkpoint's error", err, nil)
+				hosttest.Equal(t, "the checkpoint's error", err, nil)
 				_, err = p.Notary.CatchUp(t.Context())
-				parttest.Equal(t, "the error of catching up", err, nil)
+				hosttest.Equal(t, "the error of catching up", err, nil)
 				p.Close()
 			}
 		})
@@ -157,7 +156,7 @@ func TestACheckpointThatLosesTheRaceIsSignedAnew(t *testing.T) {
 	})
 	c := p.Checkpoint()
 	wantCosigners(t, string(c.Note), []*vouchers.Witness{a, b}, "a.example/w b.example/w")
-	parttest.Equal(t, "it is past the other", c.Size > faster.Size, true)
+	hosttest.Equal(t, "it is past the other", c.Size > faster.Size, true)
 }
 
 func TestACrashAfterCosigningStopsNothing(t *testing.T) {
@@ -174,7 +173,7 @@ func TestACrashAfterCosigningStopsNothing(t *testing.T) {
 
 	p = site.Start()
 	testkit.Must(p.Notary.CatchUp(t.Context()))
-	parttest.Equal(t, "a checkpoint is due, as only that helps", p.Notary.Due(t.Context()), true)
+	hosttest.Equal(t, "a checkpoint is due, as only that helps", p.Notary.Due(t.Context()), true)
 	p.Sign(1)
 	wantCosigners(t, string(p.Checkpoint().Note), []*vouchers.Witness{a, b}, "a.example/w b.example/w")
 }
@@ -193,9 +192,9 @@ func TestAnArchiveIsCosignedToItsEnd(t *testing.T) {
 				b.Fail(nil)
 				site.Start().Checkpoint()
 			}
-			closing := testkit.Must(p.Store.Chain().Archive(rolled.Closed.Origin).LatestNote(t.Context()))
+			closing := testkit.Must(p.Store().Chain().Archive(rolled.Closed.Origin).LatestNote(t.Context()))
 			wantCosigners(t, string(closing.Text), []*vouchers.Witness{a, b}, "a.example/w b.example/w")
-			parttest.Equal(t, "the witness's size", b.Size(rolled.Closed.Origin), rolled.Closed.Size)
+			hosttest.Equal(t, "the witness's size", b.Size(rolled.Closed.Origin), rolled.Closed.Size)
 			site.Start().Sign(1)
 			p.WantAuditOK()
 		})
@@ -211,14 +210,14 @@ func TestAVerifierDemandsCosignatures(t *testing.T) {
 	trust := p.Notary.Trust
 	trust.Witnesses = testkit.Must(cosig.NewPolicy([]string{a.Key, b.Key}, 0))
 	_, err := trust.Check(t.Context(), proof)
-	parttest.WantError(t, err, interceptor.Denied, `1 of the 2 cosignature(s) demanded, and none by "b.example/w"`)
+	hosttest.WantError(t, err, interceptor.Denied, `1 of the 2 cosignature(s) demanded, and none by "b.example/w"`)
 	p.Auditor.Cosigners = trust.Witnesses
 	hosttest.WantPhrase(t, p.Audit().Faults, "2 cosignature(s) demanded")
 
 	trust.Witnesses = testkit.Must(cosig.NewPolicy([]string{a.Key, b.Key}, 1))
 	testkit.Must(trust.Check(t.Context(), proof))
 	p.Auditor.Cosigners = trust.Witnesses
-	parttest.Equal(t, "the cosigned size", p.WantAuditOK().Cosigned.Size, c.Size)
+	hosttest.Equal(t, "the cosigned size", p.WantAuditOK().Cosigned.Size, c.Size)
 
 	// A cosignature does not stand in for the notary's, whoever may be that.
 	trust.Notaries = nil
@@ -226,7 +225,7 @@ func TestAVerifierDemandsCosignatures(t *testing.T) {
 	_, cosignatures, _ := strings.Cut(signatures, "\n")
 	proof.Checkpoint = text + "\n\n" + cosignatures
 	_, err = trust.Check(t.Context(), proof)
-	parttest.WantError(t, err, interceptor.Denied, "no signature by an identity")
+	hosttest.WantError(t, err, interceptor.Denied, "no signature by an identity")
 }
 
 func TestNoProofIsGivenUnderARevokedKey(t *testing.T) {
@@ -241,12 +240,12 @@ func TestNoProofIsGivenUnderARevokedKey(t *testing.T) {
 	queries := []api.ProofQuery{{Signature: archived.Bytes}, {Signature: live.Bytes}}
 	for _, q := range queries {
 		_, err := p.Notary.FindProof(t.Context(), q)
-		parttest.WantError(t, err, interceptor.NotFound, "is revoked")
+		hosttest.WantError(t, err, interceptor.NotFound, "is revoked")
 	}
 	_, err := p.Notary.ProveEntry(t.Context(), live.AuditSeq, nil)
-	parttest.WantError(t, err, interceptor.NotFound, "is revoked")
+	hosttest.WantError(t, err, interceptor.NotFound, "is revoked")
 	_, err = p.Notary.ProveGrowth(t.Context(), old, nil)
-	parttest.WantError(t, err, interceptor.NotFound, "is revoked")
+	hosttest.WantError(t, err, interceptor.NotFound, "is revoked")
 
 	// The archive's old note has more cosignatures than its new one will get.
 	a.Fail(answer(http.StatusForbidden, "unknown key"))
@@ -257,5 +256,5 @@ func TestNoProofIsGivenUnderARevokedKey(t *testing.T) {
 	}
 	before := len(site.Entries())
 	p.Checkpoint()
-	parttest.Equal(t, "the signatures for the next checkpoint", len(site.Entries())-before, 1)
+	hosttest.Equal(t, "the signatures for the next checkpoint", len(site.Entries())-before, 1)
 }

@@ -1,6 +1,6 @@
 // Package chain is the audit chain as the host writes it, and keeps the first
 // two rules of the record. It takes no entry before it has been held against
-// all that is known of it. And it folds the entries into a [State], which a
+// all that is known of it. And it folds the entries into a [audit.State], which a
 // writer can consult under the chain's lock.
 package chain
 
@@ -106,16 +106,16 @@ func (c *Chain) KeepIndexed(head journal.Head) {
 }
 
 // State returns the state of the lines that are durable now. It writes nothing.
-func (c *Chain) State(ctx context.Context) (*State, error) { return c.reading.readLive(ctx) }
+func (c *Chain) State(ctx context.Context) (*audit.State, error) { return c.reading.readLive(ctx) }
 
 // Recent returns the state as of this process's last entry, without reading.
 // It serves to refuse early; only a [Decision] is sure to see all entries.
-func (c *Chain) Recent() *State { return c.writing.state.Load() }
+func (c *Chain) Recent() *audit.State { return c.writing.state.Load() }
 
 // A Turn is an entry's place in the chain, while the lock is held.
 type Turn struct {
 	// State is that of all entries before it.
-	State *State
+	State *audit.State
 	// Tail is the chain up to it.
 	Tail *store.Tail
 }

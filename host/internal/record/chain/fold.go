@@ -20,11 +20,11 @@ const (
 	farBehind = 1 << 20
 )
 
-// A fold keeps a [State] level with a log. It starts from the cache if that is
+// A fold keeps a [audit.State] level with a log. It starts from the cache if that is
 // of these very lines, and otherwise from their beginning.
 type fold struct {
 	log   store.Log
-	state atomic.Pointer[State]
+	state atomic.Pointer[audit.State]
 
 	mu store.Mutex
 	at position // of state
@@ -47,18 +47,18 @@ func (p position) heldBy(lines io.ReaderAt, size int64) bool {
 }
 
 type cache struct {
-	At    position `json:"at"`
-	Facts *State   `json:"facts"`
+	At    position     `json:"at"`
+	Facts *audit.State `json:"facts"`
 }
 
 func newFold(log store.Log) *fold {
 	f := &fold{log: log}
-	f.state.Store(NewState())
+	f.state.Store(audit.NewState())
 	return f
 }
 
 // readLive brings the state up to the live volume's durable lines.
-func (f *fold) readLive(ctx context.Context) (*State, error) {
+func (f *fold) readLive(ctx context.Context) (*audit.State, error) {
 	if err := f.mu.Lock(ctx); err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (f *fold) readLive(ctx context.Context) (*State, error) {
 
 // catchUp brings the state up to the first size bytes of lines. Work that is
 // interrupted is not lost. The caller holds mu.
-func (f *fold) catchUp(ctx context.Context, lines io.ReaderAt, size int64) (*State, error) {
+func (f *fold) catchUp(ctx context.Context, lines io.ReaderAt, size int64) (*audit.State, error) {
 	if !f.at.heldBy(lines, size) {
 		if err := f.restart(ctx, lines, size); err != nil {
 			return nil, err

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/store"
@@ -22,13 +22,13 @@ func keyEntry(action, keyID, previous string) *audit.Entry {
 	return e
 }
 
-func revocation(keyID string) *audit.Entry { return keyEntry(chain.ActionRevoke, keyID, "") }
+func revocation(keyID string) *audit.Entry { return keyEntry(audit.ActionRevoke, keyID, "") }
 
 func signed(keyID, by string) *audit.Entry {
 	return &audit.Entry{Event: audit.EventSign, Outcome: audit.OK, Identity: "k", KeyID: keyID, Interceptor: by}
 }
 
-func record(t *testing.T, r *parttest.Rig, entries ...*audit.Entry) (head journal.Head) {
+func record(t *testing.T, r *hosttest.Process, entries ...*audit.Entry) (head journal.Head) {
 	t.Helper()
 	for _, e := range entries {
 		var err error
@@ -44,9 +44,9 @@ func padding() *audit.Entry {
 }
 
 // wantRevoked asks both a reader and a writer which of the keys a, b and c are revoked.
-func wantRevoked(t *testing.T, r *parttest.Rig, want string) {
+func wantRevoked(t *testing.T, r *hosttest.Process, want string) {
 	t.Helper()
-	revoked := func(state *chain.State) (ids string) {
+	revoked := func(state *audit.State) (ids string) {
 		for _, id := range []string{"a", "b", "c"} {
 			if !state.Revoked("k", id).IsZero() {
 				ids += id
@@ -54,9 +54,9 @@ func wantRevoked(t *testing.T, r *parttest.Rig, want string) {
 		}
 		return ids
 	}
-	parttest.Equal(t, "revoked for a reader", revoked(testkit.Must(r.Chain.State(t.Context()))), want)
+	hosttest.Equal(t, "revoked for a reader", revoked(testkit.Must(r.Chain.State(t.Context()))), want)
 	_, err := r.Chain.Append(t.Context(), func(turn chain.Turn) (*audit.Entry, error) {
-		parttest.Equal(t, "revoked for a writer", revoked(turn.State), want)
+		hosttest.Equal(t, "revoked for a writer", revoked(turn.State), want)
 		return nil, nil
 	})
 	testkit.OK(t, err)
@@ -64,7 +64,7 @@ func wantRevoked(t *testing.T, r *parttest.Rig, want string) {
 
 func TestWhatEntriesAddUpTo(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	refused := revocation("b")
 	refused.Outcome, refused.Subject = audit.Refused, `"outcome":"ok"`
 	receipt := func(number int64) *audit.Entry {
@@ -74,33 +74,33 @@ func TestWhatEntriesAddUpTo(t *testing.T) {
 	}
 	record(t, r, keyEntry("generate", "a", ""), signed("a", "pem"), keyEntry("rotate", "b", "a"),
 		revocation("a"), revocation("a"), refused, receipt(7), receipt(6))
-	for _, state := range []*chain.State{r.Chain.Recent(), testkit.Must(r.Another(t).Chain.State(t.Context()))} {
+	for _, state := range []*audit.State{r.Chain.Recent(), testkit.Must(r.Another(t).Chain.State(t.Context()))} {
 		a, b := state.Key("k", "a"), state.Key("k", "b")
 		current, _ := state.Current("k")
-		parttest.Equal(t, "the entry that pinned a", a.Pinned.Seq, 1)
-		parttest.Equal(t, "the entry that retired a", a.Retired.Seq, 3)
-		parttest.Equal(t, "the successor of a", a.Successor, "b")
-		parttest.Equal(t, "a is guarded", a.Guarded, false)
-		parttest.Equal(t, "the entry that revoked a, under another name", state.Revoked("other", "a").Seq, 4)
-		parttest.Equal(t, "revoked keys", len(state.RevokedKeys()), 1)
-		parttest.Equal(t, "the holder of b", b.Holder, "hsm")
-		parttest.Equal(t, "b is guarded", b.Guarded, true)
-		parttest.Equal(t, "the current key", current, "b")
-		parttest.Equal(t, "the last receipt", state.LastReceipt("ledger"), 7)
+		hosttest.Equal(t, "the entry that pinned a", a.Pinned.Seq, 1)
+		hosttest.Equal(t, "the entry that retired a", a.Retired.Seq, 3)
+		hosttest.Equal(t, "the successor of a", a.Successor, "b")
+		hosttest.Equal(t, "a is guarded", a.Guarded, false)
+		hosttest.Equal(t, "the entry that revoked a, under another name", state.Revoked("other", "a").Seq, 4)
+		hosttest.Equal(t, "revoked keys", len(state.RevokedKeys()), 1)
+		hosttest.Equal(t, "the holder of b", b.Holder, "hsm")
+		hosttest.Equal(t, "b is guarded", b.Guarded, true)
+		hosttest.Equal(t, "the current key", current, "b")
+		hosttest.Equal(t, "the last receipt", state.LastReceipt("ledger"), 7)
 	}
 }
 
 func TestAnOpaqueAlgorithmIsRevokedForOneIdentity(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	record(t, r, keyEntry("pin", "", ""), revocation(""))
-	parttest.Equal(t, "the entry that revoked it", r.Chain.Recent().Revoked("k", "").Seq, 2)
-	parttest.Equal(t, "another identity is unharmed", r.Chain.Recent().Revoked("other", "").IsZero(), true)
+	hosttest.Equal(t, "the entry that revoked it", r.Chain.Recent().Revoked("k", "").Seq, 2)
+	hosttest.Equal(t, "another identity is unharmed", r.Chain.Recent().Revoked("other", "").IsZero(), true)
 }
 
 func TestAWriterSeesTheEntriesOfOthers(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	record(t, r, revocation("a"))
 	wantRevoked(t, r, "a")
 	record(t, r.Another(t), revocation("b"))
@@ -109,13 +109,13 @@ func TestAWriterSeesTheEntriesOfOthers(t *testing.T) {
 
 func TestTheCacheIsOnlyACache(t *testing.T) {
 	t.Parallel()
-	cacheOf := func(r *parttest.Rig) []byte {
+	cacheOf := func(r *hosttest.Process) []byte {
 		r.Close()
 		return testkit.Must(os.ReadFile(r.Log.Live().Name() + ".state"))
 	}
-	foreign := parttest.New(t, parttest.Options{})
+	foreign := hosttest.Start(t)
 	record(t, foreign, revocation("c"), padding())
-	first := parttest.New(t, parttest.Options{})
+	first := hosttest.Start(t)
 	record(t, first, revocation("a"), padding())
 	stale := cacheOf(first)
 	second := first.Another(t)
@@ -138,17 +138,17 @@ func TestTheCacheIsOnlyACache(t *testing.T) {
 
 func TestTheCacheSavesReadingTheLinesBeforeIt(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	record(t, r, revocation("a"), padding())
 	r.Close()
 	path := r.Log.Live().Name()
 	testkit.WriteFile(t, path, strings.Replace(string(testkit.Must(os.ReadFile(path))), "revoke", "xxxxxx", 1))
-	parttest.Equal(t, "revoked keys", len(testkit.Must(r.Another(t).Chain.State(t.Context())).RevokedKeys()), 1)
+	hosttest.Equal(t, "revoked keys", len(testkit.Must(r.Another(t).Chain.State(t.Context())).RevokedKeys()), 1)
 }
 
 func TestAReaderCachesALongChainUnlessItIsReadOnly(t *testing.T) {
 	t.Parallel()
-	writer := parttest.New(t, parttest.Options{})
+	writer := hosttest.Start(t)
 	record(t, writer, revocation("a"))
 	for testkit.Must(writer.Chain.Head(t.Context())).Offset < 2<<20 {
 		record(t, writer, padding())
@@ -157,19 +157,19 @@ func TestAReaderCachesALongChainUnlessItIsReadOnly(t *testing.T) {
 	path := writer.Log.Live().Name()
 	testkit.OK(t, os.Remove(path+".state"))
 	for _, readOnly := range []bool{true, false} {
-		reader := parttest.New(t, parttest.Options{Root: writer.Root, Chain: chain.Options{ReadOnly: readOnly}})
+		reader := startWith(t, *writer.Site, chain.Options{ReadOnly: readOnly})
 		testkit.Must(reader.Chain.State(t.Context()))
 		reader.Close()
 		_, err := os.Stat(path + ".state")
-		parttest.Equal(t, "there is a cache", err == nil, !readOnly)
+		hosttest.Equal(t, "there is a cache", err == nil, !readOnly)
 	}
 	testkit.WriteFile(t, path, strings.Replace(string(testkit.Must(os.ReadFile(path))), "revoke", "xxxxxx", 1))
-	parttest.Equal(t, "revoked keys", len(testkit.Must(writer.Another(t).Chain.State(t.Context())).RevokedKeys()), 1)
+	hosttest.Equal(t, "revoked keys", len(testkit.Must(writer.Another(t).Chain.State(t.Context())).RevokedKeys()), 1)
 }
 
 func TestDamageInOneLineHidesNoRevocationInAnother(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	record(t, r, revocation("a"), revocation("b"), signed("c", "hsm"))
 	r.Close()
 	path := r.Log.Live().Name()
@@ -179,20 +179,20 @@ func TestDamageInOneLineHidesNoRevocationInAnother(t *testing.T) {
 
 func TestTheStateFollowsTheFileAfterAFailedCommit(t *testing.T) {
 	t.Parallel()
-	for want, hook := range map[string]func(*parttest.Rig) *parttest.Hook{
-		"a":  func(r *parttest.Rig) *parttest.Hook { return &r.Writes },
-		"ab": func(r *parttest.Rig) *parttest.Hook { return &r.Syncs },
+	for want, hook := range map[string]func(*hosttest.Process) *hosttest.Hook{
+		"a":  func(r *hosttest.Process) *hosttest.Hook { return &r.Writes },
+		"ab": func(r *hosttest.Process) *hosttest.Hook { return &r.Syncs },
 	} {
-		r := parttest.New(t, parttest.Options{})
+		r := hosttest.Start(t)
 		record(t, r, revocation("a"))
 		hook(r).Fail(syscall.ENOSPC)
 		failing := revocation("b")
 		failing.Subject = padding().Subject
 		_, err := r.Chain.Record(t.Context(), failing)
-		parttest.WantError(t, err, interceptor.Unavailable, "no space left")
+		hosttest.WantError(t, err, interceptor.Unavailable, "no space left")
 		hook(r).Fail(nil)
 		testkit.OK(t, r.Chain.Ready(t.Context()))
-		parttest.Equal(t, "recently revoked keys", len(r.Chain.Recent().RevokedKeys()), len(want))
+		hosttest.Equal(t, "recently revoked keys", len(r.Chain.Recent().RevokedKeys()), len(want))
 		wantRevoked(t, r, want)
 		r.Close()
 		wantRevoked(t, r.Another(t), want)
@@ -201,14 +201,14 @@ func TestTheStateFollowsTheFileAfterAFailedCommit(t *testing.T) {
 
 func TestAReaderSeesNoEntryBeforeItIsDurable(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	record(t, r, revocation("a"))
 	reached, release := r.Syncs.Stall(t)
-	wait := parttest.Go(func() (journal.Head, error) { return r.Chain.Record(t.Context(), revocation("b")) })
+	wait := hosttest.Go(func() (journal.Head, error) { return r.Chain.Record(t.Context(), revocation("b")) })
 	<-reached
-	parttest.Equal(t, "revoked keys", len(testkit.Must(r.Chain.State(t.Context())).RevokedKeys()), 1)
+	hosttest.Equal(t, "revoked keys", len(testkit.Must(r.Chain.State(t.Context())).RevokedKeys()), 1)
 	durable := testkit.Must(store.HoldSource(t.Context(), r.Log.Live(), nil))
-	parttest.Equal(t, "lines", durable.Head.Size, 2)
+	hosttest.Equal(t, "lines", durable.Head.Size, 2)
 	release()
 	testkit.Must(wait())
 	wantRevoked(t, r, "ab")
@@ -216,7 +216,7 @@ func TestAReaderSeesNoEntryBeforeItIsDurable(t *testing.T) {
 
 func TestRevocationsInArchivesAndBranchesStillCount(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	head := record(t, r, revocation("a"))
 	archived := testkit.Must(os.ReadFile(r.Log.Live().Name()))
 	branch := testkit.Must(chain.Place(revocation("b"), head))

@@ -26,11 +26,11 @@ func AdmittedLosses(ctx context.Context, volumes store.Reading) (lost []audit.He
 // stateBefore returns the state that a chain begins with. That is empty, unless
 // the chain follows another and does not restate it. The archives are then read,
 // and each must be whole or be on record as lost. Later are the chains after this.
-func stateBefore(ctx context.Context, log store.Log, lines io.ReaderAt, size int64, later ...opening) (*State, error) {
+func stateBefore(ctx context.Context, log store.Log, lines io.ReaderAt, size int64, later ...opening) (*audit.State, error) {
 	o := readOpening(lines, size)
 	circles := func(l opening) bool { return l.previous.Origin == o.previous.Origin }
 	if o.previous == nil || o.restated || slices.ContainsFunc(later, circles) {
-		return NewState(), nil
+		return audit.NewState(), nil
 	}
 	later = append(later, o)
 	archive := log.Archive(o.previous.Origin)
@@ -43,7 +43,7 @@ func stateBefore(ctx context.Context, log store.Log, lines io.ReaderAt, size int
 	}
 	earlier, err := archive.Open(ctx)
 	if errors.Is(err, store.ErrMissing) {
-		return NewState(), nil
+		return audit.NewState(), nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -56,12 +56,12 @@ func stateBefore(ctx context.Context, log store.Log, lines io.ReaderAt, size int
 }
 
 // Fold applies to s the entries of an archive, and what is kept beside it.
-func Fold(ctx context.Context, s *State, archive store.Volume) error {
+func Fold(ctx context.Context, s *audit.State, archive store.Volume) error {
 	return foldArchive(ctx, archive, s.Apply, s.ApplyAside)
 }
 
 // FoldAside is Fold for an archive whose place in the order is not known.
-func FoldAside(ctx context.Context, s *State, archive store.Volume) error {
+func FoldAside(ctx context.Context, s *audit.State, archive store.Volume) error {
 	return foldArchive(ctx, archive, s.ApplyAside, s.ApplyAside)
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/internal/parttest"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/record/lookup"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/internal/record/store/file"
@@ -87,7 +87,7 @@ func paged(t *testing.T, f *lookup.Finder, q audit.Query, limit int) (hashes [][
 		}
 		q.Origin, q.FromSeq, more = page.Origin, page.FromSeq, page.More
 	}
-	parttest.Equal(t, "lines after the last page", len(testkit.Must(f.Page(t.Context(), q, limit, nil)).Lines), 0)
+	hosttest.Equal(t, "lines after the last page", len(testkit.Must(f.Page(t.Context(), q, limit, nil)).Lines), 0)
 	return hashes
 }
 
@@ -168,14 +168,14 @@ func TestALookUpReadsUnderATwentieth(t *testing.T) {
 			"a busy identity and a time": {Identities: []string{oldest.Identity}, Until: oldest.Time.Add(1)},
 		} {
 			log.read.Store(0)
-			parttest.Equal(t, "lines found by "+name, len(find(t, newFinder(log), q)), 1)
+			hosttest.Equal(t, "lines found by "+name, len(find(t, newFinder(log), q)), 1)
 			if read := log.read.Load(); read > v.head.Offset/20 {
 				t.Errorf("by %s it read %d bytes of %d", name, read, v.head.Offset)
 			}
 		}
 		log.read.Store(0)
 		_, err := newFinder(log).Page(t.Context(), audit.Query{FromSeq: v.head.Size + 1}, 1, nil)
-		parttest.WantError(t, err, interceptor.Invalid, "has only 20000 lines")
+		hosttest.WantError(t, err, interceptor.Invalid, "has only 20000 lines")
 		if read := log.read.Load(); read > v.head.Offset/20 {
 			t.Errorf("for a seq past the end it read %d bytes of %d", read, v.head.Offset)
 		}
@@ -207,7 +207,7 @@ func TestAPageByIdentityOrCallerCostsTheSameInALongChain(t *testing.T) {
 				log.read.Store(0)
 				c.q.Origin = v.head.Origin
 				page := testkit.Must(newFinder(log).Page(t.Context(), c.q, 100, c.within))
-				parttest.Equal(t, "lines of "+name, len(page.Lines), c.want)
+				hosttest.Equal(t, "lines of "+name, len(page.Lines), c.want)
 				if read := log.read.Load(); short[name] == 0 {
 					short[name] = read
 				} else if read > 2*short[name] {
@@ -216,8 +216,8 @@ func TestAPageByIdentityOrCallerCostsTheSameInALongChain(t *testing.T) {
 			}
 			log.read.Store(0)
 			lines := testkit.Must(newFinder(log).Within(t.Context(), 8, 2, only("rare-?007")))
-			parttest.Equal(t, "lines within a scope", len(lines), 2)
-			parttest.Equal(t, "they take under 300 KB", log.read.Load() < 300_000, true)
+			hosttest.Equal(t, "lines within a scope", len(lines), 2)
+			hosttest.Equal(t, "they take under 300 KB", log.read.Load() < 300_000, true)
 		}
 	})
 }
@@ -229,7 +229,7 @@ func TestAPatternFindsAllAmongTooManyIdentities(t *testing.T) {
 	v := w.volume(nil, 2400)
 	put(t, log, v)
 	q := audit.Query{Identities: []string{"rare-*", "id-*99"}}
-	parttest.Equal(t, "the same answer", slices.Equal(find(t, newFinder(log), q), filter(allLines(v), q)), true)
+	hosttest.Equal(t, "the same answer", slices.Equal(find(t, newFinder(log), q), filter(allLines(v), q)), true)
 }
 
 func TestALookUpEndsWhenItsCallerLeaves(t *testing.T) {
@@ -278,18 +278,18 @@ func TestAnExportsIndexIsNotRead(t *testing.T) {
 	put(t, log, newWriter(7).volume(nil, 600))
 	q := audit.Query{Subject: "common"}
 	want := find(t, newFinder(log), q)
-	export := file.New(file.Exported(filepath.Dir(log.Live().Name())), nil)
+	export := file.New(file.Exported(filepath.Dir(log.Live().Name())), file.Options{})
 	defer export.Close()
-	parttest.Equal(t, "bytes of its manifest", len(export.Chain().Live().Load(t.Context(), store.TreeIndex)), 0)
-	parttest.Equal(t, "the same answer", slices.Equal(find(t, newFinder(export.Chain()), q), want), true)
+	hosttest.Equal(t, "bytes of its manifest", len(export.Chain().Live().Load(t.Context(), store.TreeIndex)), 0)
+	hosttest.Equal(t, "the same answer", slices.Equal(find(t, newFinder(export.Chain()), q), want), true)
 }
 
-func note(t *testing.T, r *parttest.Rig, subject string) int64 {
+func note(t *testing.T, r *hosttest.Process, subject string) int64 {
 	e := &audit.Entry{Event: audit.EventSign, Identity: "k", Subject: subject}
 	return testkit.Must(r.Chain.Record(t.Context(), e)).Offset
 }
 
-func rollOver(t *testing.T, r *parttest.Rig) string {
+func rollOver(t *testing.T, r *hosttest.Process) string {
 	closed, _, err := r.Chain.Rollover(t.Context(), r.Log, &audit.Entry{Event: audit.EventRollover})
 	testkit.OK(t, err)
 	return closed.Origin
@@ -298,7 +298,7 @@ func rollOver(t *testing.T, r *parttest.Rig) string {
 func TestFollowingCrossesRolloversAndNoticesACut(t *testing.T) {
 	t.Parallel()
 	for _, q := range []audit.Query{{}, {Since: time.Unix(1, 0)}} {
-		r := parttest.New(t, parttest.Options{})
+		r := hosttest.Start(t)
 		note(t, r, "a")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		var subjects strings.Builder
@@ -324,7 +324,7 @@ func TestFollowingCrossesRolloversAndNoticesACut(t *testing.T) {
 			}
 		}
 		cancel()
-		parttest.Equal(t, "the subjects", subjects.String(), "abcde")
+		hosttest.Equal(t, "the subjects", subjects.String(), "abcde")
 		if !strings.Contains(fmt.Sprint(ended), "deleted, replaced or cut") {
 			t.Errorf("it ended with %v", ended)
 		}
@@ -333,19 +333,19 @@ func TestFollowingCrossesRolloversAndNoticesACut(t *testing.T) {
 
 func TestAMissingArchiveIsNamedAndCanBePassed(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	note(t, r, "a")
 	closed := rollOver(t, r)
 	testkit.OK(t, os.Remove(r.Log.Archive(closed).Name()))
 	note(t, r, "a")
 	for _, within := range []func(string) bool{nil, func(string) bool { return true }} {
 		page := testkit.Must(newFinder(r.Log).Page(t.Context(), audit.Query{Subject: "a"}, 9, within))
-		parttest.Equal(t, "lines", len(page.Lines), 1)
+		hosttest.Equal(t, "lines", len(page.Lines), 1)
 		named := strings.Contains(fmt.Sprint(page.Warnings), closed+" is not here")
-		parttest.Equal(t, "it names the archive", named, true)
+		hosttest.Equal(t, "it names the archive", named, true)
 	}
 	_, err := newFinder(r.Log).Page(t.Context(), audit.Query{Origin: closed, FromSeq: 1}, 9, nil)
-	parttest.WantError(t, err, interceptor.NotFound, "is not here")
+	hosttest.WantError(t, err, interceptor.NotFound, "is not here")
 	_, origin, _ := strings.Cut(interceptor.HintOf(err), "--origin ")
-	parttest.Equal(t, "lines after it", len(find(t, newFinder(r.Log), audit.Query{Subject: "a", Origin: origin})), 1)
+	hosttest.Equal(t, "lines after it", len(find(t, newFinder(r.Log), audit.Query{Subject: "a", Origin: origin})), 1)
 }

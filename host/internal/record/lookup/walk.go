@@ -59,6 +59,7 @@ func termsOf(q audit.Query) (terms []tree.Term) {
 	add(tree.DigestKey, append(payloads, strings.ToLower(q.File.SHA256))...)
 	add(tree.SubjectKey, q.Subject)
 	add(tree.CallerKey, q.Caller)
+	add(tree.ApprovalKey, strings.ToLower(q.ApprovalID))
 	if !strings.ContainsAny(strings.Join(q.Identities, ""), `*?[\`) {
 		add(tree.IdentityKey, q.Identities...)
 		return terms

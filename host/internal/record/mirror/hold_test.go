@@ -10,7 +10,6 @@ import (
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/internal/record/store/file"
@@ -73,7 +72,7 @@ func TestAChainThatGrewWhileTheMirrorWasDownIsHeldAgainstItLater(t *testing.T) {
 			p := site.Start()
 			for range attempts {
 				_, err := p.TrySign()
-				parttest.WantError(t, err, interceptor.Unavailable, "is withheld")
+				hosttest.WantError(t, err, interceptor.Unavailable, "is withheld")
 			}
 			site.Bucket.Mend()
 			p.WantStopped("the mirror")
@@ -121,7 +120,7 @@ func TestTheMirrorsHeadIsFoundAtAnySize(t *testing.T) {
 			grow(c.end)
 			send()
 			restore()
-			parttest.WantError(t, site.Start().Mirror.Check(t.Context()), interceptor.Unavailable, fmt.Sprint("the mirror covers ", c.end))
+			hosttest.WantError(t, site.Start().Mirror.Check(t.Context()), interceptor.Unavailable, fmt.Sprint("the mirror covers ", c.end))
 		})
 	}
 }

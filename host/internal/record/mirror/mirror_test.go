@@ -12,7 +12,6 @@ import (
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/mirror"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -65,7 +64,7 @@ func TestCatchesUpAfterFailuresAndALostCursor(t *testing.T) {
 		before := p.Mirror.Sent(t.Context(), origin)
 		site.Bucket.Fail(applies)
 		_, err := p.TrySign()
-		parttest.WantError(t, err, interceptor.Unavailable, "is withheld")
+		hosttest.WantError(t, err, interceptor.Unavailable, "is withheld")
 		if sent := p.Mirror.Sent(t.Context(), origin); sent != before {
 			t.Fatalf("%d lines count as mirrored after a failure, and %d before", sent, before)
 		}
@@ -93,12 +92,12 @@ func TestGapsAndDisagreementsAreNamed(t *testing.T) {
 	forged := bytes.Replace(slices.Concat(lines[5:7]...), []byte(`"subject":"blob"`), []byte(`"subject":"other"`), 1)
 	testkit.OK(t, site.Bucket.Put(t.Context(), &interceptor.PutRequest{Name: name(5, 7), Data: forged}))
 	_, err := readCopy(t, p, origin)
-	parttest.WantError(t, err, interceptor.Denied, "disagree on line 6")
+	hosttest.WantError(t, err, interceptor.Denied, "disagree on line 6")
 
 	site.Bucket.Lose(name(5, 7))
 	site.Bucket.Lose(name(5, 6))
 	_, err = readCopy(t, p, origin)
-	parttest.WantError(t, err, interceptor.Denied, "lines 6 to 6 are missing")
+	hosttest.WantError(t, err, interceptor.Denied, "lines 6 to 6 are missing")
 }
 
 func TestLostLinesAreReportedAndSentAgain(t *testing.T) {

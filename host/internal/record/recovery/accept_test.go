@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/internal/hosttest"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
 	"github.com/sealhost/sealhost/host/internal/record/recovery"
 	"github.com/sealhost/sealhost/host/psi"
@@ -50,19 +49,19 @@ func wantProof(t *testing.T, p *hosttest.Process, receipt *psi.Receipt) {
 func TestAcceptLossRefusesWithoutALossOrAReason(t *testing.T) {
 	site := hosttest.NewSite(t, nil)
 	_, err := site.Start().Recovery.AcceptLoss(t.Context(), "nothing was ever here")
-	parttest.WantError(t, err, interceptor.Invalid, "are whole")
+	hosttest.WantError(t, err, interceptor.Invalid, "are whole")
 	p := site.StartWithKeys()
 	wantMended(t, p)
 	p.Close()
 	testkit.OK(t, os.WriteFile(site.Path(hosttest.ChainFile), append(site.Read(hosttest.ChainFile), `{"torn`...), 0o640))
 	p = site.Start()
 	_, err = p.Recovery.AcceptLoss(t.Context(), "a torn line is no loss")
-	parttest.WantError(t, err, interceptor.Invalid, "are whole")
+	hosttest.WantError(t, err, interceptor.Invalid, "are whole")
 
 	site.Remove(hosttest.ChainFile)
 	for _, reason := range []string{"", " \n", strings.Repeat("x", 1025)} {
 		_, err = p.Recovery.AcceptLoss(t.Context(), reason)
-		parttest.WantError(t, err, interceptor.Invalid, "needs a reason")
+		hosttest.WantError(t, err, interceptor.Invalid, "needs a reason")
 	}
 	p.WantStopped("accept-loss")
 }
@@ -81,7 +80,7 @@ func TestAnAcceptedLossIsAnEntryAndKeepsWhatIsLeft(t *testing.T) {
 	p = site.Start()
 	result := accept(t, p, "chain")
 	hosttest.WantPhrase(t, result.Warnings, "1 checkpoint(s)")
-	if !bytes.Equal(testkit.Must(os.ReadFile(p.Store.Chain().Archive(checkpoint.Origin).Name())), left) {
+	if !bytes.Equal(testkit.Must(os.ReadFile(p.Store().Chain().Archive(checkpoint.Origin).Name())), left) {
 		t.Error("the archive is not what was left")
 	}
 	if !bytes.Equal(testkit.Must(os.ReadFile(filepath.Join(result.SetAside, "audit_chain.jsonl"))), left) {
@@ -91,11 +90,11 @@ func TestAnAcceptedLossIsAnEntryAndKeepsWhatIsLeft(t *testing.T) {
 	if genesis.Origin == checkpoint.Origin {
 		t.Errorf("the new chain has the old origin %s", genesis.Origin)
 	}
-	parttest.Equal(t, "the head before the genesis", *genesis.Previous, result.Restored)
-	parttest.Equal(t, "the action", resume.Action, "accept_loss")
-	parttest.Equal(t, "the caller", resume.Caller, "alice")
-	parttest.Equal(t, "the reason", resume.Reason, "the disk died")
-	parttest.Equal(t, "the size that was lost", resume.Lost.Size, 12)
+	hosttest.Equal(t, "the head before the genesis", *genesis.Previous, result.Restored)
+	hosttest.Equal(t, "the action", resume.Action, "accept_loss")
+	hosttest.Equal(t, "the caller", resume.Caller, "alice")
+	hosttest.Equal(t, "the reason", resume.Reason, "the disk died")
+	hosttest.Equal(t, "the size that was lost", resume.Lost.Size, 12)
 	wantMended(t, p)
 	hosttest.WantPhrase(t, p.Audit().Warnings, "alice resumed the chain")
 	wantProof(t, p, receipt)
@@ -132,21 +131,21 @@ func TestAcceptLossOfTheLedger(t *testing.T) {
 			result := accept(t, p, "ledger")
 			entries := site.Entries()
 			resume := entries[len(entries)-1]
-			parttest.Equal(t, "the log", resume.Log, "ledger")
-			parttest.Equal(t, "the ledger's ID", resume.LedgerID, result.Origin)
-			parttest.Equal(t, "the size that was lost", resume.Lost.Size, 3)
+			hosttest.Equal(t, "the log", resume.Log, "ledger")
+			hosttest.Equal(t, "the ledger's ID", resume.LedgerID, result.Origin)
+			hosttest.Equal(t, "the size that was lost", resume.Lost.Size, 3)
 			if next := p.Seal(); next.LedgerID == lost.LedgerID {
 				t.Errorf("the receipt %d is of the old ledger", next.SequenceNumber)
 			}
 			wantProof(t, p, kept)
 			_, err := p.Issuer.Proof(t.Context(), lost.ID)
-			parttest.WantError(t, err, interceptor.NotFound, "no receipt")
+			hosttest.WantError(t, err, interceptor.NotFound, "no receipt")
 			wantMended(t, p)
 
 			p.Close()
 			restoreBackup() // of the ledger that was closed
 			_, err = site.Start().TrySeal()
-			parttest.WantError(t, err, interceptor.Unavailable, "receipt ledger")
+			hosttest.WantError(t, err, interceptor.Unavailable, "receipt ledger")
 		})
 	}
 }
@@ -170,7 +169,7 @@ func TestEntriesAfterDamageAreKeptAndStillCount(t *testing.T) {
 	p.WantAuditOK()
 	restoreKeys()
 	_, err := site.Start().TrySign()
-	parttest.WantError(t, err, interceptor.Denied, "revoked")
+	hosttest.WantError(t, err, interceptor.Denied, "revoked")
 }
 
 func TestALedgersEntriesAfterDamageAreKept(t *testing.T) {

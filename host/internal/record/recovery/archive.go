@@ -129,8 +129,8 @@ func (a *archive) addUnlinked(ctx context.Context) error {
 }
 
 // state folds every line that is left.
-func (a *archive) state(ctx context.Context) (*chain.State, error) {
-	state := chain.NewState()
+func (a *archive) state(ctx context.Context) (*audit.State, error) {
+	state := audit.NewState()
 	for _, volume := range slices.Backward(a.lineage) {
 		if err := chain.Fold(ctx, state, volume); err != nil {
 			return nil, err

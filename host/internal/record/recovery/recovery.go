@@ -68,8 +68,8 @@ type Keys interface {
 	Level(ctx context.Context) (changes []string, err error)
 	// Remember returns the IDs of all keys that are known anywhere to be revoked.
 	Remember(ctx context.Context) ([]string, error)
-	LateRevocation(ctx context.Context, state *chain.State, keyID string) *audit.Entry
-	NameOf(ctx context.Context, state *chain.State, keyID string) string
+	LateRevocation(ctx context.Context, state *audit.State, keyID string) *audit.Entry
+	NameOf(ctx context.Context, state *audit.State, keyID string) string
 }
 
 // Witnesses may know more of the chain than is here.
@@ -88,7 +88,7 @@ type Recovery struct {
 	// LedgerMarks returns all that is known of the ledger.
 	LedgerMarks func(context.Context) ([]store.Mark, error)
 	// LostRules returns any entry for the approval rules that a state lacks.
-	LostRules func(context.Context, *chain.State) *audit.Entry
+	LostRules func(context.Context, *audit.State) *audit.Entry
 	// CheckStamp returns an error unless a time stamp is of the note.
 	CheckStamp func(ctx context.Context, stamp, note []byte) error
 	// Mirror and Witnesses may be nil.

@@ -9,7 +9,6 @@ import (
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/hosttest"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/record/recovery"
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
@@ -37,10 +36,10 @@ func wantMended(t *testing.T, p *hosttest.Process) {
 		t.Errorf("the doctor finds %q", failures)
 	}
 	_, err := p.Recovery.AcceptLoss(t.Context(), "again")
-	parttest.WantError(t, err, interceptor.Invalid, "are whole")
+	hosttest.WantError(t, err, interceptor.Invalid, "are whole")
 	if p.Mirror != nil {
 		_, err = p.Recovery.Restore(t.Context(), "")
-		parttest.WantError(t, err, interceptor.Invalid, "nothing to restore")
+		hosttest.WantError(t, err, interceptor.Invalid, "nothing to restore")
 	}
 }
 
@@ -73,8 +72,8 @@ func TestRestoreBringsBackWhatTheMirrorHas(t *testing.T) {
 				t.Errorf("it says that %v is lost", result.Lost)
 			}
 			first := site.Entries()[1]
-			parttest.Equal(t, "the first entry's event", first.Event, audit.EventResume)
-			parttest.Equal(t, "the first entry's action", first.Action, "restore")
+			hosttest.Equal(t, "the first entry's event", first.Event, audit.EventResume)
+			hosttest.Equal(t, "the first entry's action", first.Action, "restore")
 			site.WantOnRecord(signatures...)
 			wantMended(t, p)
 			proof := testkit.Must(p.Notary.ProveEntry(t.Context(), signatures[4].AuditSeq, checkpoint))
@@ -165,9 +164,9 @@ func TestRestoreSaysWhatALaggingMirrorLacks(t *testing.T) {
 
 	p = site.Start()
 	_, err := p.Recovery.Restore(t.Context(), "")
-	parttest.WantError(t, err, interceptor.Unavailable, "listing the mirror")
+	hosttest.WantError(t, err, interceptor.Unavailable, "listing the mirror")
 	_, err = p.Recovery.AcceptLoss(t.Context(), "too soon")
-	parttest.WantError(t, err, interceptor.Unavailable, "it may have lines that are lost here")
+	hosttest.WantError(t, err, interceptor.Unavailable, "it may have lines that are lost here")
 	site.Bucket.Mend()
 	result := restore(t, p)
 	hosttest.WantPhrase(t, result.Warnings, "the mirror lagged: lines 7 to at least 9")
@@ -175,7 +174,7 @@ func TestRestoreSaysWhatALaggingMirrorLacks(t *testing.T) {
 		t.Errorf("it carried %v over, want %v", result.Revoked, want)
 	}
 	_, err = p.TrySign()
-	parttest.WantError(t, err, interceptor.Denied, "is revoked")
+	hosttest.WantError(t, err, interceptor.Denied, "is revoked")
 	site.WantOnRecord(mirrored...)
 	hosttest.WantPhrase(t, p.WantAuditOK().Warnings, "had reached line 9")
 }
@@ -183,25 +182,25 @@ func TestRestoreSaysWhatALaggingMirrorLacks(t *testing.T) {
 func TestRestoreAsksWhichChainOfSeveral(t *testing.T) {
 	site := mirroredSite(t)
 	other := site.Clone()
-	other.Backend = &parttest.Backend{}
+	other.Backend = &hosttest.Backend{}
 	other.StartWithKeys().Sign(1)
 	p := site.StartWithKeys()
 	signatures, origin := p.Sign(1), site.Entries()[0].Origin
 	_, err := p.Recovery.Restore(t.Context(), other.Entries()[0].Origin)
-	parttest.WantError(t, err, interceptor.Invalid, "is whole")
+	hosttest.WantError(t, err, interceptor.Invalid, "is whole")
 	p.Close()
 	site.Remove("audit", "audit.mark")
 
 	p = site.Start()
 	_, err = p.Recovery.Restore(t.Context(), "")
-	parttest.WantError(t, err, interceptor.Invalid, "the mirror has 2 chains")
+	hosttest.WantError(t, err, interceptor.Invalid, "the mirror has 2 chains")
 	_, err = p.Recovery.Restore(t.Context(), "sealhost/none")
-	parttest.WantError(t, err, interceptor.NotFound, origin)
+	hosttest.WantError(t, err, interceptor.NotFound, origin)
 	testkit.Must(p.Recovery.Restore(t.Context(), origin))
 	site.WantOnRecord(signatures...)
 }
 
 func TestRestoreNeedsAMirror(t *testing.T) {
 	_, err := hosttest.NewSite(t, nil).Start().Recovery.Restore(t.Context(), "")
-	parttest.WantError(t, err, interceptor.Invalid, "accept-loss")
+	hosttest.WantError(t, err, interceptor.Invalid, "accept-loss")
 }

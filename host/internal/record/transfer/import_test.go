@@ -46,7 +46,7 @@ func newImport(site *hosttest.Site, to transfer.Database) *transfer.Import {
 		report := p.Audit()
 		return report.Faults, report.Unread, nil
 	}
-	return &transfer.Import{From: p.Store.(*file.Store), Pins: p.Keys.Registry(), To: to, Verify: verify, Ready: p.Chain.Ready, CheckLedger: p.Issuer.Check}
+	return &transfer.Import{From: p.Store().(*file.Store), Pins: p.Keys.Registry(), To: to, Verify: verify, Ready: p.Chain.Ready, CheckLedger: p.Issuer.Check}
 }
 
 func run(t *testing.T, site *hosttest.Site, to transfer.Database) (*transfer.Imported, error) {
@@ -106,19 +106,19 @@ func TestAllOfARecordGoesToADatabaseAndBack(t *testing.T) {
 	p := site.StartWithKeys()
 	p.Sign(2)
 	p.Checkpoint()
-	storetest.Resume(t, p.Store.Chain(), "a branch\n", "another\n")
+	storetest.Resume(t, p.Store().Chain(), "a branch\n", "another\n")
 	appendTo(t, site.Path(hosttest.ChainFile), "\x00\x00\n{\"torn\xff")
 	p.Seal()
 	testkit.Must(p.Keys.Revoke(ctx, "k", ""))
 	p.Checkpoint()
 	p.Checkpoint()
-	testkit.OK(t, p.Store.Chain().Live().Save(ctx, store.MirrorCursor, []byte("cursor")))
+	testkit.OK(t, p.Store().Chain().Live().Save(ctx, store.MirrorCursor, []byte("cursor")))
 	appendTo(t, site.Path(hosttest.ChainFile), `{"torn`)
 	appendTo(t, site.Path(hosttest.LedgerFile), `{"torn`)
 
 	_, db := newDatabase(t, server)
 	result := testkit.Must(run(t, site, db))
-	wantSame(t, db, p.Store)
+	wantSame(t, db, p.Store())
 	storetest.Equal(t, "lines", result.Chain.Size, storetest.Verify(t, db.Chain().Live()).Size)
 	storetest.Equal(t, "lines of the ledger", result.Ledger.Size, storetest.Verify(t, db.Ledger().Live()).Size)
 	storetest.Equal(t, "archives", result.Archives, 1)
@@ -129,7 +129,7 @@ func TestAllOfARecordGoesToADatabaseAndBack(t *testing.T) {
 	storetest.Equal(t, "it verifies", report.OK, true)
 
 	for _, old := range []*hosttest.Process{p, site.Start()} {
-		for _, log := range []store.Log{old.Store.Chain(), old.Store.Ledger()} {
+		for _, log := range []store.Log{old.Store().Chain(), old.Store().Ledger()} {
 			_, err := log.Head(ctx)
 			wantError(t, err, interceptor.Unavailable, "has moved to a database")
 		}
@@ -142,7 +142,7 @@ func TestAllOfARecordGoesToADatabaseAndBack(t *testing.T) {
 	dir := t.TempDir()
 	exported := testkit.Must(transfer.Export(ctx, db, dir, true))
 	storetest.Equal(t, "exported lines", exported.Size, head.Size)
-	copied := file.New(file.Exported(dir), nil)
+	copied := file.New(file.Exported(dir), file.Options{})
 	defer copied.Close()
 	wantSame(t, copied, db)
 }
@@ -186,7 +186,7 @@ func TestARecordThatDoesNotVerifyStays(t *testing.T) {
 		_, err := run(t, site, db)
 		wantError(t, err, interceptor.KindOf(err), phrase)
 		testkit.OK(t, db.CheckEmpty(t.Context()))
-		_, moved := site.Start().Store.(*file.Store).MovedTo()
+		_, moved := site.Start().Store().(*file.Store).MovedTo()
 		storetest.Equal(t, "it has moved after "+phrase, moved, false)
 	}
 }
@@ -227,7 +227,7 @@ func TestAFailedImportCanBeRunAgain(t *testing.T) {
 	_, err = run(t, site, faulty{db, func(from store.Store) (bool, error) { return testkit.Must(db.Import(ctx, from)), errLost }})
 	wantError(t, err, interceptor.Unavailable, "the folders sign no more")
 	storetest.Equal(t, "already", testkit.Must(run(t, site, db)).Already, true)
-	wantSame(t, db, p.Store)
+	wantSame(t, db, p.Store())
 }
 
 func TestARecordGoesToOneDatabaseOnly(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 )
 
 // keysInLine is the most postings that one line has.
-const keysInLine = 6
+const keysInLine = 7
 
 // A tail is lines that are in no segment yet.
 type tail struct {
@@ -38,6 +38,7 @@ type indexed struct {
 	Identity  string `json:"identity"`
 	Caller    string `json:"caller"`
 	Subject   string `json:"subject"`
+	Approval  string `json:"approval_id"`
 	Signature string `json:"signature_sha256"`
 	// Raw is the signature of an older entry, in hex.
 	Raw      string `json:"signature"`
@@ -63,6 +64,7 @@ func (t *tail) add(line *journal.Line) {
 	post(IdentityKey, e.Identity)
 	post(CallerKey, e.Caller)
 	post(SubjectKey, e.Subject)
+	post(ApprovalKey, e.Approval)
 	if raw, err := hex.DecodeString(e.Raw); err == nil && len(raw) > 0 {
 		e.Signature = fmt.Sprintf("%x", sha256.Sum256(raw))
 	}

@@ -99,6 +99,9 @@ func IdentityKey(identity string) Key { return keyOf("i", identity) }
 // CallerKey finds the entries of a caller.
 func CallerKey(caller string) Key { return keyOf("c", caller) }
 
+// ApprovalKey finds the entries that name a request for approval.
+func ApprovalKey(id string) Key { return keyOf("a", id) }
+
 func uint48(b []byte) int64 {
 	return int64(binary.BigEndian.Uint16(b))<<32 | int64(binary.BigEndian.Uint32(b[2:]))
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/keys"
-	"github.com/sealhost/sealhost/host/internal/parttest"
 	"github.com/sealhost/sealhost/host/internal/plugin"
 	"github.com/sealhost/sealhost/host/internal/signer/verifier"
 	"github.com/sealhost/sealhost/interceptor"
@@ -18,14 +18,14 @@ import (
 )
 
 // signedByK returns the request for a fresh signature.
-func signedByK(t *testing.T, r *parttest.Rig) verifier.Request {
+func signedByK(t *testing.T, r *hosttest.Process) verifier.Request {
 	return verifier.Request{
-		Identity: "k", Payload: interceptor.Payload{Message: []byte(parttest.Message)}, Signature: testkit.Must(r.Sign(t, "k")).Bytes,
+		Identity: "k", Payload: interceptor.Payload{Message: []byte(hosttest.Message)}, Signature: testkit.Must(r.SignAs(t, "k")).Bytes,
 	}
 }
 
 // wantVerdict takes the empty reason for a signature that is accepted.
-func wantVerdict(t *testing.T, r *parttest.Rig, what string, req verifier.Request, want certificate.Reason) {
+func wantVerdict(t *testing.T, r *hosttest.Process, what string, req verifier.Request, want certificate.Reason) {
 	t.Helper()
 	_, err := r.Verifier.Verify(t.Context(), &req)
 	var got certificate.Reason
@@ -34,16 +34,16 @@ func wantVerdict(t *testing.T, r *parttest.Rig, what string, req verifier.Reques
 	} else if err != nil {
 		t.Fatalf("%s: no verdict: %v", what, err)
 	}
-	parttest.Equal(t, what, got, want)
+	hosttest.Equal(t, what, got, want)
 }
 
 func TestVerdicts(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	testkit.Must(r.Keys.Generate(t.Context(), "k", keys.Options{Usage: []interceptor.Purpose{interceptor.Blob}}))
 	r.Generate(t, "other")
 	good := signedByK(t, r)
-	entries := len(r.Entries(t))
+	entries := len(r.Verified(t))
 	for what, c := range map[string]struct {
 		change func(*verifier.Request)
 		want   certificate.Reason
@@ -62,12 +62,12 @@ func TestVerdicts(t *testing.T) {
 		c.change(&req)
 		wantVerdict(t, r, what, req, c.want)
 	}
-	parttest.Equal(t, "entries after verifying", len(r.Entries(t)), entries)
+	hosttest.Equal(t, "entries after verifying", len(r.Verified(t)), entries)
 }
 
 func TestARetiredKeyVouchesForItsOwnTime(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{Policy: keys.Policy{RetiredGraceDays: 90}})
+	r := hosttest.Start(t)
 	r.Generate(t, "k")
 	req := signedByK(t, r)
 	retired := r.Rotate(t, "k").ValidFrom
@@ -91,10 +91,10 @@ func TestARetiredKeyVouchesForItsOwnTime(t *testing.T) {
 
 func TestARevokedKeyVouchesForNothing(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	r.Generate(t, "k")
 	req := signedByK(t, r)
-	restore := parttest.Backup(t, r.Folders.Keys)
+	restore := r.Site.Backup("keys")
 	testkit.Must(r.Keys.Revoke(t.Context(), "k", ""))
 	wantVerdict(t, r, "revoked", req, certificate.RevokedKey)
 	restore()
@@ -103,17 +103,17 @@ func TestARevokedKeyVouchesForNothing(t *testing.T) {
 
 func TestAnInterceptorHasASayUnlessOffline(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	r.Generate(t, "k")
 	req := signedByK(t, r)
-	r.Backend.Put("k", parttest.NewKey())
+	r.Backend.Put("k", hosttest.NewKey())
 	wantVerdict(t, r, "not accepted", req, certificate.BadSignature)
 	r.Backend.Verifies.Fail(interceptor.Errorf(interceptor.Denied, "no"))
 	wantVerdict(t, r, "vetoed", req, certificate.BadSignature)
 	r.Backend.Verifies.Fail(interceptor.Errorf(interceptor.Unavailable, "the HSM is away"))
 	_, err := r.Verifier.Verify(t.Context(), &req)
-	parttest.WantError(t, err, interceptor.Unavailable, "--offline")
-	parttest.Equal(t, "an outage is a verdict", keys.IsRejection(err), false)
+	hosttest.WantError(t, err, interceptor.Unavailable, "--offline")
+	hosttest.Equal(t, "an outage is a verdict", keys.IsRejection(err), false)
 	r.Verifier.Offline = true
 	wantVerdict(t, r, "offline", req, "")
 }
@@ -131,13 +131,13 @@ func TestAVetoCountsAfterAnAcceptanceAndForEveryKindOfKey(t *testing.T) {
 	t.Parallel()
 	opaque := &plugin.Route{Name: "echo", Patterns: []string{"k"}, Opaque: "ECHO", Impl: echo{}}
 	for _, kind := range []string{"active", "retired", "opaque"} {
-		backend := parttest.NewBackend()
-		backend.Put("k", parttest.NewKey())
+		backend := hosttest.NewBackend()
+		backend.Put("k", hosttest.NewKey())
 		routes := plugin.New([]*plugin.Route{backend.Route("hsm", "k")}, nil)
 		if kind == "opaque" {
 			routes = plugin.New([]*plugin.Route{opaque}, nil)
 		}
-		r := parttest.New(t, parttest.Options{Backend: backend, Router: routes})
+		r := hosttest.StartOn(t, hosttest.Site{Backend: backend, Router: routes})
 		testkit.Must(r.Keys.Pin(t.Context(), "k", keys.Options{}))
 		req := signedByK(t, r)
 		if kind == "retired" {
@@ -166,7 +166,7 @@ func (echo) Verify(_ context.Context, req *interceptor.VerifyRequest) (bool, err
 func TestAnOpaqueAlgorithmNeedsItsInterceptor(t *testing.T) {
 	t.Parallel()
 	route := &plugin.Route{Name: "echo", Patterns: []string{"k"}, Opaque: "ECHO", Impl: echo{}}
-	r := parttest.New(t, parttest.Options{Router: plugin.New([]*plugin.Route{route}, nil)})
+	r := hosttest.StartOn(t, hosttest.Site{Router: plugin.New([]*plugin.Route{route}, nil)})
 	testkit.Must(r.Keys.Pin(t.Context(), "k", keys.Options{}))
 	req := signedByK(t, r)
 	wantVerdict(t, r, "as signed", req, "")
@@ -174,14 +174,14 @@ func TestAnOpaqueAlgorithmNeedsItsInterceptor(t *testing.T) {
 	changed.Message = []byte("another")
 	wantVerdict(t, r, "another message", changed, certificate.BadSignature)
 	_, err := r.Another(t).Verifier.Verify(t.Context(), &req)
-	parttest.WantError(t, err, interceptor.Unavailable, "only its interceptor can verify")
+	hosttest.WantError(t, err, interceptor.Unavailable, "only its interceptor can verify")
 	testkit.Must(r.Keys.Revoke(t.Context(), "k", ""))
 	wantVerdict(t, r, "revoked", req, certificate.RevokedKey)
 }
 
 func TestALargeBlobVerifiesUnderKeysOfTwoAlgorithms(t *testing.T) {
 	t.Parallel()
-	r := parttest.New(t, parttest.Options{})
+	r := hosttest.Start(t)
 	blob := strings.Repeat("x", 200<<10)
 	signatures := map[string][]byte{}
 	for i, algorithm := range []interceptor.Algorithm{interceptor.Ed25519, interceptor.ECDSAP256} {
@@ -189,8 +189,8 @@ func TestALargeBlobVerifiesUnderKeysOfTwoAlgorithms(t *testing.T) {
 		signatures[key.ID] = testkit.Must(r.Signer.SignStream(t.Context(), &api.SignRequest{Identity: "k", Subject: ""}, strings.NewReader(blob))).Bytes
 	}
 	for id, signature := range signatures {
-		parttest.Equal(t, "the key", testkit.Must(r.Verifier.VerifyBlob(t.Context(), "k", "", strings.NewReader(blob), signature)).ID, id)
+		hosttest.Equal(t, "the key", testkit.Must(r.Verifier.VerifyBlob(t.Context(), "k", "", strings.NewReader(blob), signature)).ID, id)
 		_, err := r.Verifier.VerifyBlob(t.Context(), "k", "", strings.NewReader(blob+"x"), signature)
-		parttest.Equal(t, "a longer blob is rejected", keys.IsRejection(err), true)
+		hosttest.Equal(t, "a longer blob is rejected", keys.IsRejection(err), true)
 	}
 }

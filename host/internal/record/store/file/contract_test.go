@@ -22,7 +22,7 @@ func newPlace(t *testing.T) place {
 }
 
 func (p place) open() *Store {
-	s := New(p.Folders, nil)
+	s := New(p.Folders, Options{})
 	p.t.Cleanup(func() { s.Close() })
 	return s
 }

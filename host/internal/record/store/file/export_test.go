@@ -69,7 +69,7 @@ func TestAnExportAddsOnlyWhatIsNew(t *testing.T) {
 	grow(t, s, "third")
 	catchUp(t, s, dir)
 
-	copied := New(Exported(dir), nil)
+	copied := New(Exported(dir), Options{})
 	defer copied.Close()
 	storetest.WantError(t, copied.chain.Ready(ctx), interceptor.Invalid, "is an export")
 }

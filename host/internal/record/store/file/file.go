@@ -17,7 +17,6 @@ package file
 
 import (
 	"sync"
-	"time"
 
 	"github.com/sealhost/sealhost/host/internal/record/store"
 )
@@ -41,13 +40,11 @@ type Store struct {
 	keyrings      *Keyrings
 }
 
-// New returns the store in the folders. Synced, which may be nil, is told how
-// long each fsync of the chain took.
-func New(folders Folders, synced func(time.Duration)) *Store {
-	chain := NewLog(Options{
-		Dir: folders.Chain, Kind: store.Chain, Others: []string{folders.Ledger, folders.Keys},
-		ReadOnly: folders.ReadOnly, Synced: synced,
-	})
+// New returns the store in the folders. Of the chain's options it takes those that say nothing of its place.
+func New(folders Folders, opts Options) *Store {
+	opts.Dir, opts.Kind, opts.ReadOnly = folders.Chain, store.Chain, folders.ReadOnly
+	opts.Others = []string{folders.Ledger, folders.Keys}
+	chain := NewLog(opts)
 	ledger := NewLog(Options{
 		Dir: folders.Ledger, Kind: store.Ledger, Others: []string{folders.Chain, folders.Keys},
 		ReadOnly: folders.ReadOnly,

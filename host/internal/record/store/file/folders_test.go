@@ -14,7 +14,7 @@ import (
 func TestALedgerInTheChainsFolderIgnoresItsCheckpoints(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(t.TempDir(), "record")
-	s := New(Folders{Chain: dir, Ledger: dir}, nil)
+	s := New(Folders{Chain: dir, Ledger: dir}, Options{})
 	defer s.Close()
 	add(t, s.chain, "one")
 	origin := testkit.Must(s.chain.Head(t.Context())).Origin
@@ -44,7 +44,7 @@ func TestADraftTakesNoOtherFolderAway(t *testing.T) {
 				testkit.OK(t, os.MkdirAll(dir, 0o750))
 				return dir
 			}
-			s := New(Folders{Chain: made(c.chain), Ledger: made(c.ledger), Keys: made(c.keys)}, nil)
+			s := New(Folders{Chain: made(c.chain), Ledger: made(c.ledger), Keys: made(c.keys)}, Options{})
 			defer s.Close()
 			_, err := c.draft(s).Draft(t.Context())
 			if !strings.Contains(interceptor.HintOf(err), "a folder of their own") {

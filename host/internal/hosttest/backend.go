@@ -1,4 +1,4 @@
-package parttest
+package hosttest
 
 import (
 	"context"

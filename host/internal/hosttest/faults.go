@@ -1,15 +1,13 @@
-package parttest
+package hosttest
 
 import (
-	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/host/internal/record/store/storetest"
 	"github.com/sealhost/sealhost/interceptor"
-	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
 // A Hook is a place at which a test can make a call fail or wait.
@@ -52,18 +50,6 @@ func Go[T any](work func() (T, error)) (wait func() (T, error)) {
 	return wait
 }
 
-// Backup copies a folder, and returns a function that puts the copy in its place.
-func Backup(t testing.TB, dir string) (restore func()) {
-	t.Helper()
-	saved := filepath.Join(t.TempDir(), "backup")
-	testkit.OK(t, os.CopyFS(saved, os.DirFS(dir)))
-	return func() {
-		t.Helper()
-		testkit.OK(t, os.RemoveAll(dir))
-		testkit.OK(t, os.CopyFS(dir, os.DirFS(saved)))
-	}
-}
-
 // WantError fails the test at once unless err is of the kind, and has the text
 // in its message or in its hint.
 func WantError(t testing.TB, err error, kind interceptor.Kind, text string) {
@@ -77,4 +63,23 @@ func Equal[T comparable](t testing.TB, what string, got, want T) {
 	if got != want {
 		t.Errorf("%s: got %v, want %v", what, got, want)
 	}
+}
+
+type hookedFile struct {
+	file.Handle
+	process *Process
+}
+
+func (f hookedFile) Write(p []byte) (int, error) {
+	if err := f.process.Writes.run(); err != nil {
+		return 0, err
+	}
+	return f.Handle.Write(p)
+}
+
+func (f hookedFile) Sync() error {
+	if err := f.process.Syncs.run(); err != nil {
+		return err
+	}
+	return f.Handle.Sync()
 }
