@@ -9,6 +9,7 @@ linters:
     - copyloopvar
     - errorlint
     - gocritic
+    - lll
     - misspell
     - modernize
     - nolintlint
@@ -16,11 +17,16 @@ linters:
     - unconvert
     - usestdlibvars
   settings:
+    lll:
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - linters: [lll]
+        path: (_test\.go$|^testdata/)
 formatters:
   enable: [gofmt, goimports]
   settings:

@@ -22,7 +22,9 @@ func (h *Host) Verify(ctx context.Context, req *VerifyRequest) (*registry.Key, e
 
 // VerifyBlob is [Host.Verify] for a stream. A blob has no date, so a retired
 // key verifies it: the caller can tell from the key's status.
-func (h *Host) VerifyBlob(ctx context.Context, identity, subject string, r io.Reader, signature []byte) (*registry.Key, error) {
+func (h *Host) VerifyBlob(
+	ctx context.Context, identity, subject string, r io.Reader, signature []byte,
+) (*registry.Key, error) {
 	return h.node.Verifier.VerifyBlob(ctx, identity, subject, r, signature)
 }
 

@@ -85,7 +85,9 @@ func (s *Signer) sign(payload interceptor.Payload) ([]byte, error) {
 
 // request names the key, since the caller may have put it into what is signed.
 func (s *Signer) request(payload interceptor.Payload) *SignRequest {
-	return &SignRequest{Identity: s.identity, Purpose: interceptor.Blob, Subject: s.subject, Payload: payload, KeyID: s.key.ID}
+	return &SignRequest{
+		Identity: s.identity, Purpose: interceptor.Blob, Subject: s.subject, Payload: payload, KeyID: s.key.ID,
+	}
 }
 
 // refuse records the reason, and returns it.

@@ -59,7 +59,8 @@ func parseCheckpoint(data []byte) (*Checkpoint, error) {
 		return nil, errors.New("it needs an origin, a size and a root")
 	}
 	c := &Checkpoint{Origin: lines[0], Note: data}
-	if c.Size, err = strconv.ParseInt(lines[1], 10, 62); err != nil || c.Size < 1 || lines[1] != strconv.FormatInt(c.Size, 10) {
+	if c.Size, err = strconv.ParseInt(lines[1], 10, 62); err != nil || c.Size < 1 ||
+		lines[1] != strconv.FormatInt(c.Size, 10) {
 		return nil, fmt.Errorf("its size is %.40q", lines[1])
 	}
 	if c.Root, err = tlog.ParseHash(lines[2]); err != nil {
@@ -109,7 +110,9 @@ func (c *Checkpoint) SignedBy(verifierKey string) bool {
 
 // SignCheckpoint returns the checkpoint of a tree. It calls sign once, for the
 // Ed25519 signature that verifierKey accepts.
-func SignCheckpoint(origin string, tree tlog.Tree, verifierKey string, sign func(text []byte) ([]byte, error)) (*Checkpoint, error) {
+func SignCheckpoint(
+	origin string, tree tlog.Tree, verifierKey string, sign func(text []byte) ([]byte, error),
+) (*Checkpoint, error) {
 	verifier, err := note.NewVerifier(verifierKey)
 	if err != nil {
 		return nil, err

@@ -63,7 +63,8 @@ func (p *Proof) Check(trust func(*Checkpoint) error) (*Checkpoint, error) {
 		return nil, err
 	}
 	if old.Origin != c.Origin || tlog.CheckTree(p.Hashes, c.Size, c.Root, old.Size, old.Root) != nil {
-		return nil, interceptor.Errorf(interceptor.Denied, "the checkpoint at %d lines does not extend the one at %d", c.Size, old.Size)
+		return nil, interceptor.Errorf(interceptor.Denied, "the checkpoint at %d lines does not extend the one at %d",
+			c.Size, old.Size)
 	}
 	return c, nil
 }

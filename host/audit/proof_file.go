@@ -41,18 +41,21 @@ const (
 // files joined are a proof file.
 func FormatProofs(proofs ...*Proof) ([]byte, error) {
 	if len(proofs) == 0 || len(proofs) > maxProofs {
-		return nil, interceptor.Errorf(interceptor.Invalid, "a proof file holds from 1 to %d proofs, not %d", maxProofs, len(proofs))
+		return nil, interceptor.Errorf(interceptor.Invalid, "a proof file holds from 1 to %d proofs, not %d",
+			maxProofs, len(proofs))
 	}
 	var file []byte
 	for _, p := range proofs {
 		if p.Entry == "" || p.OldCheckpoint != "" || p.Seq < 0 {
-			return nil, interceptor.Errorf(interceptor.Invalid, "only the proof of an entry can be written as a tlog-proof")
+			return nil, interceptor.Errorf(interceptor.Invalid,
+				"only the proof of an entry can be written as a tlog-proof")
 		}
 		c, err := ParseCheckpoint([]byte(p.Checkpoint))
 		if err != nil {
 			return nil, err
 		}
-		file = fmt.Appendf(file, "%s\nextra %s\nindex %d\n", proofHeader, base64.StdEncoding.EncodeToString([]byte(p.Entry)), p.Seq)
+		file = fmt.Appendf(file, "%s\nextra %s\nindex %d\n",
+			proofHeader, base64.StdEncoding.EncodeToString([]byte(p.Entry)), p.Seq)
 		for _, hash := range p.Hashes {
 			file = fmt.Appendln(file, hash)
 		}

@@ -46,13 +46,16 @@ func DigestFile(r io.Reader) (FileDigests, error) {
 	if _, err := io.Copy(io.MultiWriter(a, b, c), r); err != nil {
 		return FileDigests{}, err
 	}
-	return FileDigests{hex.EncodeToString(a.Sum(nil)), hex.EncodeToString(b.Sum(nil)), hex.EncodeToString(c.Sum(nil))}, nil
+	return FileDigests{
+		hex.EncodeToString(a.Sum(nil)), hex.EncodeToString(b.Sum(nil)), hex.EncodeToString(c.Sum(nil)),
+	}, nil
 }
 
 // Matcher checks the query, and returns its test of an entry, which leaves Origin
 // and FromSeq aside. Hex, the outcome and the purpose may be in any letter case.
 func (q Query) Matcher() (func(*Entry) bool, error) {
-	q.Outcome, q.Purpose = Outcome(strings.ToLower(string(q.Outcome))), interceptor.Purpose(strings.ToLower(string(q.Purpose)))
+	q.Outcome = Outcome(strings.ToLower(string(q.Outcome)))
+	q.Purpose = interceptor.Purpose(strings.ToLower(string(q.Purpose)))
 	q.KeyID, q.File.SHA256 = strings.ToLower(q.KeyID), strings.ToLower(q.File.SHA256)
 	q.ApprovalID = strings.ToLower(q.ApprovalID)
 	if err := q.check(); err != nil {
@@ -77,7 +80,8 @@ func (q *Query) check() error {
 			return invalid(`the identity %.140q is no name, and no pattern such as "hsm-*"`, pattern)
 		}
 	}
-	for size, digest := range map[int]string{sha256.Size: q.File.SHA256, sha512.Size384: q.File.SHA384, sha512.Size: q.File.SHA512} {
+	digests := map[int]string{sha256.Size: q.File.SHA256, sha512.Size384: q.File.SHA384, sha512.Size: q.File.SHA512}
+	for size, digest := range digests {
 		if digest != "" && (len(digest) != 2*size || !isHex(digest)) {
 			return invalid("a SHA-%d digest has %d hex digits", 8*size, 2*size)
 		}

@@ -58,7 +58,8 @@ func (c *Client) approveCommand(id string) string {
 
 func (c *Client) withCommand(err error, then string) error {
 	if id := pendingIn(err); id != "" {
-		return interceptor.Errorf(interceptor.Denied, "%w", err).WithHint("approvers run: %s; %s", c.approveCommand(id), then)
+		return interceptor.Errorf(interceptor.Denied, "%w", err).
+			WithHint("approvers run: %s; %s", c.approveCommand(id), then)
 	}
 	return err
 }
@@ -74,7 +75,9 @@ type waiting[Answer any] struct {
 }
 
 // onceApproved sends a request and, if that needs approval, again once it is decided.
-func onceApproved[Answer any](ctx context.Context, c *Client, send func(context.Context) (*Answer, error)) (*Answer, error) {
+func onceApproved[Answer any](
+	ctx context.Context, c *Client, send func(context.Context) (*Answer, error),
+) (*Answer, error) {
 	limit := c.opts.WaitForApproval
 	if limit == 0 {
 		answer, err := send(ctx)
@@ -118,7 +121,8 @@ func (w *waiting[Answer]) sendOnceDecided(ctx context.Context, id string) (*Answ
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		status, err := within(ctx, w.try, func(ctx context.Context) (*audit.Approval, error) { return w.Approval(ctx, id) })
+		status, err := within(ctx, w.try,
+			func(ctx context.Context) (*audit.Approval, error) { return w.Approval(ctx, id) })
 		switch kind := interceptor.KindOf(err); {
 		case kind == interceptor.Unavailable || kind == interceptor.Throttled:
 			continue
@@ -133,7 +137,8 @@ func (w *waiting[Answer]) sendOnceDecided(ctx context.Context, id string) (*Answ
 				WithHint("ask again")
 		case status.State == audit.Used:
 			return nil, interceptor.Errorf(interceptor.Denied,
-				"the approval %s was used for the signature in the server's entry %d, which did not arrive here", id, status.UsedSeq).
+				"the approval %s was used for the signature in the server's entry %d, "+
+					"which did not arrive here", id, status.UsedSeq).
 				WithHint("another job may have asked for the same thing; ask again for another signature")
 		}
 		// After a denial this fetches the reason.

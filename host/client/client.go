@@ -114,7 +114,8 @@ func parseServer(server string) (*url.URL, error) {
 			WithSetting("url")
 	}
 	if !isPrivate(u) {
-		return nil, invalid("the server's URL must be https: plain http is only for loopback, not for %.80q", u.Hostname()).
+		return nil, invalid("the server's URL must be https: plain http is only for loopback, not for %.80q",
+			u.Hostname()).
 			WithSetting("url").WithHint("over plain HTTP, anyone on the way could take the token")
 	}
 	u.ForceQuery = false

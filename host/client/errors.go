@@ -43,7 +43,9 @@ func (e *StatusError) Error() string {
 func (x *exchange) statusError(a *answer) error {
 	var body api.Error
 	isJSON := json.Unmarshal(a.body, &body) == nil
-	cause := &StatusError{Status: a.status, server: x.name, message: cmp.Or(x.quote(body.Error), http.StatusText(a.status))}
+	cause := &StatusError{
+		Status: a.status, server: x.name, message: cmp.Or(x.quote(body.Error), http.StatusText(a.status)),
+	}
 	if !isJSON || !isKnown(body.Kind) {
 		return foreignError(cause)
 	}
@@ -64,7 +66,8 @@ func isWord(text string) bool {
 
 func isKnown(kind interceptor.Kind) bool {
 	switch kind {
-	case interceptor.NotFound, interceptor.Denied, interceptor.Unavailable, interceptor.Throttled, interceptor.Invalid, interceptor.Unsupported:
+	case interceptor.NotFound, interceptor.Denied, interceptor.Unavailable, interceptor.Throttled, interceptor.Invalid,
+		interceptor.Unsupported:
 		return true
 	}
 	return false

@@ -94,9 +94,11 @@ func (x *exchange) readBody(r io.Reader) ([]byte, error) {
 	case int64(len(body)) <= limit:
 		return body, nil
 	case x.maxAnswer != 0:
-		return nil, interceptor.Errorf(interceptor.Invalid, "the answer of %s is larger than the limit of %d bytes", x.name, limit)
+		return nil, interceptor.Errorf(interceptor.Invalid, "the answer of %s is larger than the limit of %d bytes",
+			x.name, limit)
 	default:
-		return nil, interceptor.Errorf(interceptor.Unavailable, "bad answer from %s: it is larger than the limit of 1 MiB", x.name).
+		return nil, interceptor.Errorf(interceptor.Unavailable,
+			"bad answer from %s: it is larger than the limit of 1 MiB", x.name).
 			WithHint("check that the URL is that of a sealhost server")
 	}
 }

@@ -90,7 +90,9 @@ func (c *Client) PublicKey(ctx context.Context, identity string) (key *registry.
 }
 
 // SigningKey implements [api.Signing]. The server judges the purpose when it signs.
-func (c *Client) SigningKey(ctx context.Context, identity string, _ interceptor.Purpose, _ string) (*registry.Key, error) {
+func (c *Client) SigningKey(
+	ctx context.Context, identity string, _ interceptor.Purpose, _ string,
+) (*registry.Key, error) {
 	key, err := c.keyFor(ctx, identity, "")
 	return key.Key, err
 }

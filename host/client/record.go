@@ -69,7 +69,8 @@ func (c *Client) Lines(ctx context.Context, q audit.Query, follow bool) iter.Seq
 }
 
 func (c *Client) page(ctx context.Context, q audit.Query) (page *audit.Page, lines []api.Line, err error) {
-	if page, err = lookUp[audit.Page](ctx, c, request{Route: api.GetLog, query: q.Values(), maxAnswer: maxLogPage}); err != nil {
+	if page, err = lookUp[audit.Page](ctx, c,
+		request{Route: api.GetLog, query: q.Values(), maxAnswer: maxLogPage}); err != nil {
 		return nil, nil, err
 	}
 	notAPage := c.badAnswer("it is no page of entries")
@@ -108,7 +109,8 @@ func (c *Client) ProveGrowth(ctx context.Context, old, under *audit.Checkpoint) 
 	if !proof.StartsFrom(old) {
 		return nil, interceptor.Errorf(interceptor.Denied,
 			"the server's chain does not match the checkpoint of %.80q at %d lines", old.Origin, old.Size).
-			WithHint("if that is this server's origin, its history was rewritten; run sealhost audit verify --checkpoint there")
+			WithHint("if that is this server's origin, its history was rewritten; " +
+				"run sealhost audit verify --checkpoint there")
 	}
 	proof.OldCheckpoint = string(old.Note)
 	return proof, nil

@@ -77,7 +77,8 @@ func (c *Client) signWith(ctx context.Context, key shownKey, req api.SignRequest
 	case len(req.Digest) > 0:
 		req.Message = nil
 	case tooLarge && key.Algorithm.Hash() == 0:
-		return nil, invalid("the server takes messages of at most %d bytes, and %s signs them whole", key.maxMessage, key.Algorithm).
+		return nil, invalid("the server takes messages of at most %d bytes, and %s signs them whole",
+			key.maxMessage, key.Algorithm).
 			WithHint("use an ECDSA or RSA key, which signs a digest; or raise max_body_bytes under [server]")
 	case tooLarge:
 		digest, _ := key.Algorithm.Input(req.Payload) // any message has one

@@ -126,7 +126,8 @@ func (all *Callers) identify(r *http.Request) (*Caller, *audit.Auth, error) {
 		}
 		return nil, nil, ErrStranger
 	}
-	if r.TLS == nil || all.authorities == nil || !connectionOf(r).isTrusted(r.TLS.PeerCertificates, all.authorities, time.Now()) {
+	if r.TLS == nil || all.authorities == nil ||
+		!connectionOf(r).isTrusted(r.TLS.PeerCertificates, all.authorities, time.Now()) {
 		return nil, nil, ErrStranger
 	}
 	for _, name := range clientNames(r.TLS.PeerCertificates[0]) {

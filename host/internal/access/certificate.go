@@ -44,7 +44,8 @@ func (c *connection) isTrusted(sent []*x509.Certificate, authorities *x509.CertP
 		return true
 	}
 	opts := x509.VerifyOptions{
-		Roots: authorities, Intermediates: x509.NewCertPool(), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		Roots: authorities, Intermediates: x509.NewCertPool(), CurrentTime: now,
+		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
 	for _, intermediate := range sent[1:] {
 		opts.Intermediates.AddCert(intermediate)

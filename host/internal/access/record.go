@@ -35,7 +35,8 @@ func forRecord(s string, limit int) string {
 func certificateAuth(name string, certificate *x509.Certificate) *audit.Auth {
 	sum := sha256.Sum256(certificate.Raw)
 	return &audit.Auth{
-		Method: audit.AuthClientCertificate, ClientName: forRecord(name, maxAuthText), CertificateSHA256: hex.EncodeToString(sum[:]),
+		Method: audit.AuthClientCertificate, ClientName: forRecord(name, maxAuthText),
+		CertificateSHA256: hex.EncodeToString(sum[:]),
 	}
 }
 
@@ -52,7 +53,8 @@ func oidcAuth(issuer, subject string, claims map[string]string) *audit.Auth {
 		}
 	}
 	return &audit.Auth{
-		Method: audit.AuthOIDC, Issuer: forRecord(issuer, maxAuthText), Subject: forRecord(subject, maxAuthText), Claims: claims,
+		Method: audit.AuthOIDC, Issuer: forRecord(issuer, maxAuthText), Subject: forRecord(subject, maxAuthText),
+		Claims: claims,
 	}
 }
 

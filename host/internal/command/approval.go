@@ -25,13 +25,14 @@ func (a *app) approvalCommand() *cobra.Command {
 }
 
 func (a *app) approvalListCommand() *cobra.Command {
-	return a.serviceCommand("list", "List the requests that wait", func(ctx context.Context, s *session.Session, _ []string) error {
+	run := func(ctx context.Context, s *session.Session, _ []string) error {
 		waiting, err := s.Approvals(ctx)
 		if err != nil {
 			return err
 		}
 		return report(a, api.ApprovalList{Approvals: waiting}, func() { a.printApprovals(waiting) })
-	})
+	}
+	return a.serviceCommand("list", "List the requests that wait", run)
 }
 
 // approvalFor returns a request, which must be for the file unless that is "".

@@ -42,11 +42,13 @@ func (a *app) printApproval(r *audit.Approval, matched string) {
 	}
 	rows := [][]string{
 		{"request", r.ID}, {"state", state}, {"asked by", asker}, {"asked at", r.Requested.Format(time.RFC3339)},
-		{"expires", r.Expires.Format(time.RFC3339)}, {"identity", r.Identity}, {"purpose", string(r.Purpose)}, {"SHA-256", digest},
+		{"expires", r.Expires.Format(time.RFC3339)}, {"identity", r.Identity}, {"purpose", string(r.Purpose)},
+		{"SHA-256", digest},
 		{"subject", strconv.Quote(r.Subject) + " (the requester's claim, which nothing checks)"},
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Metadata)) {
-		rows = append(rows, []string{"metadata", fmt.Sprintf("%s = %q (the requester's claim)", name, r.Metadata[name])})
+		rows = append(rows,
+			[]string{"metadata", fmt.Sprintf("%s = %q (the requester's claim)", name, r.Metadata[name])})
 	}
 	if matched != "" {
 		rows = append(rows, []string{"file", matched + " is what would be signed"})

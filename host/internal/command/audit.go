@@ -18,14 +18,15 @@ import (
 func (a *app) auditCommand() *cobra.Command {
 	return group("audit", "Read, check and anchor the audit chain",
 		a.auditVerifyCommand(), a.auditLogCommand(), a.checkpointCommand(), a.proveCommand(), a.checkProofCommand(),
-		a.hostCommand("mirror", "Copy to the mirror whatever it lacks", a.syncMirror), a.restoreCommand(), a.acceptLossCommand(), a.exportCommand(), a.rolloverCommand(),
+		a.hostCommand("mirror", "Copy to the mirror whatever it lacks", a.syncMirror), a.restoreCommand(),
+		a.acceptLossCommand(), a.exportCommand(), a.rolloverCommand(),
 	)
 }
 
 func (a *app) auditVerifyCommand() *cobra.Command {
 	var opts auditor.Options
 	var checkpoints []string
-	cmd := a.hostCommand("verify [DIR]", "Check the chain, or the export in DIR, against itself and what vouches for it", func(ctx context.Context, h *node.Host, _ []string) (err error) {
+	run := func(ctx context.Context, h *node.Host, _ []string) (err error) {
 		opts.Checkpoints = map[string]*audit.Checkpoint{}
 		for _, path := range checkpoints {
 			if opts.Checkpoints[path], err = a.readCheckpoint(path); err != nil {
@@ -40,19 +41,26 @@ func (a *app) auditVerifyCommand() *cobra.Command {
 		if err := verdict(a, len(r.Faults) == 0, r, func() { a.printAudit(r, opts.Mirror) }); err != nil || r.OK {
 			return err
 		}
-		return interceptor.Errorf(interceptor.NotFound, "no fault was found, but only a part of the record was checked").
+		return interceptor.Errorf(interceptor.NotFound,
+			"no fault was found, but only a part of the record was checked").
 			WithHint("put the archive back, or check just that part with --origin %s", r.Chains[0].Origin)
-	})
+	}
+	cmd := a.hostCommand("verify [DIR]",
+		"Check the chain, or the export in DIR, against itself and what vouches for it", run)
 	cmd.PreRunE = a.takeExport
 	a.offlineFlag(cmd)
 	a.notaryFlag(cmd)
 	a.witnessFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringArrayVar(&opts.Keys, "key", nil, "trust this verifier `key`, from key show, in place of the registry (repeatable)")
+	flags.StringArrayVar(&opts.Keys, "key", nil,
+		"trust this verifier `key`, from key show, in place of the registry (repeatable)")
 	cmd.MarkFlagsMutuallyExclusive("key", "notary")
-	flags.StringArrayVar(&checkpoints, "checkpoint", nil, "also check against the checkpoint in this `file` (repeatable)")
-	flags.BoolVar(&opts.Certificates, "certificates", false, "also check against every authentic certificate in the workspace")
-	flags.StringArrayVar(&opts.AllowOrigins, "allow-origin", nil, "excuse the certificates that name this `origin` (repeatable)")
+	flags.StringArrayVar(&checkpoints, "checkpoint", nil,
+		"also check against the checkpoint in this `file` (repeatable)")
+	flags.BoolVar(&opts.Certificates, "certificates", false,
+		"also check against every authentic certificate in the workspace")
+	flags.StringArrayVar(&opts.AllowOrigins, "allow-origin", nil,
+		"excuse the certificates that name this `origin` (repeatable)")
 	flags.StringVar(&opts.TimestampRoots, "tsa-root", "",
 		"demand time stamps that lead to the root certificates in this PEM `file`")
 	flags.StringVar(&opts.Origin, "origin", "", "begin with the chain of this `origin`, and leave out those before it")
@@ -106,9 +114,11 @@ func (a *app) printChain(kind string, c *chain.Verdict) {
 	}
 	switch {
 	case c.Vouched == 0:
-		a.printf("  nothing vouches for them: a cut tail or a full rewrite would not show; see: sealhost audit checkpoint")
+		a.printf("  nothing vouches for them: a cut tail or a full rewrite would not show; " +
+			"see: sealhost audit checkpoint")
 	case c.Vouched < c.Size:
-		a.printf("  %s vouches for %d lines; a cut or a rewrite of the last %d would not show", c.VouchedBy, c.Vouched, c.Size-c.Vouched)
+		a.printf("  %s vouches for %d lines; a cut or a rewrite of the last %d would not show",
+			c.VouchedBy, c.Vouched, c.Size-c.Vouched)
 	default:
 		a.printf("  %s vouches for all of them", c.VouchedBy)
 	}
@@ -119,7 +129,7 @@ func (a *app) printChain(kind string, c *chain.Verdict) {
 
 func (a *app) checkpointCommand() *cobra.Command {
 	var identity string
-	cmd := a.serviceCommand("checkpoint", "Sign, store and print a checkpoint of the chain, or print a server's latest", func(ctx context.Context, s *session.Session, _ []string) error {
+	run := func(ctx context.Context, s *session.Session, _ []string) error {
 		c, err := checkpoint(ctx, s, identity)
 		if err != nil {
 			return err
@@ -130,8 +140,11 @@ func (a *app) checkpointCommand() *cobra.Command {
 			Root   string `json:"root"`
 			Note   string `json:"note"`
 		}{c.Origin, c.Size, c.Root.String(), string(c.Note)}, func() { fmt.Fprintf(a.result(), "%s", c.Note) })
-	})
-	cmd.Flags().StringVarP(&identity, "identity", "i", "", "the signer's `ID`, with an Ed25519 key (default: identity under [audit])")
+	}
+	cmd := a.serviceCommand("checkpoint", "Sign, store and print a checkpoint of the chain, or print a server's latest",
+		run)
+	cmd.Flags().StringVarP(&identity, "identity", "i", "",
+		"the signer's `ID`, with an Ed25519 key (default: identity under [audit])")
 	return cmd
 }
 

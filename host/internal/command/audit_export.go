@@ -15,7 +15,7 @@ import (
 
 func (a *app) exportCommand() *cobra.Command {
 	var ledger bool
-	cmd := a.hostCommand("export DIR", "Copy the chain, its checkpoints and the public keys into a folder; run again to add what is new", func(ctx context.Context, h *node.Host, args []string) error {
+	run := func(ctx context.Context, h *node.Host, args []string) error {
 		if args[0] == "" {
 			return usagef("DIR is empty")
 		}
@@ -34,7 +34,9 @@ func (a *app) exportCommand() *cobra.Command {
 				a.printf("warning: %s", warning)
 			}
 		})
-	})
+	}
+	cmd := a.hostCommand("export DIR",
+		"Copy the chain, its checkpoints and the public keys into a folder; run again to add what is new", run)
 	cmd.Flags().BoolVar(&ledger, "ledger", false, "also copy the receipt ledger, as for moving back to files")
 	return cmd
 }

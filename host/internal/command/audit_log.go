@@ -27,7 +27,7 @@ type logFlags struct {
 
 func (a *app) auditLogCommand() *cobra.Command {
 	var f logFlags
-	cmd := a.serviceCommand("log [DIR]", "List entries of the chain, or of the export in DIR; with --json, as they are stored", func(ctx context.Context, s *session.Session, _ []string) error {
+	run := func(ctx context.Context, s *session.Session, _ []string) error {
 		q, err := a.logQuery(&f)
 		if err != nil {
 			return err
@@ -38,13 +38,17 @@ func (a *app) auditLogCommand() *cobra.Command {
 			return usagef("give either DIR or --server")
 		}
 		return a.printLog(s.Host.Lines(ctx, q, f.follow), &f)
-	})
+	}
+	cmd := a.serviceCommand("log [DIR]",
+		"List entries of the chain, or of the export in DIR; with --json, as they are stored", run)
 	cmd.PreRunE = a.takeExport
 	flags, q := cmd.Flags(), &f.query
-	flags.StringArrayVarP(&q.Identities, "identity", "i", nil, "only entries of this `ID`, or of a pattern such as 'prod-*' (repeatable)")
+	flags.StringArrayVarP(&q.Identities, "identity", "i", nil,
+		"only entries of this `ID`, or of a pattern such as 'prod-*' (repeatable)")
 	flags.StringVar((*string)(&q.Outcome), "outcome", "", "only this `outcome`: ok, refused or failed")
 	flags.StringVar(&q.Subject, "subject", "", "only this run ID, file name or receipt `ID`")
-	flags.StringVar((*string)(&q.Purpose), "purpose", "", "only this `purpose`: blob, certificate, receipt or checkpoint")
+	flags.StringVar((*string)(&q.Purpose), "purpose", "",
+		"only this `purpose`: blob, certificate, receipt or checkpoint")
 	flags.StringVar(&q.Caller, "caller", "", "only entries of the caller with this `name`")
 	flags.StringVar(&q.KeyID, "key-id", "", "only entries of the key with this `ID`, or whose ID begins so")
 	flags.StringVar(&q.ApprovalID, "approval", "", "only the entries of the request for approval with this `ID`")

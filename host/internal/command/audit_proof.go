@@ -102,7 +102,7 @@ func (a *app) printChecked(p checkedProof, fromKept bool) {
 func (a *app) checkProofCommand() *cobra.Command {
 	var keys []string
 	var from string
-	cmd := a.pinsCommand("check PROOF", "Check each proof in a file, without the chain", func(ctx context.Context, s *session.Session, args []string) error {
+	run := func(ctx context.Context, s *session.Session, args []string) error {
 		proofs, err := a.readProofs(args, from)
 		if err != nil {
 			return err
@@ -121,7 +121,8 @@ func (a *app) checkProofCommand() *cobra.Command {
 				return err
 			}
 			if kept != nil && !proof.StartsFrom(kept) {
-				return interceptor.Errorf(interceptor.Denied, "the proof does not start from the checkpoint in %s", from).
+				return interceptor.Errorf(interceptor.Denied, "the proof does not start from the checkpoint in %s",
+					from).
 					WithHint("ask for the output of sealhost audit prove --from, with that file")
 			}
 			if checked[i], err = describeProof(proof); err != nil {
@@ -139,9 +140,12 @@ func (a *app) checkProofCommand() *cobra.Command {
 				a.printChecked(p, kept != nil)
 			}
 		})
-	})
-	cmd.Flags().StringVar(&from, "from", "", "demand that a consistency proof starts from the checkpoint in this `file`")
-	cmd.Flags().StringArrayVar(&keys, "key", nil, "trust this verifier `key`, from key show, in place of the registry (repeatable)")
+	}
+	cmd := a.pinsCommand("check PROOF", "Check each proof in a file, without the chain", run)
+	cmd.Flags().StringVar(&from, "from", "",
+		"demand that a consistency proof starts from the checkpoint in this `file`")
+	cmd.Flags().StringArrayVar(&keys, "key", nil,
+		"trust this verifier `key`, from key show, in place of the registry (repeatable)")
 	a.notaryFlag(cmd)
 	a.witnessFlags(cmd)
 	cmd.MarkFlagsMutuallyExclusive("key", "notary")
@@ -149,7 +153,8 @@ func (a *app) checkProofCommand() *cobra.Command {
 }
 
 func (a *app) notaryFlag(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar(&a.notaries, "notary", nil, "trust only the checkpoints of this `ID[=KEY_ID]` (repeatable)")
+	cmd.Flags().StringArrayVar(&a.notaries, "notary", nil,
+		"trust only the checkpoints of this `ID[=KEY_ID]` (repeatable)")
 }
 
 func checkProof(ctx context.Context, h *node.Host, proof *audit.Proof, keys []string) (*audit.Checkpoint, error) {

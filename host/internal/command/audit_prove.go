@@ -26,7 +26,7 @@ type proveFlags struct {
 
 func (a *app) proveCommand() *cobra.Command {
 	var f proveFlags
-	cmd := a.serviceCommand("prove [SEQ]", "Print the proof that a signature or an entry is on record, or that a checkpoint extends an older one", func(ctx context.Context, s *session.Session, args []string) error {
+	run := func(ctx context.Context, s *session.Session, args []string) error {
 		if err := f.check(args); err != nil {
 			return err
 		}
@@ -49,14 +49,18 @@ func (a *app) proveCommand() *cobra.Command {
 			return printJSON(a, proofs[0])
 		}
 		return a.printProofs(proofs)
-	})
+	}
+	cmd := a.serviceCommand("prove [SEQ]",
+		"Print the proof that a signature or an entry is on record, or that a checkpoint extends an older one", run)
 	flags := cmd.Flags()
 	flags.StringVar(&f.runID, "run-id", "", "prove each signature of the certificate of the run with this `ID`")
 	flags.StringVar(&f.certificate, "certificate", "", "with --run-id, take the certificate from this `file` or URL")
-	flags.StringVar(&f.signature, "signature", "", "prove the signature in this `file`, in any spelling that verify-blob reads")
+	flags.StringVar(&f.signature, "signature", "",
+		"prove the signature in this `file`, in any spelling that verify-blob reads")
 	flags.StringVarP(&f.identity, "identity", "i", "", "prove only what this `ID` signed")
 	flags.StringVar(&f.from, "from", "", "prove consistency with the older checkpoint in this `file`")
-	flags.StringVar(&f.checkpoint, "checkpoint", "", "prove against the checkpoint in this `file` (default: the latest)")
+	flags.StringVar(&f.checkpoint, "checkpoint", "",
+		"prove against the checkpoint in this `file` (default: the latest)")
 	a.notaryFlag(cmd)
 	a.witnessFlags(cmd)
 	cmd.MarkFlagsMutuallyExclusive("notary", "checkpoint")
@@ -72,7 +76,8 @@ func (f *proveFlags) check(args []string) error {
 	}
 	switch {
 	case asked != 1:
-		return usagef("give either an entry's SEQ or --from, --run-id or --signature").WithHint("sealhost audit log shows each seq")
+		return usagef("give either an entry's SEQ or --from, --run-id or --signature").
+			WithHint("sealhost audit log shows each seq")
 	case f.certificate != "" && f.runID == "":
 		return usagef("--certificate goes with --run-id")
 	case f.identity != "" && f.runID == "" && f.signature == "":
@@ -81,7 +86,9 @@ func (f *proveFlags) check(args []string) error {
 	return nil
 }
 
-func (a *app) prove(ctx context.Context, source *session.Session, f *proveFlags, args []string) ([]*audit.Proof, error) {
+func (a *app) prove(
+	ctx context.Context, source *session.Session, f *proveFlags, args []string,
+) ([]*audit.Proof, error) {
 	under, err := a.readCheckpoint(f.checkpoint)
 	if err != nil {
 		return nil, err
@@ -112,7 +119,9 @@ func (a *app) prove(ctx context.Context, source *session.Session, f *proveFlags,
 }
 
 // certificateToProve falls back on the server's copy if the workspace has none.
-func (a *app) certificateToProve(ctx context.Context, s *session.Session, f *proveFlags) (*certificate.Certificate, error) {
+func (a *app) certificateToProve(
+	ctx context.Context, s *session.Session, f *proveFlags,
+) (*certificate.Certificate, error) {
 	data, err := a.readCertificate(ctx, f.certificate)
 	if f.certificate == "" {
 		data, err = s.Host.Certificates().Read(f.runID)
@@ -130,14 +139,17 @@ func (a *app) certificateToProve(ctx context.Context, s *session.Session, f *pro
 		return nil, interceptor.Errorf(interceptor.Denied, "%w", err)
 	}
 	if c.RunID != f.runID {
-		return nil, interceptor.Errorf(interceptor.Denied, "the certificate is for run %.140q, not %q", c.RunID, f.runID)
+		return nil, interceptor.Errorf(interceptor.Denied, "the certificate is for run %.140q, not %q",
+			c.RunID, f.runID)
 	}
 	return c, nil
 }
 
 // proveCertificate returns a proof for each signature, or for each of the
 // identity and of its post-quantum half. It leaves none out in silence.
-func proveCertificate(ctx context.Context, source api.Service, c *certificate.Certificate, identity string, under *audit.Checkpoint) ([]*audit.Proof, error) {
+func proveCertificate(
+	ctx context.Context, source api.Service, c *certificate.Certificate, identity string, under *audit.Checkpoint,
+) ([]*audit.Proof, error) {
 	if len(c.Signatures) == 0 {
 		return nil, interceptor.Errorf(interceptor.Denied, "the certificate has no signature")
 	}
@@ -154,9 +166,11 @@ func proveCertificate(ctx context.Context, source api.Service, c *certificate.Ce
 	var proofs []*audit.Proof
 	for _, s := range signatures {
 		if len(s.Bytes) == 0 {
-			return nil, interceptor.Errorf(interceptor.Denied, "the signature of %.140q is empty or not hex", s.Identity)
+			return nil, interceptor.Errorf(interceptor.Denied, "the signature of %.140q is empty or not hex",
+				s.Identity)
 		}
-		proof, err := source.FindProof(ctx, api.ProofQuery{Signature: s.Bytes, Identity: s.Identity, RunID: c.RunID, Under: under})
+		proof, err := source.FindProof(ctx,
+			api.ProofQuery{Signature: s.Bytes, Identity: s.Identity, RunID: c.RunID, Under: under})
 		if err != nil {
 			return nil, unproven(fmt.Sprintf("the signature of %.140q", s.Identity), err, hint)
 		}
@@ -165,7 +179,9 @@ func proveCertificate(ctx context.Context, source api.Service, c *certificate.Ce
 	return proofs, nil
 }
 
-func (a *app) proveSignatureFile(ctx context.Context, source api.Service, f *proveFlags, under *audit.Checkpoint) (*audit.Proof, error) {
+func (a *app) proveSignatureFile(
+	ctx context.Context, source api.Service, f *proveFlags, under *audit.Checkpoint,
+) (*audit.Proof, error) {
 	file, err := a.readFile(f.signature, maxSignatureFile)
 	if err != nil {
 		return nil, err
@@ -174,7 +190,8 @@ func (a *app) proveSignatureFile(ctx context.Context, source api.Service, f *pro
 	readings := sigfile.Readings(file, append(interceptor.Algorithms(), "opaque"))
 	readings = slices.DeleteFunc(readings, func(r []byte) bool { return len(r) == 0 || len(r) > maxRecordedSignature })
 	if len(readings) == 0 {
-		return nil, usagef("%s has %d bytes, and a signature has from 1 to %d", f.signature, len(file), maxRecordedSignature).
+		return nil, usagef("%s has %d bytes, and a signature has from 1 to %d",
+			f.signature, len(file), maxRecordedSignature).
 			WithHint("--signature takes the file that sign-blob wrote")
 	}
 	var missing error

@@ -13,7 +13,7 @@ import (
 
 func (a *app) restoreCommand() *cobra.Command {
 	var origin string
-	cmd := a.hostCommand("restore", "Bring a lost chain back from the mirror", func(ctx context.Context, h *node.Host, _ []string) error {
+	run := func(ctx context.Context, h *node.Host, _ []string) error {
 		r, err := h.Recovery(ctx).Restore(ctx, origin)
 		if err != nil {
 			return err
@@ -22,14 +22,16 @@ func (a *app) restoreCommand() *cobra.Command {
 			a.printf("restored %d lines of %s; the record goes on as %s", r.Restored.Size, r.Restored.Origin, r.Origin)
 			a.printLeftovers(r)
 		})
-	})
-	cmd.Flags().StringVar(&origin, "origin", "", "the chain's `origin` (default: this folder's, or the mirror's only one)")
+	}
+	cmd := a.hostCommand("restore", "Bring a lost chain back from the mirror", run)
+	cmd.Flags().StringVar(&origin, "origin", "",
+		"the chain's `origin` (default: this folder's, or the mirror's only one)")
 	return cmd
 }
 
 func (a *app) acceptLossCommand() *cobra.Command {
 	var reason string
-	cmd := a.hostCommand("accept-loss", "Go on signing after lines of the record are gone for good", func(ctx context.Context, h *node.Host, _ []string) error {
+	run := func(ctx context.Context, h *node.Host, _ []string) error {
 		resumed, err := h.Recovery(ctx).AcceptLoss(ctx, reason)
 		if len(resumed) == 0 {
 			return err
@@ -40,7 +42,8 @@ func (a *app) acceptLossCommand() *cobra.Command {
 				a.printAccepted(r)
 			}
 		}))
-	})
+	}
+	cmd := a.hostCommand("accept-loss", "Go on signing after lines of the record are gone for good", run)
 	cmd.Long = cmd.Short + `.
 
 Every line that is left is archived, and the audit chain or the receipt ledger
@@ -65,7 +68,8 @@ func (a *app) printAccepted(r *recovery.Restoration) {
 
 func (a *app) printLeftovers(r *recovery.Restoration) {
 	for _, key := range r.Revoked {
-		a.printf("carried over: the key %s of %s is revoked", key.KeyID, cmp.Or(key.Identity, "an identity that is lost"))
+		a.printf("carried over: the key %s of %s is revoked",
+			key.KeyID, cmp.Or(key.Identity, "an identity that is lost"))
 	}
 	if r.SetAside != "" {
 		a.printf("what was there before is in %s", r.SetAside)

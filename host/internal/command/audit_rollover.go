@@ -10,7 +10,7 @@ import (
 
 func (a *app) rolloverCommand() *cobra.Command {
 	var identity string
-	cmd := a.hostCommand("rollover", "Close the chain's file under a checkpoint, archive it, and start a new one", func(ctx context.Context, h *node.Host, _ []string) error {
+	run := func(ctx context.Context, h *node.Host, _ []string) error {
 		r, err := h.Notary.Rollover(ctx, h.Chain, identity)
 		if err != nil {
 			return err
@@ -20,10 +20,13 @@ func (a *app) rolloverCommand() *cobra.Command {
 				a.printf("the record is in a database, which needs no rollover; nothing was changed")
 				return
 			}
-			a.printf("closed %s at %d lines, under a checkpoint; it is now %s", r.Closed.Origin, r.Closed.Size, r.Archive)
+			a.printf("closed %s at %d lines, under a checkpoint; it is now %s",
+				r.Closed.Origin, r.Closed.Size, r.Archive)
 			a.printf("the record goes on as %s", r.Origin)
 		})
-	})
-	cmd.Flags().StringVarP(&identity, "identity", "i", "", "the `ID` that signs the checkpoints (default: identity under [audit])")
+	}
+	cmd := a.hostCommand("rollover", "Close the chain's file under a checkpoint, archive it, and start a new one", run)
+	cmd.Flags().StringVarP(&identity, "identity", "i", "",
+		"the `ID` that signs the checkpoints (default: identity under [audit])")
 	return cmd
 }

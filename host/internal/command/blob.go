@@ -35,7 +35,7 @@ func (a *app) offlineFlag(cmd *cobra.Command) {
 
 func (a *app) signBlobCommand() *cobra.Command {
 	var identity, output string
-	cmd := a.serviceCommand("sign-blob FILE", "Sign a file; the signature is raw, as openssl reads it", func(ctx context.Context, s *session.Session, args []string) error {
+	run := func(ctx context.Context, s *session.Session, args []string) error {
 		file := args[0]
 		if output == "" && file == "-" {
 			output = "-"
@@ -54,7 +54,8 @@ func (a *app) signBlobCommand() *cobra.Command {
 		defer in.Close()
 		var sig *api.Signature
 		err = a.writeOutput(output, func(w io.Writer) (err error) {
-			if sig, err = s.SignStream(ctx, &api.SignRequest{Identity: identity, Subject: filepath.Base(file)}, in); err == nil {
+			if sig, err = s.SignStream(ctx, &api.SignRequest{Identity: identity, Subject: filepath.Base(file)},
+				in); err == nil {
 				_, err = w.Write(sig.Bytes)
 			}
 			return err
@@ -72,11 +73,14 @@ func (a *app) signBlobCommand() *cobra.Command {
 		}{identity, sig.Algorithm, sig.KeyID, hex.EncodeToString(sig.Bytes), sig.AuditSeq, output}, func() {
 			a.printf("wrote %s: signed by %s (%s), audit entry %d", output, identity, sig.Algorithm, sig.AuditSeq)
 		})
-	})
+	}
+	cmd := a.serviceCommand("sign-blob FILE", "Sign a file; the signature is raw, as openssl reads it", run)
 	identityFlag(cmd, &identity)
 	cmd.Flags().StringVarP(&output, "output", "o", "", "the signature's `file` (default FILE.sig)")
-	cmd.Flags().StringVar(&a.flags.Subject, "subject", "", "`text` for the record and for approvers (default $SEALHOST_SUBJECT, or the file's name)")
-	cmd.Flags().StringArrayVar(&a.flags.Metadata, "metadata", nil, "a `KEY=VALUE` for them too (repeatable; also $SEALHOST_METADATA)")
+	cmd.Flags().StringVar(&a.flags.Subject, "subject", "",
+		"`text` for the record and for approvers (default $SEALHOST_SUBJECT, or the file's name)")
+	cmd.Flags().StringArrayVar(&a.flags.Metadata, "metadata", nil,
+		"a `KEY=VALUE` for them too (repeatable; also $SEALHOST_METADATA)")
 	return cmd
 }
 
@@ -96,7 +100,7 @@ type blobVerdict struct {
 func (a *app) verifyBlobCommand() *cobra.Command {
 	var identity, signature string
 	var proofFiles []string
-	cmd := a.pinsCommand("verify-blob FILE", "Check a file's signature against the pinned keys", func(ctx context.Context, s *session.Session, args []string) error {
+	run := func(ctx context.Context, s *session.Session, args []string) error {
 		if args[0] == "-" && (signature == "" || signature == "-") {
 			return usagef("the file is standard input, so --signature must name a file")
 		}
@@ -130,11 +134,13 @@ func (a *app) verifyBlobCommand() *cobra.Command {
 		})
 		if failure, ok := errors.AsType[*certificate.Failure](err); ok {
 			result.Reasons = append(result.Reasons, failure.Reason)
-			return errors.Join(report(a, result, func() {}), interceptor.Errorf(interceptor.Denied, "%s: %w", failure.Reason, err))
+			return errors.Join(report(a, result, func() {}), interceptor.Errorf(interceptor.Denied, "%s: %w",
+				failure.Reason, err))
 		} else if err != nil {
 			return err
 		}
-		result.OK, result.Algorithm, result.KeyID, result.KeyStatus, result.Opaque = true, key.Algorithm, key.ID, key.Status, key.Opaque()
+		result.OK, result.Algorithm, result.KeyID = true, key.Algorithm, key.ID
+		result.KeyStatus, result.Opaque = key.Status, key.Opaque()
 		if proof != nil {
 			checked, err := describeProof(proof)
 			if err != nil {
@@ -144,7 +150,8 @@ func (a *app) verifyBlobCommand() *cobra.Command {
 		}
 		// An entry was written while its key was active, so a proof settles the doubt.
 		if key.Status == registry.Retired && proof == nil {
-			a.notef("warning: the key was retired at %s, and a blob's signature does not say when it was made", key.ValidUntil.Format(time.RFC3339))
+			a.notef("warning: the key was retired at %s, and a blob's signature does not say when it was made",
+				key.ValidUntil.Format(time.RFC3339))
 		}
 		return report(a, result, func() {
 			a.printf("OK: %s is signed by %s (%s, %s), by the registry %s", args[0], identity, key.Algorithm,
@@ -153,11 +160,14 @@ func (a *app) verifyBlobCommand() *cobra.Command {
 				a.printf("on record as entry %d of %s, under the checkpoint at %d lines", *p.Seq, p.Origin, p.Size)
 			}
 		})
-	})
+	}
+	cmd := a.pinsCommand("verify-blob FILE", "Check a file's signature against the pinned keys", run)
 	identityFlag(cmd, &identity)
 	a.offlineFlag(cmd)
-	cmd.Flags().StringVar(&signature, "signature", "", "the signature's `file`: raw, base64, hex or JSON (default FILE.sig)")
-	cmd.Flags().StringArrayVar(&proofFiles, "proof", nil, "demand that the signature is on record, by the proof in this `file` (repeatable)")
+	cmd.Flags().StringVar(&signature, "signature", "",
+		"the signature's `file`: raw, base64, hex or JSON (default FILE.sig)")
+	cmd.Flags().StringArrayVar(&proofFiles, "proof", nil,
+		"demand that the signature is on record, by the proof in this `file` (repeatable)")
 	a.notaryFlag(cmd)
 	a.witnessFlags(cmd)
 	return cmd

@@ -46,7 +46,7 @@ func (a *app) certifyCommand() *cobra.Command {
 	var score float64
 	var noPQC bool
 	var cmd *cobra.Command
-	cmd = a.serviceCommand("certify", "Seal a run and issue its certificate", func(ctx context.Context, s *session.Session, _ []string) (err error) {
+	run := func(ctx context.Context, s *session.Session, _ []string) (err error) {
 		if envErr != nil {
 			return envErr
 		}
@@ -76,10 +76,12 @@ func (a *app) certifyCommand() *cobra.Command {
 			return err
 		}
 		return a.printIssued(s.Host, c, "certified")
-	})
+	}
+	cmd = a.serviceCommand("certify", "Seal a run and issue its certificate", run)
 	runIDFlag(cmd, &opts.RunID)
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&opts.Identities, "identity", "i", []string{api.DefaultIdentity}, "a signer's `ID` (repeatable)")
+	flags.StringArrayVarP(&opts.Identities, "identity", "i", []string{api.DefaultIdentity},
+		"a signer's `ID` (repeatable)")
 	flags.BoolVar(&opts.PQC, "pqc", opts.PQC, "also sign with the ML-DSA key of each ID@pqc ($PQC_ENABLED)")
 	flags.BoolVar(&noPQC, "no-pqc", false, "add no ML-DSA signature, whatever $PQC_ENABLED says")
 	cmd.MarkFlagsMutuallyExclusive("pqc", "no-pqc")
@@ -87,7 +89,8 @@ func (a *app) certifyCommand() *cobra.Command {
 	flags.StringVar(&metrics, "metrics", "", "a JSON `file` with the seven WSM scores, which decide status and score")
 	flags.StringVar(&opts.Status, "status", "", "the `result`: pass, warning, fail or error")
 	flags.Float64Var(&score, "score", 0, "the score, a `number` from 0 to 1 (default: none is stated)")
-	flags.StringVar(&opts.PolicyRef, "policy-ref", opts.PolicyRef, "the `policy` evaluated against (default $TRUSTED_POLICY_REF, or NIST-AI-100-1)")
+	flags.StringVar(&opts.PolicyRef, "policy-ref", opts.PolicyRef,
+		"the `policy` evaluated against (default $TRUSTED_POLICY_REF, or NIST-AI-100-1)")
 	flags.Var((*decimalFlag)(&opts.TTL), "ttl", "the certificate's life in `days` ($GOVERNANCE_TTL_DAYS)")
 	flags.StringVar(&opts.Fingerprint, "fingerprint", "", "the behavioural fingerprint's `ID` (default default_v1)")
 	flags.StringVar(&opts.GitHash, "git-hash", "", "the `commit` under test")
@@ -98,7 +101,7 @@ func (a *app) certifyCommand() *cobra.Command {
 func (a *app) countersignCommand() *cobra.Command {
 	var runID, identity string
 	var opts runs.CountersignOptions
-	cmd := a.serviceCommand("countersign", "Verify a run, and add a signature to its certificate", func(ctx context.Context, s *session.Session, _ []string) error {
+	run := func(ctx context.Context, s *session.Session, _ []string) error {
 		var finish func()
 		opts.Progress, finish = a.progress()
 		c, err := s.Host.Countersign(ctx, s, runID, identity, opts)
@@ -107,7 +110,8 @@ func (a *app) countersignCommand() *cobra.Command {
 			return err
 		}
 		return a.printIssued(s.Host, c, "countersigned")
-	})
+	}
+	cmd := a.serviceCommand("countersign", "Verify a run, and add a signature to its certificate", run)
 	runIDFlag(cmd, &runID)
 	identityFlag(cmd, &identity)
 	cmd.Flags().BoolVar(&opts.PQC, "pqc", false, "also sign with the ML-DSA key of ID@pqc")

@@ -14,7 +14,7 @@ import (
 func (a *app) csrCommand() *cobra.Command {
 	var identity, name string
 	var alternatives format.AlternativeNames
-	cmd := a.serviceCommand("csr", "Print an X.509 certificate request for an identity's key", func(ctx context.Context, s *session.Session, _ []string) error {
+	run := func(ctx context.Context, s *session.Session, _ []string) error {
 		request, signer, err := format.CSR(name, alternatives, func(subject string) (*api.Signer, error) {
 			return api.NewSigner(ctx, s, identity, subject)
 		})
@@ -26,7 +26,8 @@ func (a *app) csrCommand() *cobra.Command {
 			KeyID    string `json:"key_id"`
 			CSR      string `json:"csr"`
 		}{identity, signer.KeyID(), string(request)}, func() { fmt.Fprintf(a.result(), "%s", request) })
-	})
+	}
+	cmd := a.serviceCommand("csr", "Print an X.509 certificate request for an identity's key", run)
 	identityFlag(cmd, &identity)
 	flags := cmd.Flags()
 	flags.StringVar(&name, "subject", "", "the distinguished `name`, such as CN=build.example.com,O=Acme")

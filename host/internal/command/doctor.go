@@ -11,7 +11,7 @@ import (
 )
 
 func (a *app) doctorCommand() *cobra.Command {
-	return a.serviceCommand("doctor", "Check the configuration, plugins, keys and chain, or the way to a server", func(ctx context.Context, s *session.Session, _ []string) error {
+	run := func(ctx context.Context, s *session.Session, _ []string) error {
 		var findings []doctor.Finding
 		if cfg := s.Host.Config; s.Server != nil {
 			findings = doctor.ExamineRunner(ctx, s.Server, cfg.Client, a.flags.TokenSourceOf(cfg), s.Host.Keys)
@@ -30,5 +30,6 @@ func (a *app) doctorCommand() *cobra.Command {
 				}
 			}
 		})
-	})
+	}
+	return a.serviceCommand("doctor", "Check the configuration, plugins, keys and chain, or the way to a server", run)
 }

@@ -34,9 +34,10 @@ func (a *app) addVerifyFlags(cmd *cobra.Command, f *verifyFlags) {
 
 func (a *app) verifyCommand() *cobra.Command {
 	var f verifyFlags
-	cmd := a.pinsCommand("verify", "Check that a run is authentic, whole and unexpired", func(ctx context.Context, s *session.Session, _ []string) error {
+	run := func(ctx context.Context, s *session.Session, _ []string) error {
 		return a.judge(ctx, s.Host, &f, nil)
-	})
+	}
+	cmd := a.pinsCommand("verify", "Check that a run is authentic, whole and unexpired", run)
 	a.addVerifyFlags(cmd, &f)
 	return cmd
 }
@@ -54,7 +55,7 @@ func (a *app) gateCommand() *cobra.Command {
 	var f verifyFlags
 	var g gateFlags
 	var cmd *cobra.Command
-	cmd = a.serviceCommand("gate", "Verify a run, and decide whether it may ship", func(ctx context.Context, s *session.Session, _ []string) error {
+	run := func(ctx context.Context, s *session.Session, _ []string) error {
 		policy, err := g.policy(s, cmd.Flags())
 		if err != nil {
 			return err
@@ -76,7 +77,8 @@ func (a *app) gateCommand() *cobra.Command {
 			policy.Audited = s.Host.GateTrust().AuditedByProofs(proofs)
 		}
 		return a.judge(ctx, s.Host, &f, policy)
-	})
+	}
+	cmd = a.serviceCommand("gate", "Verify a run, and decide whether it may ship", run)
 	a.addVerifyFlags(cmd, &f)
 	a.notaryFlag(cmd)
 	a.witnessFlags(cmd)
@@ -90,7 +92,8 @@ func (a *app) gateCommand() *cobra.Command {
 	flags.Var((*decimalFlag)(&g.quorum), "quorum", "demand this `number` of the signers (default: all)")
 	flags.StringVar(&g.algorithm, "require-algorithm", "", "count only signers who used this `algorithm`")
 	flags.BoolVar(&g.audit, "audit", false, "demand each signature in the audit chain, under a trusted checkpoint")
-	flags.StringArrayVar(&g.proofs, "proof", nil, "take the proofs for --audit from this `file`, which audit prove wrote (repeatable)")
+	flags.StringArrayVar(&g.proofs, "proof", nil,
+		"take the proofs for --audit from this `file`, which audit prove wrote (repeatable)")
 	cmd.MarkFlagsMutuallyExclusive("proof", "server")
 	return cmd
 }
@@ -141,7 +144,9 @@ func (g *gateFlags) policy(s *session.Session, flags *pflag.FlagSet) (*certifica
 
 // chooseSigners reads --signer or --notary. An identity that is given without a key keeps
 // the ones that the standing policy fixes for it.
-func chooseSigners(texts []string, standing []certificate.TrustedSigner) (chosen []certificate.TrustedSigner, err error) {
+func chooseSigners(
+	texts []string, standing []certificate.TrustedSigner,
+) (chosen []certificate.TrustedSigner, err error) {
 	for _, text := range texts {
 		signer, err := certificate.ParseSigner(text)
 		if err == nil {

@@ -14,14 +14,15 @@ const maxClaimsFile = 1 << 20
 
 func (a *app) jwtCommand() *cobra.Command {
 	var identity string
-	cmd := a.serviceCommand("jwt CLAIMS", "Sign a file of JSON claims, and print the token", func(ctx context.Context, s *session.Session, args []string) error {
+	run := func(ctx context.Context, s *session.Session, args []string) error {
 		text, err := a.readFile(args[0], maxClaimsFile)
 		if err != nil {
 			return err
 		}
 		claims, what, err := format.ParseClaims(text)
 		if err != nil {
-			return usagef("%s: %w", args[0], err).WithHint(`write one JSON object, such as {"sub": "deploy", "exp": 1900000000}`)
+			return usagef("%s: %w", args[0], err).
+				WithHint(`write one JSON object, such as {"sub": "deploy", "exp": 1900000000}`)
 		}
 		signer, err := api.NewSigner(ctx, s, identity, what)
 		if err != nil {
@@ -36,7 +37,8 @@ func (a *app) jwtCommand() *cobra.Command {
 			KeyID    string `json:"key_id"`
 			Token    string `json:"token"`
 		}{identity, signer.KeyID(), token}, func() { a.printf("%s", token) })
-	})
+	}
+	cmd := a.serviceCommand("jwt CLAIMS", "Sign a file of JSON claims, and print the token", run)
 	identityFlag(cmd, &identity)
 	return cmd
 }

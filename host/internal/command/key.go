@@ -29,7 +29,8 @@ func (a *app) keyCommand() *cobra.Command {
 		a.pinCommand("rotate", "Retire the pinned key for the one that the back end now has, a new one or a file's"),
 		a.revokeCommand(),
 		a.keySyncCommand(),
-		a.hostCommand("repair", "Make the registry and the audit chain agree on which keys are retired or revoked", a.repairKeys),
+		a.hostCommand("repair", "Make the registry and the audit chain agree on which keys are retired or revoked",
+			a.repairKeys),
 		a.serviceCommand("list", "List the pinned keys", a.listKeys),
 		a.showCommand(),
 	)
@@ -75,14 +76,17 @@ func (a *app) pinCommand(name, short string) *cobra.Command {
 			}
 		})
 	})
-	cmd.Flags().StringVar(&algorithm, "algorithm", "", "the `name` of one of "+strings.Trim(fmt.Sprint(interceptor.Algorithms()), "[]"))
+	cmd.Flags().StringVar(&algorithm, "algorithm", "",
+		"the `name` of one of "+strings.Trim(fmt.Sprint(interceptor.Algorithms()), "[]"))
 	cmd.Flags().StringSliceVar(&usage, "usage", nil,
 		"the key's `purpose`: blob, certificate, receipt or checkpoint (default: that of its first signature)")
 	if name == "import" || name == "rotate" {
-		cmd.Flags().StringVar(&publicKey, "public-key", "", "a `file` with the public key or its certificate: PEM, DER, OpenSSH or JSON")
+		cmd.Flags().StringVar(&publicKey, "public-key", "",
+			"a `file` with the public key or its certificate: PEM, DER, OpenSSH or JSON")
 	}
 	if name == "generate" || name == "rotate" {
-		cmd.Flags().IntVar(&rsaBits, "rsa-bits", 0, "the `size` of a new RSA key (default: that of the key before, or 3072)")
+		cmd.Flags().IntVar(&rsaBits, "rsa-bits", 0,
+			"the `size` of a new RSA key (default: that of the key before, or 3072)")
 	}
 	switch name {
 	case "pin":
@@ -111,13 +115,16 @@ func pinServersKey(ctx context.Context, s *session.Session, identity string, opt
 
 // describeBackend points out a key that is in no HSM and no KMS.
 func describeBackend(h *node.Host, name string) string {
-	if slices.ContainsFunc(h.Router.Describe(), func(p plugin.Description) bool { return p.Name == name && p.Fallback }) {
+	if slices.ContainsFunc(h.Router.Describe(),
+		func(p plugin.Description) bool { return p.Name == name && p.Fallback }) {
 		return name + " (a key in a file or in the environment)"
 	}
 	return name
 }
 
-func (a *app) importKey(ctx context.Context, h *node.Host, identity, path string, opts keys.Options) (*registry.Key, error) {
+func (a *app) importKey(
+	ctx context.Context, h *node.Host, identity, path string, opts keys.Options,
+) (*registry.Key, error) {
 	text, err := a.readFile(path, 1<<20)
 	if err != nil {
 		return nil, err
@@ -138,16 +145,19 @@ func (a *app) importKey(ctx context.Context, h *node.Host, identity, path string
 
 func (a *app) revokeCommand() *cobra.Command {
 	var keyID string
-	cmd := a.hostCommand("revoke ID", "Withdraw all trust in a key, and in whatever it signed", func(ctx context.Context, h *node.Host, args []string) error {
+	run := func(ctx context.Context, h *node.Host, args []string) error {
 		key, err := h.RevokeKey(ctx, args[0], keyID)
 		if err != nil {
 			return err
 		}
 		if h.Keys.IsRemote(ctx, args[0], key) {
-			a.notef("warning: this acted only locally; the server still signs with the key, and other machines trust it, until key revoke is run there")
+			a.notef("warning: this acted only locally; " +
+				"the server still signs with the key, and other machines trust it, until key revoke is run there")
 		}
-		return report(a, api.Key{Identity: args[0], Key: key}, func() { a.printf("revoked %s: %s %s", args[0], key.Algorithm, key.ID) })
-	})
+		return report(a, api.Key{Identity: args[0], Key: key},
+			func() { a.printf("revoked %s: %s %s", args[0], key.Algorithm, key.ID) })
+	}
+	cmd := a.hostCommand("revoke ID", "Withdraw all trust in a key, and in whatever it signed", run)
 	cmd.Flags().StringVar(&keyID, "key-id", "", "the `ID` of the key (default: the active one)")
 	return cmd
 }

@@ -22,12 +22,13 @@ import (
 
 func (a *app) showCommand() *cobra.Command {
 	var form string
-	cmd := a.serviceCommand("show ID", "Show an identity's keys", func(ctx context.Context, s *session.Session, args []string) error {
+	run := func(ctx context.Context, s *session.Session, args []string) error {
 		if form == "" {
 			return a.showKeys(ctx, s, args)
 		}
 		return a.showPublicKey(ctx, s, args[0], form)
-	})
+	}
+	cmd := a.serviceCommand("show ID", "Show an identity's keys", run)
 	cmd.Flags().StringVar(&form, "format", "", "print only the active public key, in this `form`: pem, ssh or jwk")
 	return cmd
 }

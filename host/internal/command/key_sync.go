@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) keySyncCommand() *cobra.Command {
-	cmd := a.serviceCommand("sync", "Bring over a server's rotations and revocations of the pinned keys", func(ctx context.Context, s *session.Session, _ []string) error {
+	run := func(ctx context.Context, s *session.Session, _ []string) error {
 		if s.Server == nil {
 			return usagef("there is no server to ask").WithHint("name it with --server or SEALHOST_SERVER")
 		}
@@ -21,8 +21,10 @@ func (a *app) keySyncCommand() *cobra.Command {
 			return err
 		}
 		return errors.Join(err, report(a, done, func() { a.printSync(done, err == nil) }))
-	})
-	cmd.Flags().StringArrayVar(&a.notaries, "notary", nil, "take the word of this `ID[=KEY_ID]` (default: the identity under [audit]; repeatable)")
+	}
+	cmd := a.serviceCommand("sync", "Bring over a server's rotations and revocations of the pinned keys", run)
+	cmd.Flags().StringArrayVar(&a.notaries, "notary", nil,
+		"take the word of this `ID[=KEY_ID]` (default: the identity under [audit]; repeatable)")
 	return cmd
 }
 

@@ -42,7 +42,9 @@ func (a *app) pinsCommand(use, short string, run action) *cobra.Command {
 }
 
 // hostCommand returns a command for the machine that has the keys and the record.
-func (a *app) hostCommand(use, short string, run func(ctx context.Context, h *node.Host, args []string) error) *cobra.Command {
+func (a *app) hostCommand(
+	use, short string, run func(ctx context.Context, h *node.Host, args []string) error,
+) *cobra.Command {
 	return a.pinsCommand(use, short, func(ctx context.Context, s *session.Session, args []string) error {
 		if err := a.checkIsHost(s.Host.Config); err != nil {
 			return err

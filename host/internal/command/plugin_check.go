@@ -11,7 +11,7 @@ import (
 
 func (a *app) pluginCheckCommand() *cobra.Command {
 	var identity string
-	cmd := a.hostCommand("check NAME", "Run the conformance suite on an interceptor", func(ctx context.Context, h *node.Host, args []string) error {
+	run := func(ctx context.Context, h *node.Host, args []string) error {
 		result, err := h.CheckPlugin(ctx, args[0], identity)
 		if err != nil {
 			return err
@@ -22,11 +22,13 @@ func (a *app) pluginCheckCommand() *cobra.Command {
 				a.printf("%s", line)
 			}
 		})
-	})
+	}
+	cmd := a.hostCommand("check NAME", "Run the conformance suite on an interceptor", run)
 	cmd.Long = cmd.Short + `.
 
 It signs about twenty test messages with the identity's key, and the audit chain
 records each. It makes no key, and exits 1 if a check fails.`
-	cmd.Flags().StringVarP(&identity, "identity", "i", "", "the `ID` to check with (default: a pinned one that the interceptor covers)")
+	cmd.Flags().StringVarP(&identity, "identity", "i", "",
+		"the `ID` to check with (default: a pinned one that the interceptor covers)")
 	return cmd
 }

@@ -57,7 +57,7 @@ func (a *app) readRecords(ctx context.Context, path string) (*recordFile, error)
 }
 
 func (a *app) psiDigestCommand() *cobra.Command {
-	return a.command("digest FILE", "Print the digest of each record in a JSON or JSON Lines file", func(ctx context.Context, args []string) error {
+	run := func(ctx context.Context, args []string) error {
 		f, err := a.readRecords(ctx, args[0])
 		if err != nil {
 			return err
@@ -76,7 +76,8 @@ func (a *app) psiDigestCommand() *cobra.Command {
 			fmt.Fprintln(w, digest.Digest())
 		}
 		return w.Flush()
-	})
+	}
+	return a.command("digest FILE", "Print the digest of each record in a JSON or JSON Lines file", run)
 }
 
 // A digestFlag is sha256:HEX, or the bare hex of a receipt's decision_hash.

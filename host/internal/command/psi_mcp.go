@@ -18,12 +18,15 @@ import (
 
 func (a *app) psiMCPCommand() *cobra.Command {
 	var f runFlags
-	cmd := a.command("mcp --dir DIR [flags] -- COMMAND...", "Run an MCP server over stdio, and record and seal each tool call", func(ctx context.Context, args []string) error {
+	run := func(ctx context.Context, args []string) error {
 		if f.dir == "" {
-			return usagef("--dir is required").WithHint("name the folder for the runs; an MCP client may start in any folder, so give the whole path")
+			return usagef("--dir is required").
+				WithHint("name the folder for the runs; an MCP client may start in any folder, so give the whole path")
 		}
 		return a.proxy(ctx, &f, args)
-	})
+	}
+	cmd := a.command("mcp --dir DIR [flags] -- COMMAND...",
+		"Run an MCP server over stdio, and record and seal each tool call", run)
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) == 0 {
 			return usagef("sealhost psi mcp needs the server's command, after --")
@@ -39,7 +42,8 @@ func (a *app) psiMCPCommand() *cobra.Command {
 func (a *app) proxy(ctx context.Context, f *runFlags, command []string) (err error) {
 	server := exec.Command(command[0], command[1:]...)
 	if _, err := exec.LookPath(command[0]); err != nil {
-		return usagef("cannot run the server: %w", err).WithHint("check the command after --, and the PATH that the MCP client gives")
+		return usagef("cannot run the server: %w", err).
+			WithHint("check the command after --, and the PATH that the MCP client gives")
 	}
 	server.Stderr = a.stderr
 	if server.Env, err = a.serverEnv(); err != nil {

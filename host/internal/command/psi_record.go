@@ -40,7 +40,8 @@ func (a *app) runFlags(cmd *cobra.Command, f *runFlags) {
 	a.issuerFlags(cmd, &f.identity)
 	cmd.Flags().StringVar(&f.dir, "dir", "", "the `folder` that holds a folder for each run")
 	cmd.Flags().StringVar(&f.run, "run", "", "the run's `name`; one that exists is resumed (default: a fresh name)")
-	cmd.Flags().BoolVar(&f.noSalt, "no-salt", false, "add no salt; the digest of a guessable record can then be guessed")
+	cmd.Flags().BoolVar(&f.noSalt, "no-salt", false,
+		"add no salt; the digest of a guessable record can then be guessed")
 }
 
 // A recording is a run that is sealed in the background.
@@ -57,9 +58,10 @@ func (a *app) startRecording(ctx context.Context, f *runFlags) (*recording, erro
 		return nil, err
 	}
 	var once sync.Once
-	rec, err := recorder.New(f.dir, sealer, recorder.Options{Run: f.run, Resume: f.run != "", NoSalt: f.noSalt, OnError: func(err error) {
-		once.Do(func() { a.warnf("cannot seal for now, and recording goes on: %v", err) })
-	}})
+	rec, err := recorder.New(f.dir, sealer,
+		recorder.Options{Run: f.run, Resume: f.run != "", NoSalt: f.noSalt, OnError: func(err error) {
+			once.Do(func() { a.warnf("cannot seal for now, and recording goes on: %v", err) })
+		}})
 	if err != nil {
 		sealer.Close()
 		return nil, err
@@ -79,7 +81,8 @@ func (r *recording) finish(ctx context.Context) error {
 	}
 	if len(summary.Unsealed) > 0 {
 		return interceptor.Errorf(interceptor.Unavailable, "%v", err).
-			WithHint("the records are safe; seal them with sealhost psi flush %s, and the same --server or --identity", r.dir)
+			WithHint("the records are safe; seal them with sealhost psi flush %s, and the same --server or --identity",
+				r.dir)
 	}
 	return err
 }
@@ -88,7 +91,7 @@ func (a *app) psiRecordCommand() *cobra.Command {
 	var f runFlags
 	var prev psi.Hash
 	var cmd *cobra.Command
-	cmd = a.command("record", "Chain and salt records as they come, to standard output or into a run's folder", func(ctx context.Context, _ []string) error {
+	run := func(ctx context.Context, _ []string) error {
 		a.reported = true // standard output is the records, and no place for an error
 		if f.dir != "" && prev != (psi.Hash{}) {
 			return usagef("--prev cannot go with --dir").WithHint("--run NAME goes on after that run's last record")
@@ -101,7 +104,8 @@ func (a *app) psiRecordCommand() *cobra.Command {
 			}
 		}
 		return a.recordToOutput(&psi.Chain{Last: prev, NoSalt: f.noSalt})
-	})
+	}
+	cmd = a.command("record", "Chain and salt records as they come, to standard output or into a run's folder", run)
 	a.runFlags(cmd, &f)
 	cmd.Flags().Var((*digestFlag)(&prev), "prev", "go on with a run whose last record has this digest")
 	return cmd
@@ -197,7 +201,7 @@ func markedError(marked int) error {
 
 func (a *app) psiFlushCommand() *cobra.Command {
 	var identity string
-	cmd := a.command("flush DIR", "Seal what an outage or a kill left unsealed in a folder of runs", func(ctx context.Context, args []string) error {
+	run := func(ctx context.Context, args []string) error {
 		dir := args[0]
 		if !isFolder(dir) {
 			return usagef("%s is not a folder", dir).WithHint("name the folder that --dir named")
@@ -220,7 +224,8 @@ func (a *app) psiFlushCommand() *cobra.Command {
 			OK       bool `json:"ok"`
 			Unsealed int  `json:"unsealed"`
 		}{true, unsealed}, func() { a.printf("OK: each run in %s that has ended is sealed", dir) })
-	})
+	}
+	cmd := a.command("flush DIR", "Seal what an outage or a kill left unsealed in a folder of runs", run)
 	a.issuerFlags(cmd, &identity)
 	return cmd
 }

@@ -21,7 +21,8 @@ import (
 const sealChunk = 1024
 
 func issuerFlag(cmd *cobra.Command, identity *string) {
-	cmd.Flags().StringVarP(identity, "identity", "i", "", "the issuer's `ID` (default: identity under [psi], or "+api.DefaultIdentity+")")
+	cmd.Flags().StringVarP(identity, "identity", "i", "",
+		"the issuer's `ID` (default: identity under [psi], or "+api.DefaultIdentity+")")
 }
 
 // issuerFlags choose the issuer: a key of this machine, or a server.
@@ -77,7 +78,7 @@ func (a *app) psiAnchorCommand() *cobra.Command {
 func (a *app) psiSealCommand() *cobra.Command {
 	var identity, output string
 	var final bool
-	cmd := a.command("seal FILE", "Write a receipt and a proof for each record; only digests reach the issuer", func(ctx context.Context, args []string) error {
+	run := func(ctx context.Context, args []string) error {
 		if sameFile(args[0], output) {
 			return usagef("--output would replace the records")
 		}
@@ -88,12 +89,14 @@ func (a *app) psiSealCommand() *cobra.Command {
 		digests, last := records.digests, len(records.digests)-1
 		switch {
 		case final && records.unlinked != 0:
-			return usagef("%s: line %d: its prev is not the digest of the record before it, so a receipt for the last would not cover the run", args[0], records.unlinked).
+			return usagef("%s: line %d: its prev is not the digest of the record before it, "+
+				"so a receipt for the last would not cover the run", args[0], records.unlinked).
 				WithHint("chain the records with sealhost psi record, or leave out --final")
 		case final:
 			digests = digests[last:]
 		case records.chained && records.unlinked != 0:
-			fmt.Fprintf(a.stderr, "warning: line %d: its prev is not the digest of the record before it, so psi verify will fail this file\n", records.unlinked)
+			fmt.Fprintf(a.stderr, "warning: line %d: its prev is not the digest of the record before it, "+
+				"so psi verify will fail this file\n", records.unlinked)
 		}
 		write := func(w io.Writer) error { return a.seal(ctx, identity, digests, w) }
 		if output == "-" {
@@ -112,7 +115,8 @@ func (a *app) psiSealCommand() *cobra.Command {
 			a.printf("wrote %s: %d receipt(s) for %d record(s)", output, len(digests), last+1)
 			a.printf("final digest: %s", finalDigest)
 		})
-	})
+	}
+	cmd := a.command("seal FILE", "Write a receipt and a proof for each record; only digests reach the issuer", run)
 	a.issuerFlags(cmd, &identity)
 	cmd.Flags().StringVarP(&output, "output", "o", "-", "the receipts' `file`")
 	cmd.Flags().BoolVar(&final, "final", false, "seal only the last record, which covers a chained run")

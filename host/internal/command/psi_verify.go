@@ -42,13 +42,15 @@ func findRunFiles(path, receipts string) (runFiles, error) {
 			return runFiles{}, usagef("%w", err)
 		}
 		if receipts == "" {
-			return runFiles{}, usagef("--receipts is required").WithHint("name the file that sealhost psi seal wrote, or give a run's folder")
+			return runFiles{}, usagef("--receipts is required").
+				WithHint("name the file that sealhost psi seal wrote, or give a run's folder")
 		}
 		return runFiles{records: path, receipts: receipts}, nil
 	}
 	files := runFiles{records: filepath.Join(path, recordsFile), receipts: receipts, folder: true}
 	if _, err := os.Stat(files.records); errors.Is(err, fs.ErrNotExist) {
-		return runFiles{}, usagef("%s has no %s", path, recordsFile).WithHint("name one run's folder, as in actions/NAME")
+		return runFiles{}, usagef("%s has no %s", path, recordsFile).
+			WithHint("name one run's folder, as in actions/NAME")
 	}
 	if receipts == "" {
 		files.receipts = filepath.Join(path, receiptsFile)
@@ -93,7 +95,8 @@ func (a *app) psiVerifyCommand() *cobra.Command {
 			return err
 		}
 		if anchorFile == "" {
-			result.Warnings = append(result.Warnings, "no --trust-anchor was given, so the keys are the registry's, and only as good as it is")
+			result.Warnings = append(result.Warnings,
+				"no --trust-anchor was given, so the keys are the registry's, and only as good as it is")
 		}
 		if page != "" {
 			if err := a.writeOutput(page, func(w io.Writer) error { return result.WriteHTML(w, args[0]) }); err != nil {
@@ -103,13 +106,16 @@ func (a *app) psiVerifyCommand() *cobra.Command {
 		return verdict(a, result.OK, result, func() {
 			a.printRunReport(result)
 			if receipts == "" && !result.OK && result.Reasons[0] == psi.Uncovered {
-				a.notef("hint: if an outage or a kill left these unsealed, whoever recorded them can run sealhost psi flush")
+				a.notef("hint: if an outage or a kill left these unsealed, " +
+					"whoever recorded them can run sealhost psi flush")
 			}
 		})
 	})
 	flags := cmd.Flags()
-	flags.StringVar(&receipts, "receipts", "", "the `file` of receipts and proofs (default: the one in the run's folder)")
-	flags.StringVar(&anchorFile, "trust-anchor", "", "the issuer's keys, as a `file` (default: those in the workspace's registry)")
+	flags.StringVar(&receipts, "receipts", "",
+		"the `file` of receipts and proofs (default: the one in the run's folder)")
+	flags.StringVar(&anchorFile, "trust-anchor", "",
+		"the issuer's keys, as a `file` (default: those in the workspace's registry)")
 	flags.Var((*digestFlag)(&opts.Final), "final-digest", "the digest that the run must end with")
 	flags.BoolVar(&opts.RequireHybrid, "require-hybrid", false, "refuse a receipt that has no ML-DSA-65 signature")
 	flags.BoolVar(&opts.RequireClosed, "require-closed", false,

@@ -60,7 +60,8 @@ configuration; 3 could not finish.`
 	flags.StringVar(&a.flags.Root, "root", "", "the workspace `folder` (default $PROJECT_ROOT, or the working folder)")
 	flags.StringVar(&a.flags.Config, "config", "", "the configuration `file` (default $SEALHOST_CONFIG, or the user's)")
 	flags.StringVar(&a.flags.TrustRoot, "trust-root", "", "the registry's `folder` (default $TRUST_ROOT, or .aes/keys)")
-	flags.StringVar(&a.flags.LogLevel, "log-level", "", "`level` of the log on standard error: debug, info, warn, error or off")
+	flags.StringVar(&a.flags.LogLevel, "log-level", "",
+		"`level` of the log on standard error: debug, info, warn, error or off")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		if name == "path" { // AgentV's other name for it

@@ -52,7 +52,8 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return int(status)
 	}
 	if lost := a.lost.Load(); lost != nil && err == nil {
-		err = interceptor.Errorf(interceptor.Unavailable, "the command did its work, but could not print the result: %w", *lost).
+		err = interceptor.Errorf(interceptor.Unavailable,
+			"the command did its work, but could not print the result: %w", *lost).
 			WithHint("check where standard output leads")
 	}
 	switch {

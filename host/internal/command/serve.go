@@ -33,11 +33,13 @@ func (f *serveFlags) apply(c *config.Config) *config.Config {
 
 func (a *app) serveCommand() *cobra.Command {
 	var f serveFlags
-	cmd := a.command("serve", "Sign, certify and seal over HTTP; SIGHUP reloads, SIGTERM drains", func(ctx context.Context, _ []string) error {
+	run := func(ctx context.Context, _ []string) error {
 		return a.serve(ctx, &f)
-	})
+	}
+	cmd := a.command("serve", "Sign, certify and seal over HTTP; SIGHUP reloads, SIGTERM drains", run)
 	cmd.Flags().StringVar(&f.listen, "listen", "", "the `address` (default: listen under [server], or 127.0.0.1:8470)")
-	cmd.Flags().BoolVar(&f.behindProxy, "behind-proxy", false, "allow plain HTTP beyond loopback, because a proxy ends TLS")
+	cmd.Flags().BoolVar(&f.behindProxy, "behind-proxy", false,
+		"allow plain HTTP beyond loopback, because a proxy ends TLS")
 	return cmd
 }
 
@@ -97,18 +99,19 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 }
 
 func (a *app) tokenCommand() *cobra.Command {
-	cmd := a.command("token FILE", "Write a new bearer token to a private file, and print its hash for the server", func(_ context.Context, args []string) error {
-		token := "sealhost_" + rand.Text() + rand.Text()
-		sum := sha256.Sum256([]byte(token))
-		if err := writeSecret(args[0], token+"\n"); err != nil {
-			return err
-		}
-		made := struct {
-			File   string `json:"file"`
-			SHA256 string `json:"token_sha256"`
-		}{args[0], hex.EncodeToString(sum[:])}
-		return report(a, made, func() { a.printf("token_sha256 = %q", made.SHA256) })
-	})
+	cmd := a.command("token FILE", "Write a new bearer token to a private file, and print its hash for the server",
+		func(_ context.Context, args []string) error {
+			token := "sealhost_" + rand.Text() + rand.Text()
+			sum := sha256.Sum256([]byte(token))
+			if err := writeSecret(args[0], token+"\n"); err != nil {
+				return err
+			}
+			made := struct {
+				File   string `json:"file"`
+				SHA256 string `json:"token_sha256"`
+			}{args[0], hex.EncodeToString(sum[:])}
+			return report(a, made, func() { a.printf("token_sha256 = %q", made.SHA256) })
+		})
 	cmd.Example = "  sealhost token ci.token >> config.toml   # under a [[server.caller]]"
 	return cmd
 }

@@ -30,9 +30,11 @@ const (
 
 func (a *app) softhsmCommand() *cobra.Command {
 	var keys []string
-	cmd := a.command("init DIR", "Make a token, keys, pins and a configuration in DIR; eval the output to use them", func(ctx context.Context, args []string) error {
+	run := func(ctx context.Context, args []string) error {
 		return a.initSoftHSM(ctx, args[0], keys)
-	})
+	}
+	cmd := a.command("init DIR", "Make a token, keys, pins and a configuration in DIR; eval the output to use them",
+		run)
 	cmd.Flags().StringArrayVar(&keys, "key", nil, "make and pin a key, as `ID[:ALGORITHM]` (repeatable)")
 	cmd.Example = `  eval "$(sealhost softhsm init /tmp/hsm --key hsm-ci)"`
 	return group("softhsm", "Set up a software HSM, for tests and trials", cmd)
@@ -102,7 +104,8 @@ func (a *app) initSoftHSM(ctx context.Context, dir string, specs []string) error
 		Token         string `json:"token"`
 		PINFile       string `json:"pin_file"`
 	}{path, token.ConfigFile, h.Keys.Registry().Dir(), token.Module, token.Label, token.PINFile}, func() {
-		fmt.Fprintf(a.result(), "export SEALHOST_CONFIG=%s\nexport SOFTHSM2_CONF=%s\n", shellQuote(path), shellQuote(token.ConfigFile))
+		fmt.Fprintf(a.result(), "export SEALHOST_CONFIG=%s\nexport SOFTHSM2_CONF=%s\n",
+			shellQuote(path), shellQuote(token.ConfigFile))
 	})
 }
 
@@ -162,8 +165,8 @@ plugin = "pkcs11"
 identities = [%s]
 env = [%q]
 config = { module = %q, token = %q, pin_source = %q, verify = true }
-%s%s`, above, beginOurs, filepath.Join(filepath.Dir(path), ".aes", "keys"), strings.Join(identities, ", "), token.Env()[0],
-		token.Module, token.Label, "file:"+token.PINFile, endOurs, strings.TrimPrefix(below, "\n"))
+%s%s`, above, beginOurs, filepath.Join(filepath.Dir(path), ".aes", "keys"), strings.Join(identities, ", "),
+		token.Env()[0], token.Module, token.Label, "file:"+token.PINFile, endOurs, strings.TrimPrefix(below, "\n"))
 	c, err := config.Parse(path, []byte(text))
 	if err != nil {
 		return nil, err

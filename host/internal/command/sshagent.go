@@ -28,7 +28,7 @@ const (
 func (a *app) sshAgentCommand() *cobra.Command {
 	var identities []string
 	var path string
-	cmd := a.command("ssh-agent [-- COMMAND...]", "Let git and OpenSSH sign with some identities", func(ctx context.Context, command []string) error {
+	run := func(ctx context.Context, command []string) error {
 		socket, err := sshagent.Listen(path)
 		if err != nil {
 			return err
@@ -49,7 +49,8 @@ func (a *app) sshAgentCommand() *cobra.Command {
 			return a.runUnderAgent(ctx, agent, socket, command)
 		}
 		return a.serveAgent(ctx, agent, socket)
-	})
+	}
+	cmd := a.command("ssh-agent [-- COMMAND...]", "Let git and OpenSSH sign with some identities", run)
 	a.serverFlags(cmd)
 	cmd.Long = cmd.Short + `.
 
@@ -98,7 +99,9 @@ func shellWord(text string) string {
 
 // runUnderAgent serves for as long as the command runs, also after a signal: the
 // command decides what that means.
-func (a *app) runUnderAgent(ctx context.Context, agent *sshagent.Agent, socket *sshagent.Socket, command []string) error {
+func (a *app) runUnderAgent(
+	ctx context.Context, agent *sshagent.Agent, socket *sshagent.Socket, command []string,
+) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}

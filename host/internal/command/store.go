@@ -11,13 +11,14 @@ import (
 func (a *app) storeCommand() *cobra.Command {
 	return group("store", "Set up the database that replicas share",
 		a.storeInitCommand(),
-		a.hostCommand("import", "Move the workspace's record into the empty database; its folders sign no more", a.importStore),
+		a.hostCommand("import", "Move the workspace's record into the empty database; its folders sign no more",
+			a.importStore),
 	)
 }
 
 func (a *app) storeInitCommand() *cobra.Command {
 	var role string
-	cmd := a.hostCommand("init", "As the database's owner: make or upgrade the schema, and let a role sign", func(ctx context.Context, h *node.Host, _ []string) error {
+	run := func(ctx context.Context, h *node.Host, _ []string) error {
 		schema, err := h.InitStore(ctx, role)
 		if err != nil {
 			return err
@@ -36,7 +37,8 @@ func (a *app) storeInitCommand() *cobra.Command {
 				a.printf("warning: %s", warning)
 			}
 		})
-	})
+	}
+	cmd := a.hostCommand("init", "As the database's owner: make or upgrade the schema, and let a role sign", run)
 	cmd.Flags().StringVar(&role, "role", "", "the `name` of the existing role that the replicas connect as")
 	_ = cmd.MarkFlagRequired("role")
 	return cmd

@@ -12,8 +12,10 @@ import (
 
 // witnessFlags adds the flags that demand cosignatures.
 func (a *app) witnessFlags(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar(&a.witnesses, "witness", nil, "demand the cosignature of the witness with this verifier `key` (repeatable)")
-	cmd.Flags().Var(quorumFlag{(*decimalFlag)(&a.witnessQuorum)}, "witness-quorum", "demand this `number` of the witnesses (default: all)")
+	cmd.Flags().StringArrayVar(&a.witnesses, "witness", nil,
+		"demand the cosignature of the witness with this verifier `key` (repeatable)")
+	cmd.Flags().Var(quorumFlag{(*decimalFlag)(&a.witnessQuorum)}, "witness-quorum",
+		"demand this `number` of the witnesses (default: all)")
 }
 
 // demandsWitnesses reports whether one of witnessFlags was given.
@@ -40,7 +42,8 @@ func (a *app) printVouchers(r *auditor.Report) {
 	// The JSON has every step, and the text each chain's last.
 	for i, s := range r.Stamped {
 		if i == len(r.Stamped)-1 || r.Stamped[i+1].Origin != s.Origin {
-			a.printf("the first %d lines of %s existed by %s, by the time stamp of %s", s.Size, s.Origin, roundUp(s.By).Format(time.RFC3339), s.Authority)
+			a.printf("the first %d lines of %s existed by %s, by the time stamp of %s",
+				s.Size, s.Origin, roundUp(s.By).Format(time.RFC3339), s.Authority)
 		}
 	}
 }

@@ -93,7 +93,8 @@ const Message = "a message"
 
 // SignAs signs [Message] as a blob.
 func (p *Process) SignAs(t testing.TB, identity string) (*api.Signature, error) {
-	return p.Signer.Sign(t.Context(), &api.SignRequest{Identity: identity, Payload: interceptor.Payload{Message: []byte(Message)}})
+	return p.Signer.Sign(t.Context(),
+		&api.SignRequest{Identity: identity, Payload: interceptor.Payload{Message: []byte(Message)}})
 }
 
 // Verified checks the live chain as it is in its file, and returns its entries.

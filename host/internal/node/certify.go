@@ -117,7 +117,8 @@ func (h *Host) GatePolicy() (*certificate.Policy, error) {
 	if g.RequireAlgorithm != "" {
 		var err error
 		if policy.RequireAlgorithm, err = interceptor.ParseAlgorithm(g.RequireAlgorithm); err != nil {
-			return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", h.Config.Locate("gate.require_algorithm"), err)
+			return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w",
+				h.Config.Locate("gate.require_algorithm"), err)
 		}
 	}
 	if g.Audit {

@@ -179,14 +179,16 @@ func (h *Host) wire() error {
 	}
 	h.Verifier = &verifier.Verifier{Keys: h.trusted, Router: h.Router, Offline: h.opts.Offline}
 	h.Notary = &notary.Notary{
-		Log: h.record.Chain(), Chain: h.Chain, Signer: h.Signer, Trust: h.GateTrust(), Identity: h.Config.Audit.Identity, Logger: log,
+		Log: h.record.Chain(), Chain: h.Chain, Signer: h.Signer, Trust: h.GateTrust(),
+		Identity: h.Config.Audit.Identity, Logger: log,
 	}
 	if err := h.wireVouchers(); err != nil {
 		return err
 	}
 	h.Issuer = issuer.New(issuer.Options{
 		Log: h.record.Ledger(), Chain: h.Chain, Signer: h.Signer, Keys: h.Keys,
-		Name: h.Config.PSI.Issuer, Identity: h.Config.PSI.Identity, PQIdentity: h.Config.PSI.PQIdentity, Given: h.opts.ReceiptIdentity,
+		Name: h.Config.PSI.Issuer, Identity: h.Config.PSI.Identity, PQIdentity: h.Config.PSI.PQIdentity,
+		Given: h.opts.ReceiptIdentity,
 	})
 	if h.Config.Audit.Mirror == nil {
 		return nil
@@ -196,8 +198,10 @@ func (h *Host) wire() error {
 		return err
 	}
 	h.Mirror = mirror.New(mirror.Options{
-		Sink: cmp.Or[interceptor.Sink](h.opts.StandIns.Sink, sink), Target: target, Required: h.Config.Audit.Mirror.Required,
-		Volume: h.record.Chain().Live(), Archive: h.record.Chain().Archive, Chain: h.Chain, Logger: log.Named("mirror"),
+		Sink: cmp.Or[interceptor.Sink](h.opts.StandIns.Sink, sink), Target: target,
+		Required: h.Config.Audit.Mirror.Required,
+		Volume:   h.record.Chain().Live(), Archive: h.record.Chain().Archive, Chain: h.Chain,
+		Logger: log.Named("mirror"),
 	})
 	h.Signer.Mirrored, h.Notary.Stored = h.Mirror.Await, h.Mirror.AwaitCheckpoints
 	return nil

@@ -56,7 +56,8 @@ func (h *Host) VerifyBlobOnRecord(
 		return nil, nil, err
 	}
 	blob := notary.Blob{Identity: identity, Signature: signature, Digests: notary.NewDigests(ring.Keys)}
-	if blob.Key, err = h.Verifier.VerifyBlob(ctx, identity, subject, io.TeeReader(r, blob.Digests), signature); err != nil {
+	if blob.Key, err = h.Verifier.VerifyBlob(ctx, identity, subject, io.TeeReader(r, blob.Digests),
+		signature); err != nil {
 		return nil, nil, err
 	}
 	proof, err := h.GateTrust().CheckBlob(ctx, blob, proofs)

@@ -57,8 +57,8 @@ func (h *Host) SyncMirror(ctx context.Context) (audit.Head, error) {
 	return chain.HeadOf(head), err
 }
 
-// Recovery returns the way on after a loss. It first gives the running replicas time to tell what they remember. One that
-// is late refuses a revoked key all the same, and records that when it next looks.
+// Recovery returns the way on after a loss. It first gives the running replicas time to tell what they
+// remember. One that is late refuses a revoked key all the same, and records that when it next looks.
 func (h *Host) Recovery(ctx context.Context) *recovery.Recovery {
 	_ = h.tellReplicas(ctx)
 	return &recovery.Recovery{

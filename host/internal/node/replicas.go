@@ -32,7 +32,8 @@ func (h *Host) tellReplicas(ctx context.Context) error {
 // tellRevoked is tellReplicas after a revocation.
 func (h *Host) tellRevoked(ctx context.Context) error {
 	if err := h.tellReplicas(ctx); err != nil {
-		return interceptor.Errorf(interceptor.Unavailable, "the key is revoked, but a failover could undo that: %w", err)
+		return interceptor.Errorf(interceptor.Unavailable, "the key is revoked, but a failover could undo that: %w",
+			err)
 	}
 	return nil
 }

@@ -17,7 +17,9 @@ import (
 var _ api.Service = (*Host)(nil)
 
 // SigningKey implements [api.Service].
-func (h *Host) SigningKey(ctx context.Context, identity string, p interceptor.Purpose, subject string) (*registry.Key, error) {
+func (h *Host) SigningKey(
+	ctx context.Context, identity string, p interceptor.Purpose, subject string,
+) (*registry.Key, error) {
 	return h.Signer.SigningKey(ctx, identity, p, subject)
 }
 

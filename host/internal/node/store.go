@@ -52,7 +52,8 @@ func (h *Host) openRecord(before *record) (*record, error) {
 	if source := h.Config.Store.Postgres; source != "" && h.opts.Export == "" {
 		url, err := interceptor.ReadSecret(source)
 		if err != nil {
-			return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", cmp.Or(h.Config.Locate("store.postgres"), "[store]"), err).
+			return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w",
+				cmp.Or(h.Config.Locate("store.postgres"), "[store]"), err).
 				WithHint("it must hold the database's URL")
 		}
 		at.url = strings.TrimSpace(url)

@@ -113,7 +113,8 @@ func (n *Notary) catchUpLive(ctx context.Context, r *round) ([]*witness.Witness,
 		return true
 	})
 	r.behind = r.behind || len(answers) > 0
-	lagging := slices.DeleteFunc(slices.Clone(answers), func(a witness.Answer) bool { return a.Witness.Key.Signed(c.Note) })
+	lagging := slices.DeleteFunc(slices.Clone(answers),
+		func(a witness.Answer) bool { return a.Witness.Key.Signed(c.Note) })
 	n.warnOfRefusals(ctx, c, lagging)
 	return n.reachable(answers), nil
 }
@@ -121,7 +122,8 @@ func (n *Notary) catchUpLive(ctx context.Context, r *round) ([]*witness.Witness,
 // reachable returns the witnesses, except those whose answer shows them to be down.
 func (n *Notary) reachable(answers []witness.Answer) []*witness.Witness {
 	return slices.DeleteFunc(slices.Clone(n.witnesses()), func(w *witness.Witness) bool {
-		return slices.ContainsFunc(answers, func(a witness.Answer) bool { return a.Witness == w && a.Err != nil && !a.Refused() })
+		return slices.ContainsFunc(answers,
+			func(a witness.Answer) bool { return a.Witness == w && a.Err != nil && !a.Refused() })
 	})
 }
 
@@ -149,13 +151,15 @@ func (n *Notary) catchUpArchives(ctx context.Context, r *round, witnesses []*wit
 		for _, a := range answers {
 			if a.Refused() {
 				n.tending.settled.Store(pair{a.Witness, subject}, true)
-				n.Logger.Debug("a witness does not cosign an archive", "witness", a.Witness.Key.Name(), "origin", c.Origin, "error", a.Err)
+				n.Logger.Debug("a witness does not cosign an archive",
+					"witness", a.Witness.Key.Name(), "origin", c.Origin, "error", a.Err)
 			} else if a.Err != nil {
 				err = a.Err
 			}
 		}
 		if err != nil {
-			n.Logger.Warn("a witness lags: it has not cosigned an archive's last checkpoint", "origin", c.Origin, "error", err)
+			n.Logger.Warn("a witness lags: it has not cosigned an archive's last checkpoint",
+				"origin", c.Origin, "error", err)
 			r.behind = true
 			return
 		}
@@ -163,7 +167,9 @@ func (n *Notary) catchUpArchives(ctx context.Context, r *round, witnesses []*wit
 }
 
 // cosignLate stores a further note of the same size, if c gets a new cosignature.
-func (n *Notary) cosignLate(ctx context.Context, r *round, volume store.Volume, c *audit.Checkpoint, witnesses []*witness.Witness) ([]witness.Answer, error) {
+func (n *Notary) cosignLate(
+	ctx context.Context, r *round, volume store.Volume, c *audit.Checkpoint, witnesses []*witness.Witness,
+) ([]witness.Answer, error) {
 	cosigned, answers, err := n.cosign(ctx, volume, c, witnesses)
 	if err != nil || bytes.Equal(cosigned.Note, c.Note) {
 		return answers, err
@@ -197,7 +203,8 @@ func (n *Notary) stampMissing(ctx context.Context, r *round) {
 		if err != nil {
 			if ctx.Err() == nil {
 				n.Logger.Warn("a checkpoint has no time stamp yet", "error", err,
-					"hint", "if this lasts, check [audit.timestamp]; a server, or the next sealhost audit checkpoint, tries again")
+					"hint", "if this lasts, check [audit.timestamp]; "+
+						"a server, or the next sealhost audit checkpoint, tries again")
 			}
 			r.behind = true
 			return

@@ -24,7 +24,9 @@ func (n *Notary) witnesses() []*witness.Witness {
 
 // cosign returns c with the cosignatures that it gets from the witnesses, and
 // their answers. The only error is that of a chain which a witness has stopped.
-func (n *Notary) cosign(ctx context.Context, volume store.Volume, c *audit.Checkpoint, witnesses []*witness.Witness) (*audit.Checkpoint, []witness.Answer, error) {
+func (n *Notary) cosign(
+	ctx context.Context, volume store.Volume, c *audit.Checkpoint, witnesses []*witness.Witness,
+) (*audit.Checkpoint, []witness.Answer, error) {
 	if len(witnesses) == 0 {
 		return c, nil, nil
 	}
@@ -58,7 +60,8 @@ func (n *Notary) warnOfRefusals(ctx context.Context, c *audit.Checkpoint, answer
 // hintFor says what to do about a witness's error.
 func (n *Notary) hintFor(ctx context.Context, c *audit.Checkpoint, err error) string {
 	if !errors.Is(err, witness.ErrUnregistered) {
-		return "if this lasts, check its url and key under [[audit.witness]]; a server, or the next sealhost audit checkpoint, tries again"
+		return "if this lasts, check its url and key under [[audit.witness]]; " +
+			"a server, or the next sealhost audit checkpoint, tries again"
 	}
 	key := "that sealhost key show prints"
 	for _, identity := range identities(c) {
@@ -126,7 +129,8 @@ func (n *Notary) CheckWitnesses(ctx context.Context) (refusals map[string]error,
 	refusals = map[string]error{}
 	for _, a := range answers {
 		if a.Err != nil {
-			refusals[a.Witness.Key.Name()] = interceptor.Errorf(interceptor.Unavailable, "%w", a.Err).WithHint("%s", n.hintFor(ctx, latest, a.Err))
+			refusals[a.Witness.Key.Name()] = interceptor.Errorf(interceptor.Unavailable, "%w", a.Err).
+				WithHint("%s", n.hintFor(ctx, latest, a.Err))
 		}
 	}
 	return refusals, err

@@ -25,7 +25,8 @@ func (n *Notary) penOf(ctx context.Context, identity string) (*pen, error) {
 	}
 	public, ok := key.Public().(ed25519.PublicKey)
 	if !ok {
-		return nil, interceptor.Errorf(interceptor.Invalid, "checkpoints take an Ed25519 key, and that of %q is for %s", identity, key.Algorithm)
+		return nil, interceptor.Errorf(interceptor.Invalid, "checkpoints take an Ed25519 key, and that of %q is for %s",
+			identity, key.Algorithm)
 	}
 	verifierKey, err := audit.VerifierKey(identity, public)
 	return &pen{n.Signer, identity, key.ID, verifierKey}, err

@@ -84,7 +84,8 @@ func (n *Notary) ProveEntry(ctx context.Context, seq int64, under *audit.Checkpo
 	if seq < 0 || seq >= view.Head.Size {
 		err := interceptor.Errorf(interceptor.Invalid, "there is no entry %d: the last is %d", seq, view.Head.Size-1)
 		if len(store.Read(ctx, n.Log)) > 1 {
-			err = err.WithHint("each archived chain has its own seq; to prove an entry of one, give its checkpoint with --checkpoint")
+			err = err.WithHint("each archived chain has its own seq; " +
+				"to prove an entry of one, give its checkpoint with --checkpoint")
 		}
 		return nil, err
 	}
@@ -97,7 +98,8 @@ func (n *Notary) proveEntry(view *tree.View, seq int64, under *audit.Checkpoint)
 		if len(n.Trust.Notaries) > 0 {
 			whose = " of " + n.Trust.Notaries[0].Identity
 		}
-		return nil, interceptor.Errorf(interceptor.NotFound, "entry %d is in the chain, but %w%s yet", seq, errUncovered, whose).
+		return nil, interceptor.Errorf(interceptor.NotFound, "entry %d is in the chain, but %w%s yet",
+			seq, errUncovered, whose).
 			WithHint("sealhost audit checkpoint")
 	}
 	lines, err := view.Lines(seq, 1)
@@ -110,7 +112,8 @@ func (n *Notary) proveEntry(view *tree.View, seq int64, under *audit.Checkpoint)
 	if later, err := withheldBy(view, seq); err != nil {
 		return nil, err
 	} else if later >= 0 {
-		return nil, interceptor.Errorf(interceptor.NotFound, "the signature in entry %d never left the host: entry %d withheld it", seq, later)
+		return nil, interceptor.Errorf(interceptor.NotFound,
+			"the signature in entry %d never left the host: entry %d withheld it", seq, later)
 	}
 	hashes, err := tlog.ProveRecord(under.Size, seq, view)
 	if err != nil {
@@ -139,7 +142,8 @@ func (n *Notary) ProveGrowth(ctx context.Context, old, under *audit.Checkpoint) 
 		return nil, err
 	}
 	if old.Size > under.Size {
-		return nil, interceptor.Errorf(interceptor.Invalid, "the old checkpoint covers %d lines, and the new one only %d", old.Size, under.Size)
+		return nil, interceptor.Errorf(interceptor.Invalid,
+			"the old checkpoint covers %d lines, and the new one only %d", old.Size, under.Size)
 	}
 	hashes, err := tlog.ProveTree(under.Size, old.Size, view)
 	if err != nil {
@@ -186,7 +190,8 @@ func (q query) notFound() error {
 		how += " by one of this caller's identities"
 	}
 	if q.Under != nil {
-		return interceptor.Errorf(interceptor.NotFound, "the chain of that checkpoint has no entry in which it was made%s", how)
+		return interceptor.Errorf(interceptor.NotFound,
+			"the chain of that checkpoint has no entry in which it was made%s", how)
 	}
 	return interceptor.Errorf(interceptor.NotFound, "the chain has no entry in which it was made%s", how)
 }

@@ -36,14 +36,19 @@ func (n *Notary) Rollover(ctx context.Context, c Rolling, identity string) (*Rol
 	if _, err := n.Checkpoint(ctx, identity); err != nil {
 		return nil, err
 	}
-	closed, started, err := c.Rollover(ctx, log, &audit.Entry{Event: audit.EventRollover, Outcome: audit.OK, Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx)})
+	closed, started, err := c.Rollover(ctx, log,
+		&audit.Entry{Event: audit.EventRollover, Outcome: audit.OK, Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx)})
 	if err != nil {
 		return nil, err
 	}
 	// A checkpoint's own entry comes after it, so only the new chain can take that of the last.
 	if _, err := n.Checkpoint(ctx, identity); err != nil {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "the record goes on as %s, but the closing checkpoint failed: %w", started.Origin, err).
+		return nil, interceptor.Errorf(interceptor.Unavailable,
+			"the record goes on as %s, but the closing checkpoint failed: %w", started.Origin, err).
 			WithHint("mend the cause, and run: sealhost audit checkpoint")
 	}
-	return &Rollover{Needed: true, Closed: chain.HeadOf(closed), Archive: n.Log.Archive(closed.Origin).Name(), Origin: started.Origin}, nil
+	return &Rollover{
+		Needed: true, Closed: chain.HeadOf(closed), Archive: n.Log.Archive(closed.Origin).Name(),
+		Origin: started.Origin,
+	}, nil
 }

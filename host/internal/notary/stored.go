@@ -63,7 +63,9 @@ func (n *Notary) missing(c *audit.Checkpoint) int {
 
 // bestAt returns the best of the named notes at a size, or else the given one. A
 // notary's is better than another's.
-func (n *Notary) bestAt(ctx context.Context, notes store.Checkpoints, names []string, size int64, best *audit.Checkpoint) (*audit.Checkpoint, error) {
+func (n *Notary) bestAt(
+	ctx context.Context, notes store.Checkpoints, names []string, size int64, best *audit.Checkpoint,
+) (*audit.Checkpoint, error) {
 	prefix := store.NotePrefix(size)
 	for _, name := range names {
 		if !strings.HasPrefix(name, prefix) {
@@ -114,7 +116,9 @@ func (n *Notary) At(ctx context.Context, size int64) (*audit.Checkpoint, error) 
 // checkpointFor returns the checkpoint to prove the entry at seq under. A revoked
 // key's would be refused, or would mislead a verifier who has not heard of that.
 // So the entry then counts as uncovered, and a server signs a new checkpoint.
-func (n *Notary) checkpointFor(ctx context.Context, notes store.Checkpoints, seq int64, latest *audit.Checkpoint) (*audit.Checkpoint, error) {
+func (n *Notary) checkpointFor(
+	ctx context.Context, notes store.Checkpoints, seq int64, latest *audit.Checkpoint,
+) (*audit.Checkpoint, error) {
 	c := n.cosignedOver(ctx, notes, seq, latest)
 	if revoked := n.Trust.revocation(ctx, c); revoked != nil {
 		return nil, interceptor.Errorf(interceptor.NotFound, "it is %w that counts: %s", errUncovered, revoked.Detail).
@@ -126,7 +130,9 @@ func (n *Notary) checkpointFor(ctx context.Context, notes store.Checkpoints, seq
 // cosignedOver returns the newest checkpoint that covers the entry at seq and has
 // the wanted cosignatures, or else the one that lacks the fewest.
 // While the witnesses are level, that is the latest.
-func (n *Notary) cosignedOver(ctx context.Context, notes store.Checkpoints, seq int64, latest *audit.Checkpoint) *audit.Checkpoint {
+func (n *Notary) cosignedOver(
+	ctx context.Context, notes store.Checkpoints, seq int64, latest *audit.Checkpoint,
+) *audit.Checkpoint {
 	// Unless cosignatures are demanded, a witness that has never answered must not
 	// make each proof read all notes.
 	const mostNotes = 2048

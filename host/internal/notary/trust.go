@@ -46,7 +46,8 @@ func (t Trust) Named() error {
 // identities returns the names on the note that can be ours. Anybody may add a
 // signature to a note, under any name.
 func identities(c *audit.Checkpoint) []string {
-	return slices.DeleteFunc(slices.Clone(c.Signers), func(name string) bool { return registry.CheckIdentity(name) != nil })
+	return slices.DeleteFunc(slices.Clone(c.Signers),
+		func(name string) bool { return registry.CheckIdentity(name) != nil })
 }
 
 // names reports whether the checkpoint claims a signature by a notary.
@@ -70,7 +71,8 @@ func (t Trust) Signer(ctx context.Context, c *audit.Checkpoint) (identity string
 		return "", time.Time{}, keys.Reject(certificate.BadSignature, "the checkpoint has no signature by an identity")
 	}
 	if !t.names(c) {
-		return "", time.Time{}, keys.Reject(certificate.BadSignature, "the checkpoint is signed by %.140q, and the notary is %q",
+		return "", time.Time{}, keys.Reject(certificate.BadSignature,
+			"the checkpoint is signed by %.140q, and the notary is %q",
 			strings.Join(names, ", "), t.Notaries[0].Identity)
 	}
 	// The log signs first, so the first rejection is the one that matters.
@@ -120,7 +122,8 @@ func (t Trust) keyOf(ctx context.Context, c *audit.Checkpoint, identity string) 
 		return nil, keys.Reject(certificate.BadSignature, "its signature is not by a key of %q", identity)
 	}
 	if !t.admits(identity, key.ID) {
-		return nil, keys.Reject(certificate.BadSignature, "the checkpoint is signed by the key %.16s of %q, which is not the notary's", key.ID, identity)
+		return nil, keys.Reject(certificate.BadSignature,
+			"the checkpoint is signed by the key %.16s of %q, which is not the notary's", key.ID, identity)
 	}
 	return key, t.Keys.MayVerify(key, keys.Use{Identity: identity, Purpose: interceptor.Checkpoint})
 }
@@ -145,7 +148,8 @@ func (t Trust) Check(ctx context.Context, proof *audit.Proof) (*audit.Checkpoint
 			return err
 		}
 		if e, err := audit.ParseEntry([]byte(proof.Entry)); err != nil || e.Time.After(notAfter) {
-			return keys.Reject(certificate.RevokedKey, "the key of %q was retired before the entry was written", identity)
+			return keys.Reject(certificate.RevokedKey, "the key of %q was retired before the entry was written",
+				identity)
 		}
 		return nil
 	})

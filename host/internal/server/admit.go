@@ -124,7 +124,8 @@ func (c *call) readQuery(rt *route) (err error) {
 		case !slices.Contains(rt.params, name) && len(rt.params) == 0:
 			return invalid("unknown parameter %.40q: this route takes none", name)
 		case !slices.Contains(rt.params, name):
-			return invalid("unknown parameter %.40q", name).WithHint("this route takes %s", strings.Join(rt.params, ", "))
+			return invalid("unknown parameter %.40q", name).
+				WithHint("this route takes %s", strings.Join(rt.params, ", "))
 		case len(values) > 1 && name != "identity":
 			return invalid("%.40q needs one value", name)
 		}

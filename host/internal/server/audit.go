@@ -19,7 +19,8 @@ var (
 		"identity", "caller", "outcome", "purpose", "subject", "key_id", "sha256", "sha384", "sha512",
 		"approval_id", "since", "until", "origin", "from_seq", "limit",
 	}
-	proofParams = []string{"seq", "from", "signature", "signature_base64url", "run_id", "identity"}
+	entriesParams = []string{"start", "limit"}
+	proofParams   = []string{"seq", "from", "signature", "signature_base64url", "run_id", "identity"}
 )
 
 func getHead(c *call) error {

@@ -22,7 +22,8 @@ func decode[T any](c *call) (*T, error) {
 	// Past the body, a read deadline would cancel the request.
 	_ = http.NewResponseController(c.w).SetReadDeadline(time.Time{})
 	var v T
-	if err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), &v, json.RejectUnknownMembers(true)); err != nil {
+	if err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), &v,
+		json.RejectUnknownMembers(true)); err != nil {
 		return nil, describeJSON(err)
 	}
 	return &v, nil
@@ -92,8 +93,9 @@ func (c *call) describeReadError(err error) error {
 }
 
 func (c *call) bodyTooLarge() error {
-	return &statusError{http.StatusRequestEntityTooLarge, invalid("the body is larger than the limit of %d bytes", c.maxBody).
-		WithHint("send a digest, or raise max_body_bytes under [server]")}
+	return &statusError{http.StatusRequestEntityTooLarge,
+		invalid("the body is larger than the limit of %d bytes", c.maxBody).
+			WithHint("send a digest, or raise max_body_bytes under [server]")}
 }
 
 // describeJSON says where a body is wrong, without Go's names for things.
@@ -103,7 +105,8 @@ func describeJSON(err error) error {
 	case !ok:
 		return invalid("the body is not valid JSON: %.200v", err)
 	case errors.Is(err, json.ErrUnknownName):
-		return invalid("the body has the unknown member %.80q", semantic.JSONPointer.LastToken()).WithHint("see /openapi.yaml")
+		return invalid("the body has the unknown member %.80q", semantic.JSONPointer.LastToken()).
+			WithHint("see /openapi.yaml")
 	case semantic.JSONPointer == "":
 		return invalid("the body must be a JSON object")
 	}

@@ -87,19 +87,24 @@ func public(err error, what string) error {
 
 func (c *call) fail(rt *route, err error) {
 	c.status = statusOf(err)
-	answer := api.Error{Error: text.Clip(err.Error(), 4096), Kind: interceptor.KindOf(err), Hint: interceptor.HintOf(err)}
+	answer := api.Error{
+		Error: text.Clip(err.Error(), 4096), Kind: interceptor.KindOf(err), Hint: interceptor.HintOf(err),
+	}
 	if proof := interceptor.ProofOf(err); c.status == http.StatusForbidden {
-		answer.ApprovalID, answer.ApprovalState = proof[interceptor.ProofApprovalID], proof[interceptor.ProofApprovalState]
+		answer.ApprovalID = proof[interceptor.ProofApprovalID]
+		answer.ApprovalState = proof[interceptor.ProofApprovalState]
 	}
 	if c.status == http.StatusServiceUnavailable || c.status == http.StatusTooManyRequests {
 		c.w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(c.retryAfter.Seconds())))))
 	}
 	if c.status >= http.StatusInternalServerError && !errors.Is(err, errBusy) {
 		if c.r.Context().Err() == nil && c.metrics.logBudget.Allow() {
-			c.log.Error("request failed", "route", rt.Path, "status", c.status, "error", answer.Error, "hint", answer.Hint)
+			c.log.Error("request failed",
+				"route", rt.Path, "status", c.status, "error", answer.Error, "hint", answer.Hint)
 		}
 		if c.caller == nil {
-			answer.Error, answer.Kind, answer.Hint = "the server cannot answer now", interceptor.Unavailable, "its log has the cause"
+			answer.Kind = interceptor.Unavailable
+			answer.Error, answer.Hint = "the server cannot answer now", "its log has the cause"
 		}
 	}
 	_ = reply(c, answer)

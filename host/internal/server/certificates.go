@@ -128,7 +128,9 @@ func toCertify(c *call) (*api.SignRequest, error) {
 }
 
 func certificateOf(body *api.CertifyRequest) *api.SignRequest {
-	return &api.SignRequest{Identity: cmp.Or(body.Identity, api.DefaultIdentity), Purpose: interceptor.Certificate, Subject: body.RunID}
+	return &api.SignRequest{
+		Identity: cmp.Or(body.Identity, api.DefaultIdentity), Purpose: interceptor.Certificate, Subject: body.RunID,
+	}
 }
 
 func certify(c *call) error {

@@ -82,7 +82,8 @@ func toSeal(c *call) (*api.SignRequest, error) {
 func (c *call) useIssuer() error {
 	req, _ := toSeal(c)
 	if req.Identity == "" {
-		return interceptor.Errorf(interceptor.NotFound, "this server issues no receipts").WithHint("it needs identity under [psi]")
+		return interceptor.Errorf(interceptor.NotFound, "this server issues no receipts").
+			WithHint("it needs identity under [psi]")
 	}
 	return c.use(req)
 }
@@ -107,6 +108,8 @@ func seal(c *call) error {
 	}
 	return reply(c, receipt)
 }
+
+var receiptParams = []string{"receipt_id"}
 
 func getReceiptProof(c *call) error {
 	id := c.query.Get("receipt_id")

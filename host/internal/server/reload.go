@@ -42,7 +42,8 @@ func (s *Server) newGeneration(cfg *config.Config, old *generation) (*generation
 		return nil, err
 	}
 	if g.tls, err = loadTLS(cfg.Server); err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%w", err).WithHint("check tls_cert, tls_key and client_ca under [server]")
+		return nil, interceptor.Errorf(interceptor.Invalid, "%w", err).
+			WithHint("check tls_cert, tls_key and client_ca under [server]")
 	}
 	opts := s.opts.Host
 	opts.Config = cfg
@@ -73,7 +74,9 @@ func loadTLS(settings config.Server) (*tls.Config, error) {
 		return nil, err
 	}
 	// Only HTTP/1.1, so that the limit on connections is one on requests too.
-	c := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
+	c := &tls.Config{
+		Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"},
+	}
 	if settings.ClientCA == "" {
 		return c, nil
 	}
@@ -110,7 +113,8 @@ func (s *Server) Reload(ctx context.Context, cfg *config.Config) error {
 	old := s.current
 	was, is := old.cfg.Server, cfg.Server
 	if was.Listen != is.Listen || was.MaxConnections != is.MaxConnections || (was.TLSCert == "") != (is.TLSCert == "") {
-		return interceptor.Errorf(interceptor.Invalid, "listen, max_connections and whether there is TLS cannot change while the server runs").
+		return interceptor.Errorf(interceptor.Invalid,
+			"listen, max_connections and whether there is TLS cannot change while the server runs").
 			WithHint("restart it")
 	}
 	old.host.Watch(ctx) // even if the folders change, a loss in the old ones is written down

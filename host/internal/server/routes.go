@@ -61,19 +61,20 @@ func (s *Server) routes() []route {
 
 		{Route: api.Seal, needs: sealer, writes: true, handle: seal, about: toSeal},
 		{Route: api.SealBatch, needs: sealer, writes: true, handle: sealBatch, about: toSeal},
-		{Route: api.GetReceiptProof, needs: public, handle: getReceiptProof, params: []string{"receipt_id"}, pool: l.reading},
+		{Route: api.GetReceiptProof, needs: public, handle: getReceiptProof, params: receiptParams, pool: l.reading},
 		{Route: api.GetTrustAnchor, needs: public, handle: getTrustAnchor},
 
 		{Route: api.GetHead, needs: needs(api.ActionCertify, api.ActionAudit), handle: getHead},
 		{Route: api.GetCheckpoint, needs: public, handle: getCheckpoint, pool: l.reading},
-		{Route: api.GetEntries, needs: auditor, handle: getEntries, params: []string{"start", "limit"}, pool: l.auditing},
+		{Route: api.GetEntries, needs: auditor, handle: getEntries, params: entriesParams, pool: l.auditing},
 		{Route: api.GetLog, needs: auditor, handle: getLog, params: logParams, pool: l.auditing},
 		{Route: api.GetProof, needs: auditor, handle: getAuditProof, params: proofParams, pool: l.proving},
 
 		{Route: api.ListApprovals, needs: approver, handle: listApprovals, pool: l.reading},
 		{
-			Route: api.GetApproval, needs: needs(api.ActionApprove, api.ActionSign, api.ActionCertify), handle: getApproval,
-			about: toDecide, pool: l.reading,
+			Route: api.GetApproval, needs: needs(api.ActionApprove, api.ActionSign, api.ActionCertify),
+			handle: getApproval,
+			about:  toDecide, pool: l.reading,
 		},
 		{Route: api.Decide, needs: approver, writes: true, handle: decideApproval, about: toDecide},
 
@@ -104,7 +105,9 @@ func (s *Server) newMux(routes []route) (*http.ServeMux, error) {
 	for path, allowed := range methods {
 		mux.Handle(path, s.handler(noRoute(strings.TrimPrefix(path, "/api"), func(c *call) error {
 			c.w.Header().Set("Allow", strings.Join(allowed, ", "))
-			return &statusError{http.StatusMethodNotAllowed, invalid("this route takes %s", strings.Join(allowed, " or "))}
+			return &statusError{
+				http.StatusMethodNotAllowed, invalid("this route takes %s", strings.Join(allowed, " or ")),
+			}
 		})))
 	}
 	mux.Handle("/", s.handler(noRoute("other", func(*call) error {

@@ -39,8 +39,9 @@ func sign(c *call) error {
 	}
 	sig, err := c.host.Sign(c.ctx, req)
 	if req.KeyID != "" && errors.Is(err, api.ErrRotated) {
-		return &statusError{http.StatusConflict, invalid("the key %.16s is not the one that signs for %q now", req.KeyID, req.Identity).
-			WithHint("get the identity's public key again, if its rotation is to be trusted")}
+		return &statusError{http.StatusConflict,
+			invalid("the key %.16s is not the one that signs for %q now", req.KeyID, req.Identity).
+				WithHint("get the identity's public key again, if its rotation is to be trusted")}
 	} else if err != nil {
 		return notTheCallersFault(err)
 	}
@@ -52,7 +53,8 @@ func (c *call) checkRequest(req *api.SignRequest) error {
 	switch req.Purpose {
 	case interceptor.Blob, interceptor.Certificate:
 	case interceptor.Receipt, interceptor.Checkpoint:
-		return c.refuse(api.ActionSign, req, interceptor.Errorf(interceptor.Denied, "the server signs only its own %ss", req.Purpose).
+		return c.refuse(api.ActionSign, req, interceptor.Errorf(interceptor.Denied, "the server signs only its own %ss",
+			req.Purpose).
 			WithHint("seal through /v1/psi/seal; sign a local chain's checkpoints with a local key"))
 	default:
 		return invalid("purpose must be blob or certificate")

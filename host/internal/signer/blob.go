@@ -17,7 +17,8 @@ import (
 const largeMessage = 64 << 10
 
 func errTooLarge(algorithm interceptor.Algorithm) error {
-	return interceptor.Errorf(interceptor.Invalid, "the message is larger than the limit of 64 MiB for %s, which signs it whole", algorithm).
+	return interceptor.Errorf(interceptor.Invalid,
+		"the message is larger than the limit of 64 MiB for %s, which signs it whole", algorithm).
 		WithHint("use an ECDSA or RSA key, which has no limit, or sign a file of checksums")
 }
 
@@ -123,7 +124,8 @@ func (s *Signer) SignStream(ctx context.Context, req *api.SignRequest, r io.Read
 // seen the artefact's digest and none has vetoed.
 func (q *sequence) findKeyForStream(ctx context.Context) error {
 	s, identity := q.signer, q.req.Identity
-	if _, err := s.Keys.ForSigning(ctx, identity, interceptor.Blob); interceptor.KindOf(err) != interceptor.NotFound || s.NoFirstUse {
+	if _, err := s.Keys.ForSigning(ctx, identity, interceptor.Blob); interceptor.KindOf(err) != interceptor.NotFound ||
+		s.NoFirstUse {
 		return q.findKey(ctx, "")
 	}
 	whoHoldsIt := *q.req

@@ -29,7 +29,8 @@ func (q *sequence) check(ctx context.Context, sig *interceptor.Signature) error 
 	}
 	q.entry.Proof = sig.Proof
 	if !strings.EqualFold(string(sig.Algorithm), string(q.key.Algorithm)) && !q.route.HasOpaque(sig.Algorithm) {
-		return fmt.Errorf("it signed with %.80q, but the identity is pinned with %s: %w", sig.Algorithm, q.key.Algorithm, errFailsPin)
+		return fmt.Errorf("it signed with %.80q, but the identity is pinned with %s: %w",
+			sig.Algorithm, q.key.Algorithm, errFailsPin)
 	}
 	if !q.key.Opaque() {
 		if !q.fitsPin(sig.Bytes) {
@@ -37,7 +38,9 @@ func (q *sequence) check(ctx context.Context, sig *interceptor.Signature) error 
 		}
 		return nil
 	}
-	valid, err := q.route.Impl.Verify(ctx, &interceptor.VerifyRequest{Request: *q.req, Payload: q.payload, Algorithm: q.key.Algorithm, Signature: sig.Bytes})
+	valid, err := q.route.Impl.Verify(ctx, &interceptor.VerifyRequest{
+		Request: *q.req, Payload: q.payload, Algorithm: q.key.Algorithm, Signature: sig.Bytes,
+	})
 	if err == nil && !valid {
 		return errors.New("it does not accept its own signature")
 	}
@@ -73,7 +76,8 @@ func proofFits(proof interceptor.Proof) bool {
 // under way, another key than the pinned one, and a message too long for the key.
 func (q *sequence) diagnose(ctx context.Context, cause error) error {
 	kind, failsPin := interceptor.KindOf(cause), errors.Is(cause, errFailsPin)
-	if q.key.Opaque() || (!failsPin && kind != interceptor.Invalid && kind != interceptor.Unsupported && kind != interceptor.NotFound) {
+	if q.key.Opaque() ||
+		(!failsPin && kind != interceptor.Invalid && kind != interceptor.Unsupported && kind != interceptor.NotFound) {
 		return cause
 	}
 	// A back end has the new key, or none for a moment, before that is pinned.
@@ -92,7 +96,8 @@ func (q *sequence) diagnose(ctx context.Context, cause error) error {
 	case failsPin:
 		q.signer.mismatches.Store(q.req.Identity, q.key.ID)
 		return interceptor.Errorf(interceptor.Unavailable, "%w", cause).
-			WithHint("the signature was withheld; run: sealhost plugin check %s --identity %s", q.route.Name, q.req.Identity)
+			WithHint("the signature was withheld; run: sealhost plugin check %s --identity %s",
+				q.route.Name, q.req.Identity)
 	}
 	return cause
 }
@@ -112,7 +117,8 @@ func (q *sequence) comparePin(ctx context.Context) (*interceptor.PublicKey, erro
 }
 
 func (q *sequence) tooLong(limit int) error {
-	err := interceptor.Errorf(interceptor.Invalid, "the message has %d bytes, and the key of %q signs at most %d", len(q.payload.Message), q.req.Identity, limit)
+	err := interceptor.Errorf(interceptor.Invalid, "the message has %d bytes, and the key of %q signs at most %d",
+		len(q.payload.Message), q.req.Identity, limit)
 	if q.req.Purpose == interceptor.Certificate {
 		return interceptor.Errorf(interceptor.Invalid, "%w without --prehash", err).WithHint("certify with --prehash")
 	}

@@ -45,8 +45,9 @@ type sequence struct {
 func (s *Signer) begin(ctx context.Context, req *interceptor.Request) (*sequence, error) {
 	q := &sequence{signer: s, req: req, started: time.Now(), entry: audit.Entry{
 		Event: audit.EventSign, Identity: text.Clip(req.Identity, 256), Caller: req.Caller, RequestID: req.RequestID,
-		Purpose: interceptor.Purpose(text.Clip(string(req.Purpose), 64)), Subject: text.Clip(req.Subject, api.MaxSubject),
-		Auth: caller.AuthOf(ctx),
+		Purpose: interceptor.Purpose(text.Clip(string(req.Purpose), 64)),
+		Subject: text.Clip(req.Subject, api.MaxSubject),
+		Auth:    caller.AuthOf(ctx),
 	}}
 	if err := s.Chain.Ready(ctx); err != nil {
 		q.end(audit.Failed)

@@ -31,7 +31,9 @@ func ping(program string, args []string) error {
 	os.Stdin = lifeline
 
 	client := plugin.NewClient(&plugin.ClientConfig{
-		HandshakeConfig:  plugin.HandshakeConfig{ProtocolVersion: 1, MagicCookieKey: "SEALHOST_PLUGIN", MagicCookieValue: "v1"},
+		HandshakeConfig: plugin.HandshakeConfig{
+			ProtocolVersion: 1, MagicCookieKey: "SEALHOST_PLUGIN", MagicCookieValue: "v1",
+		},
 		Plugins:          plugin.PluginSet{},
 		Cmd:              exec.Command(program, args...),
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},

@@ -70,7 +70,9 @@ func (d *Desk) find(ctx context.Context, state *audit.State, id string) (audit.R
 
 // findUsed reads from the chain a request that the state has let go. One that was never
 // used stays absent: it has expired, or a loss has voided it.
-func (d *Desk) findUsed(ctx context.Context, state *audit.State, id string, absent error) (audit.Request, rules, error) {
+func (d *Desk) findUsed(
+	ctx context.Context, state *audit.State, id string, absent error,
+) (audit.Request, rules, error) {
 	past := audit.NewState()
 	for line, err := range d.lines(ctx, audit.Query{ApprovalID: id}, false) {
 		if err != nil && interceptor.KindOf(err) != interceptor.NotFound {

@@ -43,7 +43,8 @@ func rulesFor(all []audit.ApprovalRule, names []string) (covering rules) {
 }
 
 func (rs rules) lists(approver string) bool {
-	return slices.ContainsFunc(rs, func(rule audit.ApprovalRule) bool { return slices.Contains(rule.Approvers, approver) })
+	return slices.ContainsFunc(rs,
+		func(rule audit.ApprovalRule) bool { return slices.Contains(rule.Approvers, approver) })
 }
 
 // expiry returns the earliest of the rules' limits for a request made at a time.
@@ -90,11 +91,13 @@ func (rs rules) judge(r audit.Request, now time.Time) *audit.Approval {
 		a.Expires = limit
 	}
 	for _, d := range r.Decisions {
-		a.Decisions = append(a.Decisions, audit.Decision{Caller: d.Caller, Decision: d.Action, Comment: d.Comment, Time: d.Time})
+		a.Decisions = append(a.Decisions,
+			audit.Decision{Caller: d.Caller, Decision: d.Action, Comment: d.Comment, Time: d.Time})
 	}
 	given := rs.approvers(r)
 	for _, rule := range rs {
-		others := slices.DeleteFunc(slices.Clone(rule.Approvers), func(name string) bool { return slices.Contains(given, name) })
+		others := slices.DeleteFunc(slices.Clone(rule.Approvers),
+			func(name string) bool { return slices.Contains(given, name) })
 		missing := rule.Quorum - (len(rule.Approvers) - len(others))
 		for _, name := range others {
 			if missing > 0 && name != asked.Caller && !slices.Contains(a.Approvers, name) {
@@ -121,7 +124,8 @@ func (rs rules) judge(r audit.Request, now time.Time) *audit.Approval {
 // counted returns the approvals that count, one for each person.
 func (rs rules) counted(r audit.Request) (approvals []*audit.Entry) {
 	for _, d := range r.Decisions {
-		if d.Action == audit.ActionApprove && rs.lists(d.Caller) && !samePerson(r.Asked, d) && !hasPerson(approvals, d) {
+		if d.Action == audit.ActionApprove && rs.lists(d.Caller) && !samePerson(r.Asked, d) &&
+			!hasPerson(approvals, d) {
 			approvals = append(approvals, d)
 		}
 	}

@@ -62,7 +62,8 @@ func whileParentLives(ctx context.Context) context.Context {
 
 func run(ctx context.Context, version, arguments string, message io.Reader) (*common.PluginResp, error) {
 	if version != common.ProtocolVersion {
-		return nil, interceptor.Errorf(interceptor.Unsupported, "cosign speaks version %.20q of the plugin protocol, and this program %s", version, common.ProtocolVersion).
+		return nil, interceptor.Errorf(interceptor.Unsupported,
+			"cosign speaks version %.20q of the plugin protocol, and this program %s", version, common.ProtocolVersion).
 			WithHint("upgrade sealhost")
 	}
 	var args common.PluginArgs
@@ -89,13 +90,15 @@ func run(ctx context.Context, version, arguments string, message io.Reader) (*co
 	answer, err := p.call(ctx, args.MethodArgs, message)
 	// A back end's copy of the deadline can pass a moment before this one.
 	if deadline, ok := ctx.Deadline(); ok && err != nil && time.Until(deadline) < timeToAnswer/10 {
-		return nil, interceptor.Errorf(interceptor.Unavailable, "cosign's time ran out: %w", err).WithHint("give cosign a longer --timeout")
+		return nil, interceptor.Errorf(interceptor.Unavailable, "cosign's time ran out: %w", err).
+			WithHint("give cosign a longer --timeout")
 	}
 	return answer, err
 }
 
 func deadlineOf(args *common.PluginArgs) *time.Time {
-	if sign := args.SignMessage; sign != nil && sign.SignOptions != nil && sign.SignOptions.RPCOptions.CtxDeadline != nil {
+	if sign := args.SignMessage; sign != nil && sign.SignOptions != nil &&
+		sign.SignOptions.RPCOptions.CtxDeadline != nil {
 		return sign.SignOptions.RPCOptions.CtxDeadline
 	}
 	return args.InitOptions.CtxDeadline

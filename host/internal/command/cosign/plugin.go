@@ -22,7 +22,8 @@ import (
 // three with no flag.
 var algorithms = []string{
 	string(interceptor.ECDSAP256), string(interceptor.Ed25519), string(interceptor.RSAPKCS1),
-	string(interceptor.ECDSAP384), string(interceptor.ECDSAP521), string(interceptor.RSAPKCS1SHA384), string(interceptor.RSAPKCS1SHA512),
+	string(interceptor.ECDSAP384), string(interceptor.ECDSAP521), string(interceptor.RSAPKCS1SHA384),
+	string(interceptor.RSAPKCS1SHA512),
 }
 
 // hashes has the names of cosign's --signature-digest-algorithm.
@@ -49,12 +50,15 @@ func newPlugin(init *common.InitOptions) (*plugin, error) {
 	}
 	hash, ok := hashes[name]
 	if !ok {
-		return nil, interceptor.Errorf(interceptor.Invalid, "unknown hash %.40q after the identity", name).WithHint(hint)
+		return nil, interceptor.Errorf(interceptor.Invalid, "unknown hash %.40q after the identity", name).
+			WithHint(hint)
 	}
 	return &plugin{identity: identity, hash: hash}, nil
 }
 
-func (p *plugin) call(ctx context.Context, args *common.MethodArgs, message io.Reader) (answer *common.PluginResp, err error) {
+func (p *plugin) call(
+	ctx context.Context, args *common.MethodArgs, message io.Reader,
+) (answer *common.PluginResp, err error) {
 	answer = &common.PluginResp{}
 	switch method := args.MethodName; {
 	case method == common.DefaultAlgorithmMethodName:
@@ -70,7 +74,8 @@ func (p *plugin) call(ctx context.Context, args *common.MethodArgs, message io.R
 	case method == common.SignMessageMethodName && args.SignMessage != nil && args.SignMessage.SignOptions != nil:
 		answer.SignMessage = &common.SignMessageResp{}
 		answer.SignMessage.Signature, err = p.sign(ctx, args.SignMessage.SignOptions, message)
-	case method == common.VerifySignatureMethodName && args.VerifySignature != nil && args.VerifySignature.VerifyOptions != nil:
+	case method == common.VerifySignatureMethodName && args.VerifySignature != nil &&
+		args.VerifySignature.VerifyOptions != nil:
 		answer.VerifySignature = &common.VerifySignatureResp{}
 		err = p.verify(ctx, args.VerifySignature, message)
 	default:
@@ -81,8 +86,11 @@ func (p *plugin) call(ctx context.Context, args *common.MethodArgs, message io.R
 
 // createKey returns the identity's key if it has one, as cosign's other back ends do.
 func (p *plugin) createKey(ctx context.Context, algorithm string) ([]byte, error) {
-	if _, err := p.session.Keyring(ctx, p.identity); interceptor.KindOf(err) == interceptor.NotFound && p.session.Server == nil {
-		opts := keys.Options{Algorithm: interceptor.Algorithm(algorithm), Usage: []interceptor.Purpose{interceptor.Blob}}
+	if _, err := p.session.Keyring(ctx, p.identity); interceptor.KindOf(err) == interceptor.NotFound &&
+		p.session.Server == nil {
+		opts := keys.Options{
+			Algorithm: interceptor.Algorithm(algorithm), Usage: []interceptor.Purpose{interceptor.Blob},
+		}
 		if _, err := p.session.Host.Keys.Generate(ctx, p.identity, opts); err != nil {
 			return nil, err
 		}

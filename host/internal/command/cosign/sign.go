@@ -22,7 +22,8 @@ func (p *plugin) sign(ctx context.Context, opts *common.SignOptions, r io.Reader
 		return nil, err
 	}
 	if version := opts.RPCOptions.KeyVersion; version != nil && *version != "" && *version != signer.KeyID() {
-		return nil, interceptor.Errorf(interceptor.Invalid, "the key version %.80q is not the ID of the active key of %q", *version, p.identity)
+		return nil, interceptor.Errorf(interceptor.Invalid,
+			"the key version %.80q is not the ID of the active key of %q", *version, p.identity)
 	}
 	pinned := signer.Algorithm()
 	hash := p.hashFor(pinned, opts.MessageOptions)
@@ -33,7 +34,8 @@ func (p *plugin) sign(ctx context.Context, opts *common.SignOptions, r io.Reader
 	var signature []byte
 	if payload.Digest != nil {
 		if hash == 0 {
-			return nil, interceptor.Errorf(interceptor.Invalid, "cosign sent only a digest, but the key is pinned with %s, which signs whole messages", pinned).
+			return nil, interceptor.Errorf(interceptor.Invalid,
+				"cosign sent only a digest, but the key is pinned with %s, which signs whole messages", pinned).
 				WithHint("use an identity that is pinned with %s", interceptor.ECDSAP256)
 		}
 		signature, err = signer.With(ctx, subject.CosignDigest(hash, payload.Digest)).Sign(nil, payload.Digest, hash)
@@ -84,7 +86,8 @@ func readPayload(r io.Reader, hash crypto.Hash, digest *[]byte) (interceptor.Pay
 		return interceptor.Payload{}, err
 	}
 	if hasDigest && !bytes.Equal(h.Sum(nil), *digest) {
-		return interceptor.Payload{}, interceptor.Errorf(interceptor.Invalid, "the digest that cosign sent is not the %v of its message", hash)
+		return interceptor.Payload{}, interceptor.Errorf(interceptor.Invalid,
+			"the digest that cosign sent is not the %v of its message", hash)
 	}
 	if isWhole {
 		return interceptor.Payload{Message: message}, nil
@@ -103,5 +106,6 @@ func (p *plugin) explain(err error, pinned interceptor.Algorithm, asked crypto.H
 	}
 	name := strings.ToLower(strings.ReplaceAll(pinned.Hash().String(), "-", ""))
 	return interceptor.Errorf(interceptor.Invalid, "%w", err).
-		WithHint("%s; or sign with --key sealhost://%s/%s, and verify with --signature-digest-algorithm %[3]s", interceptor.HintOf(err), p.identity, name)
+		WithHint("%s; or sign with --key sealhost://%s/%s, and verify with --signature-digest-algorithm %[3]s",
+			interceptor.HintOf(err), p.identity, name)
 }

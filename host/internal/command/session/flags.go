@@ -27,7 +27,8 @@ type Flags struct {
 func (f Flags) Base(log io.Writer) (node.Options, error) {
 	level := hclog.LevelFromString(cmp.Or(f.LogLevel, os.Getenv("SEALHOST_LOG_LEVEL"), "warn"))
 	if level == hclog.NoLevel {
-		return node.Options{}, interceptor.Errorf(interceptor.Invalid, "the log level must be debug, info, warn, error or off")
+		return node.Options{}, interceptor.Errorf(interceptor.Invalid,
+			"the log level must be debug, info, warn, error or off")
 	}
 	program, err := os.Executable()
 	if err == nil {
@@ -48,7 +49,8 @@ func (f Flags) Workspace(log io.Writer) (node.Options, error) {
 		return opts, interceptor.Errorf(interceptor.Invalid, "the workspace %s is not a folder", opts.Root).
 			WithHint("create it, or check --root and PROJECT_ROOT")
 	}
-	opts.RunsDir, opts.ReportsDir, opts.TrustRoot = os.Getenv("RUN_LOG_DIR"), os.Getenv("REPORTS_DIR"), os.Getenv("TRUST_ROOT")
+	opts.RunsDir, opts.ReportsDir = os.Getenv("RUN_LOG_DIR"), os.Getenv("REPORTS_DIR")
+	opts.TrustRoot = os.Getenv("TRUST_ROOT")
 	if f.TrustRoot != "" {
 		if opts.TrustRoot, err = filepath.Abs(f.TrustRoot); err != nil {
 			return opts, err

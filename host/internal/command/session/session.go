@@ -84,7 +84,8 @@ func (f Flags) connect(address string, h *node.Host, notices io.Writer) (*client
 	if given := os.Getenv("SEALHOST_WAIT_FOR_APPROVAL"); given != "" {
 		var err error
 		if wait, err = time.ParseDuration(given); err != nil || wait < 0 {
-			return nil, interceptor.Errorf(interceptor.Invalid, "SEALHOST_WAIT_FOR_APPROVAL is %.40q, not a time such as 30m", given)
+			return nil, interceptor.Errorf(interceptor.Invalid,
+				"SEALHOST_WAIT_FOR_APPROVAL is %.40q, not a time such as 30m", given)
 		}
 	}
 	return client.New(address, client.Options{

@@ -50,7 +50,8 @@ func ParsePairs(name string, pairs []string) (map[string]string, error) {
 	for _, pair := range pairs {
 		key, value, ok := strings.Cut(pair, "=")
 		if _, repeated := parsed[key]; !ok || repeated {
-			return nil, interceptor.Errorf(interceptor.Invalid, "%s %.80q must be KEY=VALUE, with each key once", name, pair)
+			return nil, interceptor.Errorf(interceptor.Invalid, "%s %.80q must be KEY=VALUE, with each key once",
+				name, pair)
 		}
 		parsed[key] = value
 	}

@@ -86,7 +86,9 @@ func notOffered(key ssh.PublicKey) error {
 		WithHint("after a rotation, get the new one with: sealhost key show ID --format ssh")
 }
 
-func (a *Agent) sign(ctx context.Context, key ssh.PublicKey, data []byte, flags agent.SignatureFlags) (*ssh.Signature, error) {
+func (a *Agent) sign(
+	ctx context.Context, key ssh.PublicKey, data []byte, flags agent.SignatureFlags,
+) (*ssh.Signature, error) {
 	identity, err := a.ownerOf(ctx, key)
 	if err != nil {
 		return nil, err

@@ -10,7 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var forwarded = []os.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2}
+var forwarded = []os.Signal{
+	syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2,
+}
 
 // fromKeyboard reports whether the terminal has sent the command this signal too.
 // Many programs take a second interrupt as the order to skip their cleaning up.

@@ -52,7 +52,8 @@ func (r *run) addCertificates(ctx context.Context, allowed []string) error {
 		after = next
 	}
 	if headless > 0 {
-		r.warn("%d certificate(s) name no audit head, as those that AgentV issues do not, and were not checked", headless)
+		r.warn("%d certificate(s) name no audit head, as those that AgentV issues do not, and were not checked",
+			headless)
 	}
 	return nil
 }
@@ -89,7 +90,9 @@ func (r *run) addCertificate(c *certificate.Certificate, signers []certificate.S
 	r.certified[head.Origin] = append(r.certified[head.Origin], sighting)
 	for i, s := range signers {
 		if s.Issuer && s.Status == certificate.Passed {
-			r.wanted[audit.HashSignature(c.Signatures[i].Bytes)] = wantedSignature{c.RunID, s.Identity, c.Signatures[i].Bytes, head.Origin}
+			r.wanted[audit.HashSignature(c.Signatures[i].Bytes)] = wantedSignature{
+				c.RunID, s.Identity, c.Signatures[i].Bytes, head.Origin,
+			}
 		}
 	}
 }
@@ -119,7 +122,8 @@ func (r *run) reportUncovered() {
 			unchecked++
 			continue
 		}
-		fault := fmt.Sprintf("the certificate of %q is uncovered: the signature of %s is not in the chain", w.runID, w.identity)
+		fault := fmt.Sprintf("the certificate of %q is uncovered: the signature of %s is not in the chain",
+			w.runID, w.identity)
 		if r.parts.Index(w.origin) < 0 {
 			fault += fmt.Sprintf("; it names the origin %.80q, which --allow-origin would excuse", w.origin)
 		}

@@ -56,7 +56,9 @@ func (r *run) addStoredCheckpoints(ctx context.Context, notes store.Checkpoints)
 
 // addCheckpoint adds c to the sightings if a trusted key signed it. One that has
 // to stay where it is cannot be a fault for ever once its key is revoked.
-func (r *run) addCheckpoint(ctx context.Context, sightings map[string][]chain.Sighting, c *audit.Checkpoint, source string, kept bool) error {
+func (r *run) addCheckpoint(
+	ctx context.Context, sightings map[string][]chain.Sighting, c *audit.Checkpoint, source string, kept bool,
+) error {
 	identity, notAfter, err := r.trust.Signer(ctx, c)
 	failure, rejected := errors.AsType[*certificate.Failure](err)
 	switch {
@@ -67,7 +69,8 @@ func (r *run) addCheckpoint(ctx context.Context, sightings map[string][]chain.Si
 	case rejected && r.chosen:
 		r.fault("%s is not trusted: %v", source, err)
 	case rejected:
-		r.fault("%s is not trusted: %v (if it is signed under another registry, name that with --trust-root)", source, err)
+		r.fault("%s is not trusted: %v (if it is signed under another registry, name that with --trust-root)",
+			source, err)
 	case err != nil:
 		return err
 	default:

@@ -124,7 +124,8 @@ func (r *run) checkHistory(ctx context.Context) error {
 	for _, id := range r.history.order {
 		// The first release could do this under load, and the lines cannot be taken back.
 		if n := r.history.late[id]; n > 0 {
-			r.warn("the key %.16s made %d signature(s) after entry %d revoked it; they verify nowhere", id, n, r.history.state.Revoked("", id).Seq)
+			r.warn("the key %.16s made %d signature(s) after entry %d revoked it; they verify nowhere",
+				id, n, r.history.state.Revoked("", id).Seq)
 		}
 	}
 	if r.auditor.Registry == nil {

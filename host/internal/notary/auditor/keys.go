@@ -74,7 +74,8 @@ func (r *run) keysOf(ctx context.Context, identity string) (all []*Key) {
 	for _, key := range ring.Keys {
 		public, _ := key.Public().(ed25519.PublicKey)
 		if verifierKey, err := audit.VerifierKey(identity, public); err == nil {
-			all = append(all, &Key{Identity: identity, KeyID: key.ID, VerifierKey: verifierKey, Registry: r.auditor.Registry.Dir()})
+			all = append(all,
+				&Key{Identity: identity, KeyID: key.ID, VerifierKey: verifierKey, Registry: r.auditor.Registry.Dir()})
 		}
 	}
 	return all

@@ -66,7 +66,8 @@ func (r *run) addMirror(ctx context.Context, bucket *listing) error {
 		if p != nil && !slices.ContainsFunc(r.report.Mirrored, func(m *chain.Verdict) bool {
 			return m.Origin == p.Origin && (m.Size >= p.Size || m.Fault != "")
 		}) {
-			r.warn("%s continues the %d lines of %s, which the mirror lacks: a restore would not bring those back", next.Origin, p.Size, p.Origin)
+			r.warn("%s continues the %d lines of %s, which the mirror lacks: a restore would not bring those back",
+				next.Origin, p.Size, p.Origin)
 		}
 	}
 	return nil
@@ -85,7 +86,8 @@ func (r *run) addCopy(ctx context.Context, c *mirror.Copy, all []*mirror.Copy) (
 		if err := r.addCheckpoint(ctx, own, checkpoint, source, true); err != nil {
 			return nil, err
 		}
-		if err := r.checkStamp(ctx, c, store.NoteName(checkpoint.Size, checkpoint.Note), checkpoint.Note, checkpoint, source); err != nil {
+		if err := r.checkStamp(ctx, c, store.NoteName(checkpoint.Size, checkpoint.Note), checkpoint.Note, checkpoint,
+			source); err != nil {
 			return nil, err
 		}
 	}

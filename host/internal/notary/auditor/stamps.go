@@ -36,7 +36,9 @@ func (r *run) readRoots(opts Options) (err error) {
 
 // checkStamp checks the time stamp of a note, if it has one. The stamp dates lines
 // only if the checkpoint is trusted, since only then is the chain held to it.
-func (r *run) checkStamp(ctx context.Context, from stampSource, name string, text []byte, c *audit.Checkpoint, source string) error {
+func (r *run) checkStamp(
+	ctx context.Context, from stampSource, name string, text []byte, c *audit.Checkpoint, source string,
+) error {
 	reply, err := from.Stamp(ctx, name)
 	switch {
 	case errors.Is(err, store.ErrMissing):
@@ -54,7 +56,8 @@ func (r *run) checkStamp(ctx context.Context, from stampSource, name string, tex
 	}
 	r.stampedNotes[name] = true
 	if r.roots != nil && r.trusted[string(c.Note)] {
-		r.report.Stamped = append(r.report.Stamped, Stamped{Origin: c.Origin, Size: c.Size, By: stamp.By, Authority: stamp.Authority})
+		r.report.Stamped = append(r.report.Stamped,
+			Stamped{Origin: c.Origin, Size: c.Size, By: stamp.By, Authority: stamp.Authority})
 	}
 	return nil
 }
@@ -73,7 +76,8 @@ func (r *run) checkStamped() {
 // reportStamps keeps, for each chain, the stamps that are the earliest for some line.
 func (r *run) reportStamps() {
 	if r.roots == nil && len(r.stampedNotes) > 0 {
-		r.warn("%d time stamp(s) cannot be checked without the authority's root certificate, and prove nothing; name it with --tsa-root", len(r.stampedNotes))
+		r.warn("%d time stamp(s) cannot be checked without the authority's root certificate, and prove nothing; "+
+			"name it with --tsa-root", len(r.stampedNotes))
 		return
 	}
 	r.report.Stamps = len(r.stampedNotes)

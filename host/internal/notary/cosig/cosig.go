@@ -31,7 +31,8 @@ type Key struct {
 func ParseKey(text string) (*Key, error) {
 	text = strings.TrimSpace(text)
 	if strings.HasPrefix(text, "PRIVATE+KEY+") {
-		return nil, interceptor.Errorf(interceptor.Invalid, "a witness's private key was given in place of its verifier key")
+		return nil, interceptor.Errorf(interceptor.Invalid,
+			"a witness's private key was given in place of its verifier key")
 	}
 	refuse := func(why string) error {
 		return interceptor.Errorf(interceptor.Invalid, "%.140q is not a witness's verifier key: %s", text, why).
@@ -92,7 +93,8 @@ func (k *Key) Put(signed, line []byte) []byte {
 
 // Strip returns the note with only its plain Ed25519 signatures.
 func Strip(signed []byte) []byte {
-	return keepSignatures(signed, func(_ string, raw []byte) bool { return len(raw) == keyHashSize+ed25519.SignatureSize })
+	return keepSignatures(signed,
+		func(_ string, raw []byte) bool { return len(raw) == keyHashSize+ed25519.SignatureSize })
 }
 
 const keyHashSize = 4
@@ -103,7 +105,8 @@ func keepSignatures(signed []byte, keep func(name string, raw []byte) bool) []by
 	kept := fmt.Appendf(nil, "%s\n\n", text)
 	for line := range strings.Lines(string(signatures)) {
 		name, encoded, _ := strings.Cut(strings.TrimPrefix(line, "— "), " ")
-		if raw, err := base64.StdEncoding.DecodeString(encoded); err == nil && len(raw) > keyHashSize && keep(name, raw) {
+		if raw, err := base64.StdEncoding.DecodeString(encoded); err == nil && len(raw) > keyHashSize &&
+			keep(name, raw) {
 			kept = append(kept, line...)
 		}
 	}
@@ -130,7 +133,8 @@ func NewPolicy(keys []string, quorum int) (Policy, error) {
 	}
 	p := AllOf(parsed)
 	if quorum < 0 || quorum > p.quorum {
-		return Policy{}, interceptor.Errorf(interceptor.Invalid, "a quorum of %d cannot be met by %d different witness key(s)", quorum, p.quorum)
+		return Policy{}, interceptor.Errorf(interceptor.Invalid,
+			"a quorum of %d cannot be met by %d different witness key(s)", quorum, p.quorum)
 	}
 	if quorum > 0 {
 		p.quorum = quorum

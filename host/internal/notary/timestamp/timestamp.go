@@ -115,7 +115,9 @@ func Check(ctx context.Context, reply, data []byte, roots *x509.CertPool) (*Stam
 	if err != nil {
 		return nil, fmt.Errorf("it is not the time stamp of this checkpoint: %w", err)
 	}
-	opts := x509.VerifyOptions{Roots: roots, CurrentTime: stated.Value, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageTimeStamping}}
+	opts := x509.VerifyOptions{
+		Roots: roots, CurrentTime: stated.Value, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageTimeStamping},
+	}
 	if roots == nil {
 		opts.Roots = poolOf(token.Certificates)
 	}
@@ -123,7 +125,9 @@ func Check(ctx context.Context, reply, data []byte, roots *x509.CertPool) (*Stam
 	if err != nil {
 		return nil, fmt.Errorf("it does not verify: %w", err)
 	}
-	return &Stamp{By: stated.Value.Add(max(stated.Accuracy, 0)).UTC(), Authority: signer.Subject.String(), nonce: info.Nonce}, nil
+	return &Stamp{
+		By: stated.Value.Add(max(stated.Accuracy, 0)).UTC(), Authority: signer.Subject.String(), nonce: info.Nonce,
+	}, nil
 }
 
 func poolOf(certificates []*x509.Certificate) *x509.CertPool {

@@ -25,7 +25,9 @@ var (
 )
 
 // verifyToken returns the certificate that signed the token.
-func verifyToken(ctx context.Context, token *tspclient.SignedToken, opts x509.VerifyOptions) (*x509.Certificate, error) {
+func verifyToken(
+	ctx context.Context, token *tspclient.SignedToken, opts x509.VerifyOptions,
+) (*x509.Certificate, error) {
 	if len(token.SignerInfos) != 1 {
 		return nil, fmt.Errorf("it has %d signatures, and must have one", len(token.SignerInfos))
 	}
@@ -50,7 +52,8 @@ func verifyFirstForm(token *tspclient.SignedToken, opts x509.VerifyOptions) (*x5
 		return nil, errors.New("it does not name its certificate")
 	}
 	if fips140.Enforced() {
-		return nil, errors.New("it names its certificate by SHA-1, which fips140=only forbids; use fips140=on, or an authority that follows RFC 5816")
+		return nil, errors.New("it names its certificate by SHA-1, which fips140=only forbids; " +
+			"use fips140=on, or an authority that follows RFC 5816")
 	}
 	i := slices.IndexFunc(token.Certificates, func(c *x509.Certificate) bool {
 		sum := sha1.Sum(c.Raw) //nolint:gosec // see the import
@@ -92,8 +95,10 @@ func verifyFirstForm(token *tspclient.SignedToken, opts x509.VerifyOptions) (*x5
 }
 
 func onlyForTimeStamping(c *x509.Certificate) bool {
-	critical := slices.ContainsFunc(c.Extensions, func(e pkix.Extension) bool { return e.Id.Equal(oidExtKeyUsage) && e.Critical })
-	return critical && len(c.UnknownExtKeyUsage) == 0 && slices.Equal(c.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageTimeStamping})
+	critical := slices.ContainsFunc(c.Extensions,
+		func(e pkix.Extension) bool { return e.Id.Equal(oidExtKeyUsage) && e.Critical })
+	return critical && len(c.UnknownExtKeyUsage) == 0 &&
+		slices.Equal(c.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageTimeStamping})
 }
 
 // algorithmsOf returns how a certificate's key signs with a digest.

@@ -42,7 +42,8 @@ func (p *Panel) Hold(ctx context.Context, latest *audit.Checkpoint) error {
 	for _, a := range answers {
 		switch timedOut := errors.Is(a.Err, peer.ErrTimeout); {
 		case timedOut && !silent(a.Witness):
-			p.Logger.Warn("a witness does not answer; signing goes on without its word", "witness", a.Witness.Key.Name())
+			p.Logger.Warn("a witness does not answer; signing goes on without its word",
+				"witness", a.Witness.Key.Name())
 			since[a.Witness.Key.ID()], changed = time.Now(), true
 		case !timedOut && silent(a.Witness):
 			delete(since, a.Witness.Key.ID())

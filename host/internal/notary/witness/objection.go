@@ -68,9 +68,14 @@ func (p *Panel) weigh(ctx context.Context, w *Witness, c *audit.Checkpoint, r *r
 }
 
 // against returns the loss of a volume that fails the objection, or nil.
-func (o objection) against(ctx context.Context, w *Witness, notes store.Checkpoints, view *tree.View) (*store.Loss, error) {
+func (o objection) against(
+	ctx context.Context, w *Witness, notes store.Checkpoints, view *tree.View,
+) (*store.Loss, error) {
 	mark := store.Mark{Source: "the witness " + w.Key.Name(), Head: journal.Head{Origin: o.Origin, Size: o.Size}}
-	rewritten := &store.Loss{Problem: fmt.Sprintf("was rewritten: %s has cosigned another history of %d lines", mark.Source, o.Size), Mark: mark, Differs: true}
+	rewritten := &store.Loss{
+		Problem: fmt.Sprintf("was rewritten: %s has cosigned another history of %d lines", mark.Source, o.Size),
+		Mark:    mark, Differs: true,
+	}
 	switch {
 	case view.Head.Origin != o.Origin:
 		return nil, nil

@@ -84,7 +84,9 @@ func (w *Witness) exchange(ctx context.Context, c *audit.Checkpoint, old int64, 
 }
 
 // addCheckpoint makes one call.
-func (w *Witness) addCheckpoint(ctx context.Context, c *audit.Checkpoint, old int64, proof tlog.TreeProof) ([]byte, error) {
+func (w *Witness) addCheckpoint(
+	ctx context.Context, c *audit.Checkpoint, old int64, proof tlog.TreeProof,
+) ([]byte, error) {
 	body := fmt.Appendf(nil, "old %d\n", old)
 	for _, hash := range proof {
 		body = fmt.Appendf(body, "%s\n", hash)
@@ -92,7 +94,8 @@ func (w *Witness) addCheckpoint(ctx context.Context, c *audit.Checkpoint, old in
 	// A witness has no use for other cosignatures, and may take only 10 KiB.
 	bare := cosig.Strip(c.Note)
 	body = append(append(body, '\n'), bare...)
-	answer, err := peer.Post(ctx, strings.TrimRight(w.URL, "/")+"/add-checkpoint", "text/plain; charset=utf-8", body, journal.MaxNote)
+	answer, err := peer.Post(ctx, strings.TrimRight(w.URL, "/")+"/add-checkpoint", "text/plain; charset=utf-8",
+		body, journal.MaxNote)
 	if err != nil {
 		return nil, err
 	}

@@ -104,12 +104,17 @@ func (a Answer) Refused() bool {
 // Cosign sends a checkpoint of the volume to some of the witnesses, side by side.
 // If one knows a longer or a different history of the live volume, that stops the
 // chain, and the error wraps a [*store.Loss]. There is no other error.
-func (p *Panel) Cosign(ctx context.Context, volume store.Volume, c *audit.Checkpoint, witnesses []*Witness) ([]Answer, error) {
+func (p *Panel) Cosign(
+	ctx context.Context, volume store.Volume, c *audit.Checkpoint, witnesses []*Witness,
+) ([]Answer, error) {
 	answers := p.askAll(ctx, volume, c, witnesses, func(*Witness) time.Duration { return p.Patience })
 	return answers, p.heed(ctx, answers)
 }
 
-func (p *Panel) askAll(ctx context.Context, volume store.Volume, c *audit.Checkpoint, witnesses []*Witness, patience func(*Witness) time.Duration) []Answer {
+func (p *Panel) askAll(
+	ctx context.Context, volume store.Volume, c *audit.Checkpoint, witnesses []*Witness,
+	patience func(*Witness) time.Duration,
+) []Answer {
 	answers := make([]Answer, len(witnesses))
 	var wg sync.WaitGroup
 	for i, w := range witnesses {
@@ -123,10 +128,13 @@ func (p *Panel) askAll(ctx context.Context, volume store.Volume, c *audit.Checkp
 }
 
 // ask limits only the exchange. What a witness has said is weighed in full.
-func (p *Panel) ask(ctx context.Context, w *Witness, volume store.Volume, c *audit.Checkpoint, patience time.Duration) ([]byte, error) {
+func (p *Panel) ask(
+	ctx context.Context, w *Witness, volume store.Volume, c *audit.Checkpoint, patience time.Duration,
+) ([]byte, error) {
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	line, err := w.exchange(limited, c, p.guess(w, c), func(old int64) (tlog.TreeProof, error) { return p.prove(ctx, volume, old, c) })
+	line, err := w.exchange(limited, c, p.guess(w, c),
+		func(old int64) (tlog.TreeProof, error) { return p.prove(ctx, volume, old, c) })
 	// An archive takes no entry, and after a loss it may be shorter than a witness knows.
 	if r, ok := errors.AsType[*rebuff](err); ok && p.isLive(volume) {
 		return nil, p.weigh(ctx, w, c, r)
@@ -172,7 +180,9 @@ func (p *Panel) view(ctx context.Context, volume store.Volume) (*tree.View, erro
 var errNotOfChain = errors.New("the checkpoint is not of the lines that are here now")
 
 // prove makes sure that the proof is right, since a refusal of it counts as evidence.
-func (p *Panel) prove(ctx context.Context, volume store.Volume, old int64, c *audit.Checkpoint) (tlog.TreeProof, error) {
+func (p *Panel) prove(
+	ctx context.Context, volume store.Volume, old int64, c *audit.Checkpoint,
+) (tlog.TreeProof, error) {
 	view, err := p.view(ctx, volume)
 	if err != nil {
 		return nil, err

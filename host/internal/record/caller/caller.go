@@ -60,7 +60,8 @@ var local = sync.OnceValue(func() string {
 // Request returns a request from the context's caller, with a fresh ID.
 func Request(ctx context.Context, identity string, purpose interceptor.Purpose, subject string) *interceptor.Request {
 	return &interceptor.Request{
-		Identity: identity, Purpose: purpose, Subject: subject, Caller: Of(ctx), RequestID: rand.Text(), Claims: claimsOf(AuthOf(ctx)),
+		Identity: identity, Purpose: purpose, Subject: subject, Caller: Of(ctx), RequestID: rand.Text(),
+		Claims: claimsOf(AuthOf(ctx)),
 	}
 }
 

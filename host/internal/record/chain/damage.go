@@ -31,7 +31,8 @@ func (c *Chain) Examine(ctx context.Context) bool {
 		return false // a commit finds a bad genesis itself
 	}
 	defer c.Doubt()
-	err = c.log.Share(ctx, store.Finding{Kind: store.ChainDamaged, Origin: sound.Origin, Size: sound.Size, Hash: sound.Hash})
+	err = c.log.Share(ctx,
+		store.Finding{Kind: store.ChainDamaged, Origin: sound.Origin, Size: sound.Size, Hash: sound.Hash})
 	if err != nil {
 		c.opts.Logger.Debug("cannot tell other processes that the chain is damaged", "error", err)
 	}
@@ -66,7 +67,8 @@ func (c *Chain) holdDamage(ctx context.Context) error {
 		}
 		err := scanAround(lines, f.Origin, f.Size)
 		if fault, ok := errors.AsType[*journal.Fault](err); ok {
-			return store.Chain.Stopped(c.log.Live().Name(), &store.Loss{Problem: "is damaged: " + fault.Error(), Differs: true})
+			return store.Chain.Stopped(c.log.Live().Name(),
+				&store.Loss{Problem: "is damaged: " + fault.Error(), Differs: true})
 		} else if err != nil {
 			return err
 		}
@@ -83,12 +85,13 @@ func scanAround(lines store.Snapshot, origin string, size int64) error {
 	} else if line != nil {
 		from = journal.Head{Origin: origin, Size: size - 1, Hash: sha256.Sum256(line), Offset: end}
 	}
-	_, err = journal.Scan(io.NewSectionReader(lines, from.Offset, lines.Size()-from.Offset), from, func(l *journal.Line) error {
-		if l.Entry && l.Head.Size > size {
-			return io.EOF
-		}
-		return nil
-	})
+	_, err = journal.Scan(io.NewSectionReader(lines, from.Offset, lines.Size()-from.Offset), from,
+		func(l *journal.Line) error {
+			if l.Entry && l.Head.Size > size {
+				return io.EOF
+			}
+			return nil
+		})
 	if errors.Is(err, io.EOF) {
 		return nil
 	}

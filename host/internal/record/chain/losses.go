@@ -26,7 +26,9 @@ func AdmittedLosses(ctx context.Context, volumes store.Reading) (lost []audit.He
 // stateBefore returns the state that a chain begins with. That is empty, unless
 // the chain follows another and does not restate it. The archives are then read,
 // and each must be whole or be on record as lost. Later are the chains after this.
-func stateBefore(ctx context.Context, log store.Log, lines io.ReaderAt, size int64, later ...opening) (*audit.State, error) {
+func stateBefore(
+	ctx context.Context, log store.Log, lines io.ReaderAt, size int64, later ...opening,
+) (*audit.State, error) {
 	o := readOpening(lines, size)
 	circles := func(l opening) bool { return l.previous.Origin == o.previous.Origin }
 	if o.previous == nil || o.restated || slices.ContainsFunc(later, circles) {

@@ -12,7 +12,9 @@ import (
 // Begin returns the first lines of a chain that follows another, and their head:
 // the genesis, the entries that say why, all that holds in the state after those,
 // and then the rest. They are stored in one step, so no chain has a part of them.
-func Begin(previous *journal.Head, closes []string, why []*audit.Entry, state *audit.State, rest ...*audit.Entry) ([]byte, journal.Head, error) {
+func Begin(
+	previous *journal.Head, closes []string, why []*audit.Entry, state *audit.State, rest ...*audit.Entry,
+) ([]byte, journal.Head, error) {
 	lines, head, err := journal.NewGenesis(previous, closes)
 	if err != nil {
 		return nil, head, err

@@ -11,7 +11,9 @@ import (
 
 // Rollover archives the live volume, and starts one whose genesis names its head
 // and whose next entry is e. It returns the heads of both.
-func (c *Chain) Rollover(ctx context.Context, log store.Roller, e *audit.Entry) (closed, started journal.Head, err error) {
+func (c *Chain) Rollover(
+	ctx context.Context, log store.Roller, e *audit.Entry,
+) (closed, started journal.Head, err error) {
 	if err := c.admit(ctx); err != nil {
 		return closed, started, err
 	}

@@ -69,7 +69,8 @@ func Verify(r io.Reader, sightings []Sighting, visit func(line []byte)) (*Verdic
 		return nil, err
 	case v.Fault == "" && len(v.pending) > 0:
 		last := v.pending[len(v.pending)-1]
-		v.Fault = fmt.Sprintf("the tail was cut: the chain has %d lines, but %s covers %d", v.Size, last.Source, last.Size)
+		v.Fault = fmt.Sprintf("the tail was cut: the chain has %d lines, but %s covers %d",
+			v.Size, last.Source, last.Size)
 	}
 	return &v.Verdict, nil
 }

@@ -129,7 +129,9 @@ func (m *Mirror) marks(ctx context.Context, head journal.Head) ([]store.Mark, er
 	}
 	data = bytes.TrimSuffix(data, []byte("\n"))
 	last := data[bytes.LastIndexByte(data, '\n')+1:]
-	return []store.Mark{{Source: "the mirror", Head: journal.Head{Origin: head.Origin, Size: furthest.end, Hash: sha256.Sum256(last)}}}, nil
+	return []store.Mark{
+		{Source: "the mirror", Head: journal.Head{Origin: head.Origin, Size: furthest.end, Hash: sha256.Sum256(last)}},
+	}, nil
 }
 
 // listAround lists the segments near a head, where listing all could take

@@ -16,7 +16,8 @@ import (
 
 // namePattern is compiled on first use, as every command would pay for it.
 var namePattern = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(sealhost/[0-9a-z]{1,64})/(?:entries/0*(\d{1,18})-0*(\d{1,18})\.jsonl|checkpoints/[^/]+\.(?:note|tsr)|successors/([0-9a-z]{1,64}))$`)
+	return regexp.MustCompile(`^(sealhost/[0-9a-z]{1,64})/(?:entries/0*(\d{1,18})-0*(\d{1,18})\.jsonl|` +
+		`checkpoints/[^/]+\.(?:note|tsr)|successors/([0-9a-z]{1,64}))$`)
 })
 
 // A Copy is what a sink holds of one chain. Where a name has several versions,

@@ -91,7 +91,8 @@ func New(opts Options) *Mirror {
 }
 
 // ErrNone is the error where a mirror is needed and there is none.
-var ErrNone error = interceptor.Errorf(interceptor.Invalid, "no mirror is configured").WithHint("add [audit.mirror] to the configuration")
+var ErrNone error = interceptor.Errorf(interceptor.Invalid, "no mirror is configured").
+	WithHint("add [audit.mirror] to the configuration")
 
 // Required reports whether signatures wait for the mirror.
 func (m *Mirror) Required() bool { return m.opts.Required }

@@ -43,7 +43,8 @@ func (m *Mirror) uploadArchive(ctx context.Context, end journal.Head, lateNotes 
 	opts.Volume = m.opts.Archive(end.Origin)
 	ends, err := store.HoldSource(ctx, opts.Volume, nil)
 	if store.IsLoss(err) || (ends != nil && ends.Head.Hash != end.Hash) {
-		m.opts.Logger.Warn("an archived chain is damaged, and is not mirrored; run sealhost audit verify", "archive", opts.Volume.Name())
+		m.opts.Logger.Warn("an archived chain is damaged, and is not mirrored; run sealhost audit verify",
+			"archive", opts.Volume.Name())
 		return nil
 	} else if ends == nil || err != nil {
 		return err

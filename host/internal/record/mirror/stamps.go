@@ -36,7 +36,8 @@ func (m *Mirror) uploadStamps(ctx context.Context, c *cursor) error {
 		if err != nil {
 			return err
 		}
-		if err := m.opts.Sink.Put(ctx, &interceptor.PutRequest{Name: c.Head.Origin + "/checkpoints/" + store.StampName(name), Data: stamp}); err != nil {
+		put := &interceptor.PutRequest{Name: c.Head.Origin + "/checkpoints/" + store.StampName(name), Data: stamp}
+		if err := m.opts.Sink.Put(ctx, put); err != nil {
 			return err
 		}
 	}

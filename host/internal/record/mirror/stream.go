@@ -26,7 +26,8 @@ type piece struct {
 }
 
 func (p *piece) whole() bool {
-	return int64(len(p.lines)) == p.end-p.first && len(p.lines) > 0 && bytes.HasSuffix(p.lines[len(p.lines)-1], []byte("\n"))
+	return int64(len(p.lines)) == p.end-p.first && len(p.lines) > 0 &&
+		bytes.HasSuffix(p.lines[len(p.lines)-1], []byte("\n"))
 }
 
 func (c *Copy) fetch(ctx context.Context, segments []segment) iter.Seq[piece] {
@@ -85,7 +86,8 @@ func (p *piece) follows(furthest *piece) error {
 	}
 	for seq := p.first; seq < min(p.end, furthest.end); seq++ {
 		if !bytes.Equal(p.lines[seq-p.first], furthest.lines[seq-furthest.first]) {
-			return interceptor.Errorf(interceptor.Denied, "%s and %s disagree on line %d: the chain was rewritten", furthest.Name, p.Name, seq+1)
+			return interceptor.Errorf(interceptor.Denied, "%s and %s disagree on line %d: the chain was rewritten",
+				furthest.Name, p.Name, seq+1)
 		}
 	}
 	return nil

@@ -124,7 +124,8 @@ func (m *Mirror) uploadLines(ctx context.Context, c *cursor, head journal.Head) 
 	}
 	if c.Head.Size > 0 && !journal.Holds(lines, c.Head) {
 		m.opts.Chain.Doubt()
-		return interceptor.Errorf(interceptor.Unavailable, "the chain no longer has the %d lines that were mirrored", c.Head.Size).
+		return interceptor.Errorf(interceptor.Unavailable, "the chain no longer has the %d lines that were mirrored",
+			c.Head.Size).
 			WithHint("it was cut or rewritten; run: sealhost audit verify --mirror")
 	}
 	if c.Head.Size >= head.Size {
@@ -140,19 +141,20 @@ func (m *Mirror) uploadLines(ctx context.Context, c *cursor, head journal.Head) 
 		}
 	}
 	var segment []byte
-	_, err = journal.Scan(io.NewSectionReader(lines, c.Head.Offset, head.Offset-c.Head.Offset), c.Head, func(line *journal.Line) error {
-		segment = append(append(segment, line.Bytes...), '\n')
-		// A segment ends with an entry, so that the copy verifies at any time.
-		if line.Head.Size < head.Size && (len(segment) < segmentBytes || !line.Entry) {
-			return nil
-		}
-		name := fmt.Sprintf("%s/entries/%020d-%020d.jsonl", line.Head.Origin, c.Head.Size, line.Head.Size)
-		if err := m.opts.Sink.Put(ctx, &interceptor.PutRequest{Name: name, Data: segment}); err != nil {
-			return err
-		}
-		c.Head, segment = line.Head, nil
-		return m.saveCursor(ctx, *c)
-	})
+	_, err = journal.Scan(io.NewSectionReader(lines, c.Head.Offset, head.Offset-c.Head.Offset), c.Head,
+		func(line *journal.Line) error {
+			segment = append(append(segment, line.Bytes...), '\n')
+			// A segment ends with an entry, so that the copy verifies at any time.
+			if line.Head.Size < head.Size && (len(segment) < segmentBytes || !line.Entry) {
+				return nil
+			}
+			name := fmt.Sprintf("%s/entries/%020d-%020d.jsonl", line.Head.Origin, c.Head.Size, line.Head.Size)
+			if err := m.opts.Sink.Put(ctx, &interceptor.PutRequest{Name: name, Data: segment}); err != nil {
+				return err
+			}
+			c.Head, segment = line.Head, nil
+			return m.saveCursor(ctx, *c)
+		})
 	if c.Head == head {
 		return nil // a cursor that was not saved costs only an overlap
 	} else if err == nil {
@@ -173,7 +175,8 @@ func (m *Mirror) closeSuperseded(ctx context.Context, lines store.Snapshot) erro
 			continue
 		}
 		name := origin + "/successors/" + path.Base(genesis.Origin)
-		if err := m.opts.Sink.Put(ctx, &interceptor.PutRequest{Name: name, Data: []byte(genesis.Origin + "\n")}); err != nil {
+		if err := m.opts.Sink.Put(ctx,
+			&interceptor.PutRequest{Name: name, Data: []byte(genesis.Origin + "\n")}); err != nil {
 			return err
 		}
 	}
@@ -199,7 +202,8 @@ func (m *Mirror) uploadCheckpoints(ctx context.Context, c *cursor) error {
 		if checkpoint.Origin != c.Head.Origin || checkpoint.Size > c.Head.Size || name == c.Checkpoint {
 			continue
 		}
-		if err := m.opts.Sink.Put(ctx, &interceptor.PutRequest{Name: checkpoint.Origin + "/checkpoints/" + name, Data: checkpoint.Note}); err != nil {
+		put := &interceptor.PutRequest{Name: checkpoint.Origin + "/checkpoints/" + name, Data: checkpoint.Note}
+		if err := m.opts.Sink.Put(ctx, put); err != nil {
 			return err
 		}
 		c.Checkpoint = name

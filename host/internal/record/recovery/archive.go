@@ -68,7 +68,8 @@ func (a *archive) gather(ctx context.Context) error {
 	}
 	a.head, a.branches, a.lineage = newest.head, newest.branches, []store.Volume{newest.staged}
 	if slices.Contains(a.survey.closed, a.head.Origin) {
-		inherited := slices.DeleteFunc(slices.Clone(newest.genesis.Supersedes), func(origin string) bool { return slices.Contains(a.supersedes, origin) })
+		inherited := slices.DeleteFunc(slices.Clone(newest.genesis.Supersedes),
+			func(origin string) bool { return slices.Contains(a.supersedes, origin) })
 		a.supersedes = append(inherited, a.supersedes...)
 	}
 	for _, mark := range a.survey.marks {
@@ -101,7 +102,8 @@ func (a *archive) addEarlier(ctx context.Context, v *volume) (err error) {
 		}
 		a.lineage = append(a.lineage, v.staged)
 		if v.head.Size != previous.Size || v.head.Hash != previous.Hash {
-			a.warn("the log continues %d lines of %s, and no whole copy of those was found", previous.Size, previous.Origin)
+			a.warn("the log continues %d lines of %s, and no whole copy of those was found",
+				previous.Size, previous.Origin)
 			a.gaps = append(a.gaps, chain.HeadOf(*previous))
 		}
 	}
@@ -150,7 +152,8 @@ func (a *archive) noteLost(mark store.Mark) {
 		mark.Origin = a.survey.origin
 	}
 	newest := a.survey.origin
-	if a.lost == nil || (mark.Origin == a.lost.Origin && mark.Size > a.lost.Size) || (mark.Origin == newest && a.lost.Origin != newest) {
+	if a.lost == nil || (mark.Origin == a.lost.Origin && mark.Size > a.lost.Size) ||
+		(mark.Origin == newest && a.lost.Origin != newest) {
 		a.lost = new(chain.HeadOf(mark.Head))
 	}
 }
@@ -203,7 +206,8 @@ func (a *archive) addVolume(ctx context.Context, origin string, end *journal.Hea
 	if err != nil {
 		return nil, err
 	}
-	inPlace := best.local != nil && (best.local.live || (end != nil && best.local.Name() == a.survey.log.Archive(origin).Name()))
+	inPlace := best.local != nil &&
+		(best.local.live || (end != nil && best.local.Name() == a.survey.log.Archive(origin).Name()))
 	a.changesNothing = a.changesNothing && inPlace && added == 0
 	return v, a.addCheckpoints(ctx, v)
 }

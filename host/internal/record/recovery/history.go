@@ -43,7 +43,9 @@ func storedHistory(source store.Source) *history {
 }
 
 func mirroredHistory(open func(context.Context) io.ReadCloser) *history {
-	return &history{name: "the mirror", open: func(ctx context.Context) (io.ReadCloser, error) { return open(ctx), nil }}
+	return &history{
+		name: "the mirror", open: func(ctx context.Context) (io.ReadCloser, error) { return open(ctx), nil },
+	}
 }
 
 // histories returns and measures every copy of an origin: the store's first.
@@ -119,7 +121,9 @@ func (h *history) measure(ctx context.Context, limit int64) error {
 
 // choose returns the history to archive, or nil. The mirror was written once, so
 // the store's own lines are taken only where they go on from the mirror's.
-func (a *archive) choose(ctx context.Context, origin string, histories []*history, end *journal.Head) (*history, error) {
+func (a *archive) choose(
+	ctx context.Context, origin string, histories []*history, end *journal.Head,
+) (*history, error) {
 	var mirrored *history
 	for _, h := range histories {
 		switch {
@@ -174,7 +178,9 @@ func (h *history) holds(ctx context.Context, marks ...store.Mark) (held int, err
 
 // addBranches keeps the entries that the volume lacks, and returns how many
 // branches are new to the store.
-func (a *archive) addBranches(ctx context.Context, v *volume, histories []*history, best *history) (added int, err error) {
+func (a *archive) addBranches(
+	ctx context.Context, v *volume, histories []*history, best *history,
+) (added int, err error) {
 	main, err := v.staged.Open(ctx)
 	if err != nil {
 		return 0, err
@@ -192,7 +198,8 @@ func (a *archive) addBranches(ctx context.Context, v *volume, histories []*histo
 			v.branches++
 			if !h.kept {
 				added++
-				a.warn("%s has entries that do not follow from the archived ones; they are kept beside the archive", h.name)
+				a.warn("%s has entries that do not follow from the archived ones; they are kept beside the archive",
+					h.name)
 			}
 		}
 		others.Close()
@@ -205,7 +212,9 @@ func (a *archive) addBranches(ctx context.Context, v *volume, histories []*histo
 
 // copyOthers writes the history's entries that are neither among the size lines
 // of main nor kept already.
-func copyOthers(ctx context.Context, w io.Writer, h *history, main store.Snapshot, size int64, kept map[journal.Hash]bool) error {
+func copyOthers(
+	ctx context.Context, w io.Writer, h *history, main store.Snapshot, size int64, kept map[journal.Hash]bool,
+) error {
 	r, err := h.open(ctx)
 	if err != nil {
 		return err

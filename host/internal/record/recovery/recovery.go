@@ -101,7 +101,8 @@ type Recovery struct {
 func (r *Recovery) Restore(ctx context.Context, origin string) (*Restoration, error) {
 	if r.Mirror == nil {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%w", mirror.ErrNone).
-			WithHint("add [audit.mirror] to the configuration; without one, the way on is: sealhost audit accept-loss --reason TEXT")
+			WithHint("add [audit.mirror] to the configuration; " +
+				"without one, the way on is: sealhost audit accept-loss --reason TEXT")
 	}
 	s, err := r.surveyChain(ctx)
 	if err != nil {
@@ -116,7 +117,8 @@ func (r *Recovery) Restore(ctx context.Context, origin string) (*Restoration, er
 	}
 	defer a.draft.Discard()
 	if s.whole && a.changesNothing {
-		return nil, interceptor.Errorf(interceptor.Invalid, "the chain %s is whole, and has all that the mirror has", s.log.Live().Name()).
+		return nil, interceptor.Errorf(interceptor.Invalid, "the chain %s is whole, and has all that the mirror has",
+			s.log.Live().Name()).
 			WithHint("there is nothing to restore")
 	}
 	if a.head.Origin != s.origin {
@@ -177,7 +179,8 @@ func (r *Recovery) surveyChain(ctx context.Context) (*survey, error) {
 	}
 	if s.copies, _, err = r.Mirror.List(ctx); err != nil {
 		return nil, interceptor.Errorf(interceptor.Unavailable, "%w", err).
-			WithHint("it may have lines that are lost here; if it is gone for good too, take [audit.mirror] out of the configuration")
+			WithHint("it may have lines that are lost here; " +
+				"if it is gone for good too, take [audit.mirror] out of the configuration")
 	}
 	s.followSuccessors()
 	return s, nil
@@ -244,7 +247,8 @@ func (r *Recovery) resumeChain(ctx context.Context, a *archive, resumes []*audit
 	changes, err := r.Keys.Level(ctx)
 	result.Warnings = append(result.Warnings, changes...)
 	if err != nil {
-		result.Warnings = append(result.Warnings, fmt.Sprintf("the keys are not level with the chain (%v); run: sealhost key repair", err))
+		result.Warnings = append(result.Warnings,
+			fmt.Sprintf("the keys are not level with the chain (%v); run: sealhost key repair", err))
 	}
 	if r.Mirror != nil {
 		r.Mirror.Nudge()
@@ -308,5 +312,8 @@ func (a *archive) commit(ctx context.Context, log, origin string, lines []byte) 
 	if err != nil {
 		return nil, err
 	}
-	return &Restoration{Log: log, Restored: chain.HeadOf(a.head), Origin: origin, Lost: a.lost, SetAside: setAside, Warnings: a.warnings}, nil
+	return &Restoration{
+		Log: log, Restored: chain.HeadOf(a.head), Origin: origin, Lost: a.lost, SetAside: setAside,
+		Warnings: a.warnings,
+	}, nil
 }

@@ -190,7 +190,8 @@ func (s *survey) chooseMirrored(given string) error {
 		}
 	}
 	if live := s.liveGenesis(); s.whole && live != nil && given != "" && given != live.Origin {
-		return interceptor.Errorf(interceptor.Invalid, "the chain %s is whole, and is %s, not %.80s", s.log.Live().Name(), live.Origin, given).
+		return interceptor.Errorf(interceptor.Invalid, "the chain %s is whole, and is %s, not %.80s",
+			s.log.Live().Name(), live.Origin, given).
 			WithHint("leave out --origin, or restore under another --root")
 	}
 	if given != "" {
@@ -203,9 +204,11 @@ func (s *survey) chooseMirrored(given string) error {
 	}
 	err := interceptor.Errorf(interceptor.NotFound, "the mirror has no chain with the origin %.80q", s.origin)
 	if s.origin == "" {
-		err = interceptor.Errorf(interceptor.Invalid, "the mirror has %d chains, and nothing here says which is this host's", len(origins))
+		err = interceptor.Errorf(interceptor.Invalid,
+			"the mirror has %d chains, and nothing here says which is this host's", len(origins))
 	}
-	return err.WithHint("pass --origin; the mirror has %v, and sealhost audit verify --mirror lists all", origins[:min(len(origins), 10)])
+	return err.WithHint("pass --origin; the mirror has %v, and sealhost audit verify --mirror lists all",
+		origins[:min(len(origins), 10)])
 }
 
 // newestLocal returns the origin of the store's own lines that no others here

@@ -33,7 +33,8 @@ func Export(ctx context.Context, from store.Store, dir string, ledger bool) (*Ex
 		return nil, err
 	}
 	if !started {
-		return nil, interceptor.Errorf(interceptor.NotFound, "there is no audit chain at %s", from.Chain().Live().Name()).
+		return nil, interceptor.Errorf(interceptor.NotFound, "there is no audit chain at %s",
+			from.Chain().Live().Name()).
 			WithHint("it begins with the first key or signature; check --root and the configuration")
 	}
 	done, err := file.Export(ctx, from, dir, ledger)

@@ -15,7 +15,8 @@ type runVerifier struct{ verifier *Verifier }
 
 func (v runVerifier) Verify(ctx context.Context, c *certificate.Claim) (certificate.Key, error) {
 	if c.Algorithm == "" {
-		return certificate.Key{}, keys.Reject(certificate.BadSignature, "the signature of %.140q names no algorithm", c.Identity)
+		return certificate.Key{}, keys.Reject(certificate.BadSignature, "the signature of %.140q names no algorithm",
+			c.Identity)
 	}
 	key, err := v.verifier.Verify(ctx, &Request{
 		Identity: c.Identity, Purpose: interceptor.Certificate, Subject: c.RunID, Algorithm: c.Algorithm,

@@ -63,7 +63,9 @@ func (v *Verifier) Verify(ctx context.Context, req *Request) (*registry.Key, err
 }
 
 // VerifyBlob is Verify for a stream.
-func (v *Verifier) VerifyBlob(ctx context.Context, identity, subject string, r io.Reader, signature []byte) (*registry.Key, error) {
+func (v *Verifier) VerifyBlob(
+	ctx context.Context, identity, subject string, r io.Reader, signature []byte,
+) (*registry.Key, error) {
 	ring, err := v.Keys.Trusted(ctx, identity)
 	if err != nil {
 		return nil, err
@@ -75,14 +77,19 @@ func (v *Verifier) VerifyBlob(ctx context.Context, identity, subject string, r i
 	return v.verify(ctx, ring, &Request{Identity: identity, Subject: subject, Signature: signature}, blob.Payload)
 }
 
-func (v *Verifier) verify(ctx context.Context, ring *registry.Keyring, req *Request, payload func(interceptor.Algorithm) interceptor.Payload) (*registry.Key, error) {
+func (v *Verifier) verify(
+	ctx context.Context, ring *registry.Keyring, req *Request, payload func(interceptor.Algorithm) interceptor.Payload,
+) (*registry.Key, error) {
 	candidates := slices.DeleteFunc(slices.Clone(ring.Keys), func(k *registry.Key) bool {
 		return req.Algorithm != "" && !strings.EqualFold(string(req.Algorithm), string(k.Algorithm))
 	})
 	if len(candidates) == 0 {
-		return nil, keys.Reject(certificate.BadSignature, "the algorithm %.80q is not that of any key of %q", req.Algorithm, req.Identity)
+		return nil, keys.Reject(certificate.BadSignature, "the algorithm %.80q is not that of any key of %q",
+			req.Algorithm, req.Identity)
 	}
-	use := keys.Use{Identity: req.Identity, Purpose: cmp.Or(req.Purpose, interceptor.Blob), SignedAt: req.SignedAt, At: req.At}
+	use := keys.Use{
+		Identity: req.Identity, Purpose: cmp.Or(req.Purpose, interceptor.Blob), SignedAt: req.SignedAt, At: req.At,
+	}
 	hasRealKey := slices.ContainsFunc(ring.Keys, func(k *registry.Key) bool { return !k.Opaque() })
 	for _, key := range slices.Backward(candidates) {
 		if key.Opaque() && hasRealKey {
@@ -101,7 +108,8 @@ func (v *Verifier) verify(ctx context.Context, ring *registry.Keyring, req *Requ
 		}
 		return key, nil
 	}
-	return nil, keys.Reject(certificate.BadSignature, "the signature does not match the signed bytes and a key of %q", req.Identity)
+	return nil, keys.Reject(certificate.BadSignature, "the signature does not match the signed bytes and a key of %q",
+		req.Identity)
 }
 
 // askInterceptors has every route that says CanVerify accept too. A back end may
@@ -135,7 +143,8 @@ func (v *Verifier) askInterceptors(
 		checked = checked || mayHaveKey
 	}
 	if !checked {
-		return interceptor.Errorf(interceptor.Unavailable, "%q has the opaque algorithm %s, which only its interceptor can verify", ask.Identity, key.Algorithm).
+		return interceptor.Errorf(interceptor.Unavailable,
+			"%q has the opaque algorithm %s, which only its interceptor can verify", ask.Identity, key.Algorithm).
 			WithHint("configure that interceptor, and leave out --offline")
 	}
 	return nil
@@ -145,14 +154,17 @@ func (v *Verifier) askInterceptors(
 func verdict(route *plugin.Route, identity string, key *registry.Key, accepted bool, err error) error {
 	switch {
 	case interceptor.KindOf(err) == interceptor.Denied:
-		return keys.Reject(certificate.BadSignature, "interceptor %s vetoes the signature of %q: %v", route.Name, identity, err)
+		return keys.Reject(certificate.BadSignature, "interceptor %s vetoes the signature of %q: %v",
+			route.Name, identity, err)
 	case err != nil && key.Opaque():
 		return route.Wrap(err)
 	case err != nil:
 		return interceptor.Errorf(interceptor.KindOf(err), "%w", route.Wrap(err)).
-			WithHint("%s", strings.TrimPrefix(interceptor.HintOf(err)+"; --offline checks with the pinned key alone", "; "))
+			WithHint("%s", strings.TrimPrefix(interceptor.HintOf(err)+"; --offline checks with the pinned key alone",
+				"; "))
 	case !accepted:
-		return keys.Reject(certificate.BadSignature, "interceptor %s does not accept the signature of %q", route.Name, identity)
+		return keys.Reject(certificate.BadSignature, "interceptor %s does not accept the signature of %q",
+			route.Name, identity)
 	}
 	return nil
 }
