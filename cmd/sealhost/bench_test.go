@@ -3,12 +3,8 @@
 package main
 
 import (
-	"bufio"
 	"crypto/fips140"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -25,7 +21,6 @@ import (
 	"github.com/cloudflare/circl/simd/keccakf1600"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
@@ -206,19 +201,7 @@ func chainOf(b *testing.B, entries int64) *workspace {
 	w.run("key", "generate", "notary")
 	w.run("sign-blob", "blob")
 	sample := testkit.Must(audit.ParseEntry([]byte(w.run("audit", "log", "--json", "--subject", "blob"))))
-	sample.Proof = interceptor.Proof{"source": "file"}
-	const path = ".aes/audit/audit_chain.jsonl"
-	lines := strings.Split(strings.TrimSpace(w.read(path)), "\n")
-	last := []byte(lines[len(lines)-1])
-	file := testkit.Must(os.OpenFile(w.path(path), os.O_WRONLY|os.O_APPEND, 0))
-	out := bufio.NewWriter(file)
-	for i := range entries {
-		sum := sha256.Sum256(last)
-		sample.Seq, sample.Prev, sample.Time = int64(len(lines))+i, hex.EncodeToString(sum[:]), time.Now().UTC().Truncate(time.Microsecond)
-		last = testkit.Must(sample.Line())
-		fmt.Fprintf(out, "%s\n", last)
-	}
-	testkit.OK(b, errors.Join(out.Flush(), file.Close()))
+	w.appendCopies(*sample, sample.Seq+entries)
 	w.run("audit", "checkpoint", "-i", "notary")
 	return w
 }
