@@ -3,9 +3,7 @@ package audit
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net"
-	"slices"
 )
 
 // The ways in which a caller proves who it is.
@@ -36,26 +34,6 @@ type Auth struct {
 	// CertificateSHA256 is the hex SHA-256 of that certificate's DER.
 	ClientName        string `json:"client_name,omitzero"`
 	CertificateSHA256 string `json:"certificate_sha256,omitzero"`
-}
-
-// appendTo writes a in the order of RFC 8785.
-func (a *Auth) appendTo(o object) object {
-	o = append(o, '{')
-	o = o.optional("certificate_sha256", a.CertificateSHA256)
-	if len(a.Claims) > 0 {
-		o = append(o.name("claims"), '{')
-		for _, name := range slices.SortedFunc(maps.Keys(a.Claims), compareUTF16) {
-			o = o.text(name, a.Claims[name])
-		}
-		o = append(o, '}')
-	}
-	o = o.optional("client_name", a.ClientName)
-	o = o.optional("issuer", a.Issuer)
-	o = o.text("method", a.Method)
-	o = o.optional("peer", a.Peer)
-	o = o.optional("proxy_forwarded_for", a.ProxyForwardedFor)
-	o = o.optional("subject", a.Subject)
-	return append(o, '}')
 }
 
 // String is brief; the JSON has the rest.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -78,6 +79,26 @@ var kinds = map[string]kind{
 	EventGenesis: genesisKind, EventRecovered: recoveredKind, EventSign: signKind, EventKey: keyKind,
 	EventAccess: accessKind, EventApproval: approvalKind, EventConfig: configKind,
 	EventRollover: rolloverKind, EventResume: resumeKind, EventRestate: restateKind,
+}
+
+// Line returns the entry as the chain holds it, without a newline. It is the
+// reverse of [ParseEntry].
+func (e *Entry) Line() ([]byte, error) {
+	if e.Event != EventSign {
+		return journal.Marshal(e)
+	}
+	// A sign entry has these members even if they are empty.
+	return journal.Marshal(&struct {
+		*Entry
+		Caller        string              `json:"caller"`
+		Identity      string              `json:"identity"`
+		Interceptor   string              `json:"interceptor"`
+		Purpose       interceptor.Purpose `json:"purpose"`
+		Subject       string              `json:"subject"`
+		PayloadSHA256 string              `json:"payload_sha256"`
+		PayloadKind   string              `json:"payload_kind"`
+		Proof         interceptor.Proof   `json:"proof"`
+	}{e, e.Caller, e.Identity, e.Interceptor, e.Purpose, e.Subject, e.PayloadSHA256, e.PayloadKind, e.Proof})
 }
 
 // ParseEntry reads one line, without its newline.

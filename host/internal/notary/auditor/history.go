@@ -25,10 +25,9 @@ type history struct {
 }
 
 var (
-	eventMember = []byte(`"event":"`)
-	keyValue    = []byte(audit.EventKey + `"`)
-	// resumeValue is also how restate begins.
-	resumeValue = []byte(audit.EventResume[:3])
+	keyEvent = []byte(`event":"key"`)
+	// resumeEvent is also how restate begins.
+	resumeEvent = []byte(`event":"res`)
 	keyIDMember = []byte(`"key_id":"`)
 )
 
@@ -71,41 +70,14 @@ func (h *history) namesRevokedKey(line []byte) bool {
 	return revoked
 }
 
-// mayBeKeyOrResume looks at every member named event, since a nested one can
-// come before the entry's own.
+// mayBeKeyOrResume may be misled by a nested member, but misses no entry's own.
 func mayBeKeyOrResume(line []byte) bool {
-	for {
-		i := indexByLetter(line, eventMember, 'v')
-		if i < 0 {
-			return false
-		}
-		if value := line[i+len(eventMember):]; bytes.HasPrefix(value, keyValue) || bytes.HasPrefix(value, resumeValue) {
-			return true
-		}
-		line = line[i+1:]
-	}
-}
-
-// indexByLetter returns what [bytes.Index] does. That looks for the first byte of
-// name, a quote, of which a line has dozens. This looks for a rare letter of name.
-func indexByLetter(line, name []byte, letter byte) int {
-	before := bytes.IndexByte(name, letter)
-	for start := 0; start+len(name) <= len(line); start++ {
-		skipped := bytes.IndexByte(line[start+before:], letter)
-		if skipped < 0 {
-			break
-		}
-		start += skipped
-		if bytes.HasPrefix(line[start:], name) {
-			return start
-		}
-	}
-	return -1
+	return bytes.Contains(line, keyEvent) || bytes.Contains(line, resumeEvent)
 }
 
 // keyIDIn returns the value of the first member named key_id.
 func keyIDIn(line []byte) []byte {
-	i := indexByLetter(line, keyIDMember, 'k')
+	i := bytes.Index(line, keyIDMember)
 	if i < 0 {
 		return nil
 	}

@@ -88,15 +88,12 @@ func TestLineLosesNoField(t *testing.T) {
 	}
 }
 
-// Two fields together show whether the encoder has them in the right order.
-func TestLineKeepsAnyTwoFieldsOfASignEntry(t *testing.T) {
+func TestASignEntryHasItsMembersEvenIfTheyAreEmpty(t *testing.T) {
 	t.Parallel()
-	for i, a := range members {
-		for _, b := range members[:i] {
-			e := &audit.Entry{Event: audit.EventSign, Prev: "00"}
-			fill(t, reflect.ValueOf(e).Elem().FieldByIndex(a.Index), a.Name)
-			fill(t, reflect.ValueOf(e).Elem().FieldByIndex(b.Index), b.Name)
-			survivesItsLine(t, e, a.Name+" or "+b.Name)
-		}
+	e := &audit.Entry{Event: audit.EventSign, Outcome: audit.Failed, Prev: "00"}
+	const want = `{"caller":"","event":"sign","identity":"","interceptor":"","outcome":"failed","payload_kind":"","payload_sha256":"",` +
+		`"prev":"00","proof":{},"purpose":"","seq":0,"subject":"","time":"0001-01-01T00:00:00Z"}`
+	if got := string(testkit.Must(e.Line())); got != want {
+		t.Errorf("got %s", got)
 	}
 }
