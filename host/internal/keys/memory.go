@@ -88,6 +88,9 @@ func (k *Keys) keep(ctx context.Context, purpose interceptor.Purpose, keyIDs ...
 	}
 }
 
+// Warm does ahead the reading that [Keys.Remember] needs, which meets any error again.
+func (k *Keys) Warm(ctx context.Context) { _, _ = k.registry.survey(ctx, k.Cache) }
+
 // Remember has this machine keep the revocations of all three places, and returns
 // their keys' IDs. It works while the chain is stopped.
 func (k *Keys) Remember(ctx context.Context) ([]string, error) {

@@ -154,6 +154,7 @@ func (h *Host) wire() error {
 	log := h.opts.Logger
 	h.Signer = &signer.Signer{Router: h.Router, Ended: h.opts.Signed, NoFirstUse: h.opts.NoFirstUse}
 	chainOptions := chain.Options{Logger: log, ReadOnly: h.opts.Export != ""}
+	chainOptions.Meanwhile = func(ctx context.Context) { h.Keys.Warm(ctx) }
 	chainOptions.Admitted = func(ctx context.Context) { _ = h.Keys.Settle(ctx) } // signing meets the same error
 	if h.Config.Audit.Mirror != nil {
 		chainOptions.Appended = func() { h.Mirror.Nudge() }

@@ -3,6 +3,7 @@ package chain
 import (
 	"cmp"
 	"context"
+	"sync"
 
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/record/store"
@@ -72,6 +73,11 @@ func (c *Chain) admit(ctx context.Context) error {
 func (c *Chain) runAdmission() error {
 	if c.admitted.Load() {
 		return nil
+	}
+	if c.opts.Meanwhile != nil {
+		var beside sync.WaitGroup
+		beside.Go(func() { c.opts.Meanwhile(c.ctx) })
+		defer beside.Wait()
 	}
 	// The store holds the chain against its own marks in every commit, so Head is the
 	// last source. It ends a torn write, and so is kept from a chain that another has

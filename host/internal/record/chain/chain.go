@@ -36,6 +36,8 @@ type Options struct {
 	// Sources are what is known of the chain outside its store. They run before the
 	// first entry, with no lock held, and again after each loss.
 	Sources []Source
+	// Meanwhile, if set, runs beside them.
+	Meanwhile func(context.Context)
 	// Admitted, if set, is called once they have passed. It may append.
 	Admitted func(context.Context)
 	// Appended, if set, is called after each entry.
