@@ -25,7 +25,7 @@ func TestManyFilesUnderALowLimit(t *testing.T) {
 			sealhost certify --run-id r
 			sealhost countersign --run-id r --identity reviewer
 			sealhost gate --run-id r --quorum 2`, limit))
-		cmd.Dir, cmd.Env = w.dir, append(w.env, "GOMAXPROCS=64")
+		cmd.Dir, cmd.Env = w.dir, w.with("GOMAXPROCS=64").env
 		if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "301 files as certified") {
 			t.Errorf("with %d open files: %v\n%s", limit, err, out)
 		}

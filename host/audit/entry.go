@@ -126,9 +126,11 @@ func (e *Entry) Summary() string {
 	if len(e.Approvers) > 0 {
 		what += fmt.Sprintf(", approved by %s in %s", strings.Join(e.Approvers, " and "), e.ApprovalID)
 	}
+	parts := []string{what}
 	for _, name := range slices.Sorted(maps.Keys(e.Metadata)) {
-		what += fmt.Sprintf(", %s=%q", name, e.Metadata[name])
+		parts = append(parts, fmt.Sprintf("%s=%q", name, e.Metadata[name]))
 	}
+	what = strings.Join(parts, ", ")
 	if e.SubjectClaimed {
 		what += " (the subject is the caller's word)"
 	}

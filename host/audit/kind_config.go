@@ -29,12 +29,12 @@ type ApprovalRule struct {
 var configKind = kind{
 	apply: func(f *facts, e *Entry) { f.Settings = &Settings{e.ConfigSHA256, e.Rules} },
 	list: func(e *Entry) string {
-		text := "SHA-256 " + e.ConfigSHA256
+		parts := []string{"SHA-256 " + e.ConfigSHA256}
 		for _, rule := range e.Rules {
 			identities, approvers := strings.Join(rule.Identities, " "), strings.Join(rule.Approvers, ", ")
-			text += fmt.Sprintf("; %s needs %d of %s", identities, rule.Quorum, approvers)
+			parts = append(parts, fmt.Sprintf("%s needs %d of %s", identities, rule.Quorum, approvers))
 		}
-		return text
+		return strings.Join(parts, "; ")
 	},
 }
 

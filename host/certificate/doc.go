@@ -62,7 +62,8 @@
 // Certifying appends one line to the trace, after a newline if the trace lacks
 // its last one:
 //
-//	{"event": "verification_certificate_issued", "timestamp": ..., "identity": ..., "vc_version": ..., "seal_hash": ...}
+//	{"event": "verification_certificate_issued", "timestamp": ..., "identity": ...,
+//	 "vc_version": ..., "seal_hash": ...}
 //
 // The seal_hash covers every byte before that object, and trace_hash the whole
 // file with it. AgentV adds no newline first, so a seal is any such flat object

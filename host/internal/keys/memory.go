@@ -98,7 +98,7 @@ func (k *Keys) Remember(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := append(remembered, k.chain.Recent().RevokedKeys()...)
+	all := slices.Concat(remembered, k.chain.Recent().RevokedKeys())
 	pinned, err := k.registry.survey(ctx, k.Cache)
 	if err == nil {
 		all = slices.AppendSeq(all, maps.Keys(pinned.Revoked))

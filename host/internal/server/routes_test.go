@@ -20,11 +20,11 @@ import (
 // TestEachRowKeepsOutWhoLacksItsAction needs no change for a new route.
 func TestEachRowKeepsOutWhoLacksItsAction(t *testing.T) {
 	t.Parallel()
-	settings := "public_runs = []\n" + tokenCaller("idle", `"*"`, "")
+	settings := []string{"public_runs = []\n", tokenCaller("idle", `"*"`, "")}
 	for _, action := range api.Actions() {
-		settings += tokenCaller(string(action), `"*"`, strconv.Quote(string(action)))
+		settings = append(settings, tokenCaller(string(action), `"*"`, strconv.Quote(string(action))))
 	}
-	r := newRig(t, settings)
+	r := newRig(t, strings.Join(settings, ""))
 	for _, rt := range r.routes() {
 		request := requestOf(rt, "")
 		if stranger := r.ask("", request); (stranger.status == 401) == (rt.needs[0] == access.Public) {

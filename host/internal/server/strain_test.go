@@ -168,7 +168,7 @@ func TestIdleConnectionsGiveWay(t *testing.T) {
 		}
 	}
 	testkit.Must(io.WriteString(busy, body))
-	answer := testkit.Must(http.ReadResponse(bufio.NewReader(busy), nil))
+	answer := testkit.Must(http.ReadResponse(bufio.NewReader(busy), nil)) //nolint:bodyclose // the test closes the connection
 	defer answer.Body.Close()
 	if answer.StatusCode != http.StatusOK {
 		t.Errorf("the request that was under way got %s", answer.Status)

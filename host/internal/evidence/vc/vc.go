@@ -28,8 +28,9 @@ const (
 	// Prehashed labels an Ed25519 signature of PrehashDomain and a hash of the signed bytes.
 	Prehashed     = "ED25519-SHAKE256"
 	PrehashDomain = "sealhost-vc-v1\x00"
-	// These are the sizes of what is signed in place of a certificate.
-	PrehashSize, PostQuantumHashSize = 64, 32
+	// PrehashSize and PostQuantumHashSize are those of what is signed in place of a certificate.
+	PrehashSize         = 64
+	PostQuantumHashSize = 32
 )
 
 // A Manifest is the signed part of a certificate, as far as we use it.

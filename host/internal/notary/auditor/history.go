@@ -77,11 +77,8 @@ func mayBeKeyOrResume(line []byte) bool {
 
 // keyIDIn returns the value of the first member named key_id.
 func keyIDIn(line []byte) []byte {
-	i := bytes.Index(line, keyIDMember)
-	if i < 0 {
-		return nil
-	}
-	text, _, _ := bytes.Cut(line[i+len(keyIDMember):], []byte(`"`))
+	_, rest, _ := bytes.Cut(line, keyIDMember)
+	text, _, _ := bytes.Cut(rest, []byte(`"`))
 	return text
 }
 
