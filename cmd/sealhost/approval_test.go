@@ -219,7 +219,8 @@ func testABackupBringsNoApprovalBack(t *testing.T, database *pgtest.Server) {
 	if g.request() == id {
 		t.Error("the spent request is back")
 	}
-	g.says(exitUsage, "there is no request", g.as("lead", "show", id)...)
+	g.says(exitUsage, "there is no request", g.as("release", "approve", id)...)
+	g.says(0, "used, for the signature", g.as("lead", "show", id)...)
 }
 
 func TestAWaitingJobAsksAgainAfterALoss(t *testing.T) {

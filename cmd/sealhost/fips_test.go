@@ -111,7 +111,7 @@ func (w *workspace) findings(code int) string {
 	if cmd.ProcessState.ExitCode() != code {
 		w.t.Fatalf("doctor: %v, want exit code %d\n%s", err, code, out)
 	}
-	testkit.OK(w.t, json.Unmarshal(out, &report))
+	testkit.OK(w.t, json.Unmarshal(out, &report, json.MatchCaseInsensitiveNames(true)))
 	var text strings.Builder
 	for _, f := range report.Findings {
 		fmt.Fprintf(&text, "%s %s: %s\n", f.Level, f.Subject, f.Message)

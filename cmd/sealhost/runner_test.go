@@ -65,7 +65,7 @@ func TestARunnerNeedsOnlyAnAddressAndAToken(t *testing.T) {
 	d.keeper.run("verify-blob", d.path("app.tar"), "-i", "files")
 	d.with("ID=commits").sh(useGitAndOpenSSH)
 	testkit.OK(t, writeRun(d.path("runs/nightly")))
-	d.run("certify", "--run-id", "nightly", "-i", "runs")
+	d.says(0, `"audit_seq": `, "certify", "--run-id", "nightly", "-i", "runs", "--json")
 
 	wantPhrases(t, d.run("audit", "log"), `ok files blob "app.tar"`, `ok commits blob "ssh signature in namespace \"git\"`, `ok runs certificate "nightly"`)
 	d.says(0, seq+" ", "audit", "log", "--file", "app.tar")
@@ -153,6 +153,8 @@ func TestARunnersWordsReachTheEntryAndApprovers(t *testing.T) {
 	}
 	w.says(exitUsage, "KEY=VALUE", "sign-blob", "blob", "-i", "k", "--metadata", "no value")
 	w.says(exitUsage, "limit of 32 pairs", "sign-blob", "blob", "-i", "k", "--metadata", "a="+strings.Repeat("x", 3000))
+	w.with("SEALHOST_METADATA=note=a, b").run("key", "list")
+	w.with("SEALHOST_METADATA=note=a, b").says(exitUsage, "line end", "sign-blob", "blob", "-i", "k")
 	w.wantNoRecord()
 }
 
@@ -177,6 +179,7 @@ func TestTheClientTableHasTheTLSSettings(t *testing.T) {
 	w.run("sign-blob", "blob", "-i", "k", "--server", url)
 	w.configure(fmt.Sprintf("url = %q", url))
 	w.says(0, "client_certificate", "audit", "log", "--file", "blob")
+	w.says(exitUsage, "no certificate for that run", "verify", "--run-id", "r", "--certificate", url+"/v1/certificates/r")
 	wantPhrases(t, w.run("doctor"), "server.crt", "the client certificate proves the caller ci")
 	w.wantNoRecord()
 }
@@ -227,4 +230,22 @@ func TestAWaitForApprovalOutlastsGitHubsToken(t *testing.T) {
 	if e := g.signatures("k")[0]; e.Caller != "app" || e.Auth.Subject != "repo:acme/app" {
 		t.Errorf("the entry is %+v", e)
 	}
+}
+
+func TestARunnersPinOfTheIssuerMustMatch(t *testing.T) {
+	t.Parallel()
+	keeper, w := newWorkspace(t), newWorkspace(t)
+	keeper.configure("[psi]\nidentity = \"issuer\"")
+	keeper.run("key", "generate", "issuer")
+	token := keeper.allowCaller()
+	w = w.with("SEALHOST_TOKEN="+token, "SEALHOST_SERVER="+keeper.serve().url, "TRUST_ROOT="+w.path("pins"))
+	w.write("actions.jsonl", `{"event": "decision", "name": "approve", "result": true}`+"\n")
+	w.run("key", "pin", "issuer")
+	w.run("psi", "seal", "actions.jsonl")
+	keeper.run("key", "rotate", "issuer", "--generate")
+	w.says(exitFailed, "differs from the pinned key", "psi", "seal", "actions.jsonl")
+	if sealed := countMatches(`ok issuer receipt`, w.run("audit", "log")); sealed != 1 {
+		t.Errorf("the server issued %d receipts, want 1", sealed)
+	}
+	w.wantNoRecord()
 }

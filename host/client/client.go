@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sealhost/sealhost/host/api"
@@ -65,6 +66,8 @@ type Client struct {
 	github githubTokens
 	// shown has the [*shownKey] that the server last gave for each identity.
 	shown sync.Map
+	// issuerKeys has the key IDs in the last receipt that Trust has let pass.
+	issuerKeys atomic.Pointer[string]
 }
 
 var _ api.Service = (*Client)(nil)

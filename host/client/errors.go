@@ -117,7 +117,8 @@ func (x *exchange) transportError(err error) error {
 	cause := quotedError{err, x.quote(err.Error())}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return invalid("cannot trust %s: %w", x.name, cause).
-			WithHint("check the URL; for a private authority, name its PEM file in ca_cert or SSL_CERT_FILE")
+			WithHint("check the URL; " +
+				"name a private authority's PEM file in SSL_CERT_FILE, or for the server in ca_cert")
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		return invalid("cannot use %s: %w", x.name, cause).WithHint("check the URL's scheme and port")

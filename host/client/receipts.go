@@ -10,6 +10,8 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/psi"
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // maxBatchAnswer has room for hybrid receipts.
@@ -22,20 +24,48 @@ func (c *Client) Seal(ctx context.Context, digest string) (*psi.Receipt, error) 
 	if err != nil {
 		return nil, err
 	}
+	if err := c.trustIssuer(ctx, nil); err != nil {
+		return nil, err
+	}
 	receipt, err := post[psi.Receipt](ctx, c, request{Route: api.Seal}, &api.SealRequest{Digest: hash.Digest()})
 	if err != nil {
 		return nil, err
 	}
-	if err := c.checkReceipt(receipt, hash); err != nil {
+	if err := c.checkReceipt(ctx, receipt, hash); err != nil {
 		return nil, err
 	}
 	return receipt, nil
 }
 
-func (c *Client) checkReceipt(r *psi.Receipt, digest psi.Hash) error {
+func (c *Client) checkReceipt(ctx context.Context, r *psi.Receipt, digest psi.Hash) error {
 	if r == nil || !strings.EqualFold(r.DecisionHash, digest.String()) || r.ID == "" || r.Signature == "" {
 		return c.badAnswer("it is not a signed receipt for the digest that was sent")
 	}
+	return c.trustIssuer(ctx, r)
+}
+
+// trustIssuer holds the server's keys for receipts against [Options.Trust]: before the first
+// receipt, for which r is nil, and again when one names other keys than the last did.
+func (c *Client) trustIssuer(ctx context.Context, r *psi.Receipt) error {
+	var named string
+	if r != nil {
+		named = r.KeyID + r.PQKeyID
+	}
+	if last := c.issuerKeys.Load(); c.opts.Trust == nil || (last != nil && (r == nil || *last == named)) {
+		return nil
+	}
+	list, err := c.ListKeys(ctx)
+	if err != nil {
+		return err
+	}
+	for _, key := range list {
+		if key.Status == registry.Active && key.Purpose == string(interceptor.Receipt) {
+			if err := c.opts.Trust(ctx, key.Identity, key.Key); err != nil {
+				return err
+			}
+		}
+	}
+	c.issuerKeys.Store(&named)
 	return nil
 }
 
@@ -58,6 +88,9 @@ func (c *Client) SealBatch(ctx context.Context, digests []psi.Hash) ([]psi.Seale
 	if digests = digests[:min(len(digests), psi.MaxBatch)]; len(digests) == 0 {
 		return nil, nil
 	}
+	if err := c.trustIssuer(ctx, nil); err != nil {
+		return nil, err
+	}
 	var body api.SealBatchRequest
 	for _, digest := range digests {
 		body.Digests = append(body.Digests, digest.Digest())
@@ -73,7 +106,7 @@ func (c *Client) SealBatch(ctx context.Context, digests []psi.Hash) ([]psi.Seale
 	}
 	var unproved error
 	for i, sealed := range answer.Sealed {
-		if err := c.checkReceipt(sealed.Receipt, digests[i]); err != nil {
+		if err := c.checkReceipt(ctx, sealed.Receipt, digests[i]); err != nil {
 			return answer.Sealed[:i], err
 		}
 		if err := sealed.Proof.Check(sealed.Receipt); err != nil {

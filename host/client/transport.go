@@ -3,6 +3,7 @@ package client
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -44,8 +45,11 @@ func (t *lazyTransport) load() (*http.Transport, error) {
 	if path := t.opts.CACert; path != "" {
 		config.RootCAs = x509.NewCertPool()
 		text, err := os.ReadFile(path)
-		if err != nil || !config.RootCAs.AppendCertsFromPEM(text) {
-			return nil, invalid("ca_cert: %s cannot be read as PEM certificates", path)
+		if err == nil && !config.RootCAs.AppendCertsFromPEM(text) {
+			err = fmt.Errorf("%s cannot be read as PEM certificates", path)
+		}
+		if err != nil {
+			return nil, invalid("ca_cert: %w", err).WithHint("give the absolute path of the authority's certificate")
 		}
 	}
 	if t.opts.ClientCert != "" {
@@ -54,7 +58,8 @@ func (t *lazyTransport) load() (*http.Transport, error) {
 		}
 		pair, err := tls.LoadX509KeyPair(t.opts.ClientCert, t.opts.ClientKey)
 		if err != nil {
-			return nil, invalid("client_cert and client_key: %w", err)
+			return nil, invalid("client_cert and client_key: %w", err).
+				WithHint("give the absolute paths of two PEM files")
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}

@@ -122,7 +122,7 @@ func (a *app) prove(
 func (a *app) certificateToProve(
 	ctx context.Context, s *session.Session, f *proveFlags,
 ) (*certificate.Certificate, error) {
-	data, err := a.readCertificate(ctx, f.certificate)
+	data, err := a.readCertificate(ctx, s, f.certificate)
 	if f.certificate == "" {
 		data, err = s.Host.Certificates().Read(f.runID)
 		if absent := err; interceptor.KindOf(absent) == interceptor.NotFound && s.Server != nil {

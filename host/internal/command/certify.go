@@ -15,7 +15,6 @@ import (
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/command/session"
 	"github.com/sealhost/sealhost/host/internal/evidence/runs"
-	"github.com/sealhost/sealhost/host/internal/node"
 )
 
 func runIDFlag(cmd *cobra.Command, runID *string) {
@@ -75,7 +74,7 @@ func (a *app) certifyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.printIssued(s.Host, c, "certified")
+		return a.printIssued(s, c, "certified")
 	}
 	cmd = a.serviceCommand("certify", "Seal a run and issue its certificate", run)
 	runIDFlag(cmd, &opts.RunID)
@@ -109,7 +108,7 @@ func (a *app) countersignCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.printIssued(s.Host, c, "countersigned")
+		return a.printIssued(s, c, "countersigned")
 	}
 	cmd := a.serviceCommand("countersign", "Verify a run, and add a signature to its certificate", run)
 	runIDFlag(cmd, &runID)
@@ -119,14 +118,15 @@ func (a *app) countersignCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) printIssued(h *node.Host, c *certificate.Certificate, status string) error {
-	path := filepath.Join(h.Certificates().Runs, c.RunID, "run_manifest.json")
+func (a *app) printIssued(s *session.Session, c *certificate.Certificate, status string) error {
+	path := filepath.Join(s.Host.Certificates().Runs, c.RunID, "run_manifest.json")
 	return report(a, struct {
 		Status   string         `json:"status"`
 		RunID    string         `json:"run_id"`
 		Path     string         `json:"path"`
 		Manifest jsontext.Value `json:"manifest"`
-	}{status, c.RunID, path, c.Raw}, func() {
+		AuditSeq int64          `json:"audit_seq"`
+	}{status, c.RunID, path, c.Raw, s.LastEntry()}, func() {
 		a.printf("%s %s: %s", status, c.RunID, path)
 		if c.Compliance != nil {
 			a.printf("  result    %s", c.Compliance)
@@ -135,5 +135,6 @@ func (a *app) printIssued(h *node.Host, c *certificate.Certificate, status strin
 		for _, s := range c.Signatures {
 			a.printf("  signer    %s (%s)", s.Identity, s.Label)
 		}
+		a.printf("  recorded  in audit entry %d", s.LastEntry())
 	})
 }

@@ -25,7 +25,8 @@ func (a *app) csrCommand() *cobra.Command {
 			Identity string `json:"identity"`
 			KeyID    string `json:"key_id"`
 			CSR      string `json:"csr"`
-		}{identity, signer.KeyID(), string(request)}, func() { fmt.Fprintf(a.result(), "%s", request) })
+			AuditSeq int64  `json:"audit_seq"`
+		}{identity, signer.KeyID(), string(request), s.LastEntry()}, func() { fmt.Fprintf(a.result(), "%s", request) })
 	}
 	cmd := a.serviceCommand("csr", "Print an X.509 certificate request for an identity's key", run)
 	identityFlag(cmd, &identity)

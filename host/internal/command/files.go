@@ -5,6 +5,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/client"
+	"github.com/sealhost/sealhost/host/internal/command/session"
 
 	"errors"
 	"io"
@@ -44,7 +45,12 @@ func (a *app) readFile(path string, limit int64) ([]byte, error) {
 }
 
 // readCertificate reads the file or URL of --certificate. It returns nil for "".
-func (a *app) readCertificate(ctx context.Context, source string) ([]byte, error) {
+func (a *app) readCertificate(ctx context.Context, s *session.Session, source string) ([]byte, error) {
+	if s.Server != nil {
+		if runID, ok := strings.CutPrefix(source, s.Server.URL()+"/v1/certificates/"); ok {
+			return s.Server.Certificate(ctx, runID)
+		}
+	}
 	switch {
 	case source == "":
 		return nil, nil

@@ -9,7 +9,6 @@ import (
 
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/command/session"
-	"github.com/sealhost/sealhost/host/internal/node"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -35,7 +34,7 @@ func (a *app) addVerifyFlags(cmd *cobra.Command, f *verifyFlags) {
 func (a *app) verifyCommand() *cobra.Command {
 	var f verifyFlags
 	run := func(ctx context.Context, s *session.Session, _ []string) error {
-		return a.judge(ctx, s.Host, &f, nil)
+		return a.judge(ctx, s, &f, nil)
 	}
 	cmd := a.pinsCommand("verify", "Check that a run is authentic, whole and unexpired", run)
 	a.addVerifyFlags(cmd, &f)
@@ -76,7 +75,7 @@ func (a *app) gateCommand() *cobra.Command {
 			}
 			policy.Audited = s.Host.GateTrust().AuditedByProofs(proofs)
 		}
-		return a.judge(ctx, s.Host, &f, policy)
+		return a.judge(ctx, s, &f, policy)
 	}
 	cmd = a.serviceCommand("gate", "Verify a run, and decide whether it may ship", run)
 	a.addVerifyFlags(cmd, &f)
@@ -165,18 +164,18 @@ func chooseSigners(
 	return chosen, nil
 }
 
-func (a *app) judge(ctx context.Context, h *node.Host, f *verifyFlags, policy *certificate.Policy) (err error) {
+func (a *app) judge(ctx context.Context, s *session.Session, f *verifyFlags, policy *certificate.Policy) (err error) {
 	if f.html == "-" {
 		return usagef("--html needs a file: standard output has the verdict")
 	}
 	a.reserveOutput(f.html)
 	opts := certificate.VerifyOptions{RunID: f.runID, At: f.at.Time, Policy: policy, RequirePQC: f.pqc}
-	if opts.Certificate, err = a.readCertificate(ctx, f.certificate); err != nil {
+	if opts.Certificate, err = a.readCertificate(ctx, s, f.certificate); err != nil {
 		return err
 	}
 	var finish func()
 	opts.Progress, finish = a.progress()
-	result, unfinished := h.VerifyRun(ctx, opts)
+	result, unfinished := s.Host.VerifyRun(ctx, opts)
 	finish()
 	if result == nil {
 		return unfinished

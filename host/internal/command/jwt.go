@@ -36,7 +36,8 @@ func (a *app) jwtCommand() *cobra.Command {
 			Identity string `json:"identity"`
 			KeyID    string `json:"key_id"`
 			Token    string `json:"token"`
-		}{identity, signer.KeyID(), token}, func() { a.printf("%s", token) })
+			AuditSeq int64  `json:"audit_seq"`
+		}{identity, signer.KeyID(), token, s.LastEntry()}, func() { a.printf("%s", token) })
 	}
 	cmd := a.serviceCommand("jwt CLAIMS", "Sign a file of JSON claims, and print the token", run)
 	identityFlag(cmd, &identity)

@@ -150,7 +150,8 @@ func (k *Keys) Trusted(ctx context.Context, identity string) (*registry.Keyring,
 	ring, err := k.Keyring(ctx, identity)
 	if interceptor.KindOf(err) == interceptor.NotFound {
 		return nil, Reject(certificate.UnknownIdentity, "%q has no key in %s", identity, k.registry.Dir()).
-			WithHint("sealhost key import %s --public-key FILE, or choose the registry with --trust-root", identity)
+			WithHint("sealhost key import %s --public-key FILE (on a runner: key pin %[1]s), "+
+				"or choose the registry with --trust-root", identity)
 	}
 	return ring, err
 }

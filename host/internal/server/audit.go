@@ -33,7 +33,10 @@ func getHead(c *call) error {
 
 func getCheckpoint(c *call) error {
 	latest, err := c.host.Notary.Latest(c.ctx)
-	if err != nil {
+	if interceptor.KindOf(err) == interceptor.NotFound {
+		return interceptor.Errorf(interceptor.NotFound, "there is no checkpoint yet").
+			WithHint("a server with an identity under [audit] signs one every few minutes, and when a proof needs it")
+	} else if err != nil {
 		return public(err, "checkpoint yet")
 	}
 	return c.send([]string{"text/plain; charset=utf-8"}, latest.Note)

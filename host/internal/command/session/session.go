@@ -23,22 +23,22 @@ type Session struct {
 	Host *node.Host
 	// Server is nil if there is none.
 	Server *client.Client
+	words  *words
 }
+
+// LastEntry returns the seq of the entry of the session's last signature.
+func (s *Session) LastEntry() int64 { return s.words.lastEntry.Load() }
 
 // Open returns a session, which the caller must close. It opens no file and no
 // connection yet. A wait for approval is told of on notices.
 func (f Flags) Open(opts node.Options, notices io.Writer) (_ *Session, err error) {
-	words, err := f.words()
-	if err != nil {
-		return nil, err
-	}
 	address, namedBy := f.ServerOf(opts.Config)
 	opts.Runner = address != ""
-	s := new(Session)
+	s := &Session{words: f.words()}
 	if s.Host, err = node.New(opts); err != nil {
 		return nil, err
 	}
-	words.Service, s.Service = s.Host, words
+	s.words.Service, s.Service = s.Host, s.words
 	if address == "" {
 		return s, nil
 	}
@@ -46,7 +46,7 @@ func (f Flags) Open(opts node.Options, notices io.Writer) (_ *Session, err error
 		s.Close()
 		return nil, fmt.Errorf("%s: %w", namedBy, err)
 	}
-	words.Service = s.Server
+	s.words.Service = s.Server
 	return s, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/interceptor"
@@ -17,11 +18,23 @@ type words struct {
 	api.Service
 	subject  string
 	metadata map[string]string
+	// bad says why they cannot be used. It stops only a command that signs.
+	bad error
+	// lastEntry is the seq of the last signature.
+	lastEntry atomic.Int64
 }
 
-func (f Flags) words() (*words, error) {
+func (f Flags) words() *words {
+	w := &words{subject: cmp.Or(f.Subject, os.Getenv("SEALHOST_SUBJECT"))}
+	if w.metadata, w.bad = f.metadata(); w.bad == nil {
+		w.bad = w.add(&api.SignRequest{}).CheckWords()
+	}
+	return w
+}
+
+func (f Flags) metadata() (map[string]string, error) {
 	// Commas part the pairs, unless there are lines. A value on a line may have commas.
-	pairs, separator := strings.TrimSpace(os.Getenv("SEALHOST_METADATA")), ","
+	pairs, separator := os.Getenv("SEALHOST_METADATA"), ","
 	if strings.Contains(pairs, "\n") {
 		separator = "\n"
 	}
@@ -33,15 +46,12 @@ func (f Flags) words() (*words, error) {
 	}
 	metadata, err := ParsePairs("SEALHOST_METADATA", listed)
 	if err != nil {
-		return nil, err
+		return nil, interceptor.Errorf(interceptor.Invalid, "%w", err).
+			WithHint("if a value has a comma, end each pair with a line end")
 	}
 	given, err := ParsePairs("--metadata", f.Metadata)
-	if err != nil {
-		return nil, err
-	}
 	maps.Copy(metadata, given)
-	w := &words{subject: cmp.Or(f.Subject, os.Getenv("SEALHOST_SUBJECT")), metadata: metadata}
-	return w, w.add(&api.SignRequest{}).CheckWords()
+	return metadata, err
 }
 
 // ParsePairs reads each KEY=VALUE that the named flag or variable has.
@@ -69,9 +79,22 @@ func (w *words) add(req *api.SignRequest) *api.SignRequest {
 }
 
 func (w *words) Sign(ctx context.Context, req *api.SignRequest) (*api.Signature, error) {
-	return w.Service.Sign(ctx, w.add(req))
+	if w.bad != nil {
+		return nil, w.bad
+	}
+	return w.note(w.Service.Sign(ctx, w.add(req)))
 }
 
 func (w *words) SignStream(ctx context.Context, req *api.SignRequest, r io.Reader) (*api.Signature, error) {
-	return w.Service.SignStream(ctx, w.add(req), r)
+	if w.bad != nil {
+		return nil, w.bad
+	}
+	return w.note(w.Service.SignStream(ctx, w.add(req), r))
+}
+
+func (w *words) note(sig *api.Signature, err error) (*api.Signature, error) {
+	if err == nil {
+		w.lastEntry.Store(sig.AuditSeq)
+	}
+	return sig, err
 }

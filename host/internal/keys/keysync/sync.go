@@ -93,7 +93,7 @@ func (f *Follower) checkNotaries(ctx context.Context) error {
 	for _, notary := range f.Notaries {
 		if _, err := f.Keys.Trusted(ctx, notary.Identity); keys.IsRejection(err) {
 			return interceptor.Errorf(interceptor.Invalid, "the notary %q is not pinned here", notary.Identity).
-				WithHint("sealhost key import %s --public-key FILE, with the output of key show on the server",
+				WithHint("sealhost key pin %s, or key import %[1]s --public-key FILE with its key from the server",
 					notary.Identity)
 		} else if err != nil {
 			return err
