@@ -60,7 +60,9 @@ func (m *Mirror) upload(ctx context.Context) error {
 	if err == nil || before == nil {
 		return err
 	}
-	// A rollover has moved the files from under it.
+	// A rollover may have moved the files from under it. That moves the checkpoints before the
+	// lines, and holds the chain until it has done both, so Head waits for its end.
+	_, _ = m.opts.Chain.Head(ctx)
 	if now, _ := store.Genesis(ctx, m.opts.Volume); now != nil && now.Replaces(before.Origin) {
 		return m.uploadOnce(ctx)
 	}
