@@ -183,6 +183,7 @@ func (c *Client) check(ctx context.Context, answered *pb.Error, transport error)
 		return interceptor.ErrNotImplemented
 	}
 	if c.disconnected(s) {
+		c.end() // before the caller can try again
 		return interceptor.Errorf(interceptor.Unavailable, "the plugin ended in the middle of a call (%s)",
 			c.process.describeExit()).
 			WithHint("try again: the host restarts it; --log-level debug shows what it printed")

@@ -52,6 +52,7 @@ type Client struct {
 	sink    pb.SinkServiceClient
 	mux     *mux // nil if the plugin has only unary calls
 	done    chan struct{}
+	end     func() // closes done
 	closing sync.Once
 	// signsIfCan is true if the mux takes CanSign and Sign as one call.
 	signsIfCan bool
@@ -77,6 +78,7 @@ func Start(ctx context.Context, opts Options) (*Client, error) {
 		timeout = max(time.Until(deadline), time.Millisecond)
 	}
 	c := &Client{process: newProcess(opts.Command, opts.Env, opts.Logger), done: make(chan struct{})}
+	c.end = sync.OnceFunc(func() { close(c.done) })
 	var socketDir string
 	c.plugin = plugin.NewClient(&plugin.ClientConfig{
 		HandshakeConfig:  handshake,
@@ -166,7 +168,7 @@ func (c *Client) watchConnection() {
 	// gRPC lets calls through a moment before it reports the connection ready.
 	c.conn.WaitForStateChange(ctx, connectivity.Connecting)
 	c.conn.WaitForStateChange(ctx, connectivity.Ready)
-	close(c.done)
+	c.end()
 }
 
 // Done is closed when the process has died or dropped its connection. The
