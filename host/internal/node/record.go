@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
@@ -19,7 +20,7 @@ func (h *Host) AuditDir() string { return h.record.place.Chain }
 
 // Finder returns what looks entries up, in the chain and its archives.
 func (h *Host) Finder() *lookup.Finder {
-	return &lookup.Finder{Log: h.record.Chain(), Live: h.Chain.Index()}
+	return &lookup.Finder{Log: h.record.Chain(), Live: h.Chain.Index(), PageTime: 2 * time.Second}
 }
 
 // RecordConfig writes an entry with the configuration's digest and its approval

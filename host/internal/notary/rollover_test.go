@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
@@ -89,7 +90,7 @@ func TestReadersPassBesideRollovers(t *testing.T) {
 			testkit.OK(t, err)
 		},
 		"look-ups": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, sig *api.Signature) {
-			finder := &lookup.Finder{Log: p.Store().Chain(), Live: p.Chain.Index()}
+			finder := &lookup.Finder{Log: p.Store().Chain(), Live: p.Chain.Index(), PageTime: time.Hour}
 			page, err := finder.Page(t.Context(), audit.Query{Subject: "blob"}, 1000, nil)
 			testkit.OK(t, err)
 			last := testkit.Must(audit.ParseEntry([]byte(page.Lines[len(page.Lines)-1])))

@@ -17,9 +17,8 @@ import (
 
 const (
 	followInterval = 200 * time.Millisecond
-	// A page ends after so many bytes, or so much time without enough matches.
+	// A page ends after so many bytes.
 	maxPageBytes = 1 << 20
-	maxPageTime  = 2 * time.Second
 	maxWarnings  = 100
 )
 
@@ -28,6 +27,8 @@ type Finder struct {
 	Log store.Log
 	// Live is the index of the live volume.
 	Live *tree.Index
+	// PageTime is how long a page may take to fill. It then ends with the lines that it has.
+	PageTime time.Duration
 }
 
 var errEnough = errors.New("the caller wants no more lines")
@@ -53,7 +54,7 @@ func (f *Finder) Lines(ctx context.Context, q audit.Query, follow bool) iter.Seq
 func (f *Finder) Page(ctx context.Context, q audit.Query, limit int, within func(string) bool) (*audit.Page, error) {
 	page := &audit.Page{}
 	byKey := len(termsOf(q)) > 0
-	size, deadline := 0, time.Now().Add(maxPageTime)
+	size, deadline := 0, time.Now().Add(f.PageTime)
 	w, err := f.newWalk(q, false, func(line api.Line, matches bool) bool {
 		if line.Warning != "" && (within == nil || line.Away) && len(page.Warnings) < maxWarnings {
 			page.Warnings = append(page.Warnings, line.Warning)
@@ -99,7 +100,7 @@ func (f *Finder) Within(ctx context.Context, seq int64, limit int, within func(s
 	}
 	defer view.Close()
 	var found [][]byte
-	search, deadline := &tree.Search{Terms: []tree.Term{{Identity: within}}, FromSeq: seq}, time.Now().Add(maxPageTime)
+	search, deadline := &tree.Search{Terms: []tree.Term{{Identity: within}}, FromSeq: seq}, time.Now().Add(f.PageTime)
 	err = view.Visit(search, func(_ int64, line []byte) error {
 		if len(found) == limit || (len(found) > 0 && time.Now().After(deadline)) {
 			return errEnough

@@ -222,6 +222,17 @@ func TestAPageByIdentityOrCallerCostsTheSameInALongChain(t *testing.T) {
 	})
 }
 
+func TestPagesThatRunOutOfTimeLoseNoLine(t *testing.T) {
+	t.Parallel()
+	log, q := fileLog(t), audit.Query{Identities: []string{"id-3"}}
+	put(t, log, newWriter(8).volume(nil, 600))
+	hurried := newFinder(log)
+	hurried.PageTime = 0
+	first, want := testkit.Must(hurried.Page(t.Context(), q, 100, nil)), paged(t, newFinder(log), q, 100)
+	hosttest.Equal(t, "the first page ends early", first.More && len(first.Lines) < len(want), true)
+	hosttest.Equal(t, "the same answer", slices.Equal(paged(t, hurried, q, 100), want), true)
+}
+
 func TestAPatternFindsAllAmongTooManyIdentities(t *testing.T) {
 	t.Parallel()
 	log, w := fileLog(t), newWriter(9)
