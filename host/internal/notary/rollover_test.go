@@ -16,7 +16,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/hosttest"
 	"github.com/sealhost/sealhost/host/internal/notary"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
-	"github.com/sealhost/sealhost/host/internal/record/lookup"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/host/internal/record/store/file"
 	"github.com/sealhost/sealhost/host/internal/record/transfer"
@@ -90,7 +89,8 @@ func TestReadersPassBesideRollovers(t *testing.T) {
 			testkit.OK(t, err)
 		},
 		"look-ups": func(t *testing.T, _ *hosttest.Site, p *hosttest.Process, sig *api.Signature) {
-			finder := &lookup.Finder{Log: p.Store().Chain(), Live: p.Chain.Index(), PageTime: time.Hour}
+			finder := p.Finder()
+			finder.PageTime = time.Hour
 			page, err := finder.Page(t.Context(), audit.Query{Subject: "blob"}, 1000, nil)
 			testkit.OK(t, err)
 			last := testkit.Must(audit.ParseEntry([]byte(page.Lines[len(page.Lines)-1])))

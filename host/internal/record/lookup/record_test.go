@@ -51,8 +51,8 @@ func onBothStores(t *testing.T, test func(*testing.T, store.Log)) {
 	})
 }
 
-// newFinder returns one that has nothing in memory, as a command has.
-// newFinder returns a Finder whose pages do not depend on the machine's speed.
+// newFinder returns one that has nothing in memory, as a command has. Its pages do not
+// depend on the machine's speed.
 func newFinder(log store.Log) *lookup.Finder {
 	return &lookup.Finder{Log: log, Live: tree.NewIndex(log.Live()), PageTime: time.Hour}
 }
