@@ -1,7 +1,6 @@
 package main
 
 import (
-	"io"
 	"net"
 	"net/http"
 	"os"
@@ -172,30 +171,39 @@ func testTheMirrorMendsARestoredDump(t *testing.T, server *pgtest.Server) {
 }
 
 // cutAtKeyring passes a connection on, and hangs up on the client in place of the
-// answer to a commit that adds a keyring.
+// answer to a commit that adds a keyring. It waits for that answer: a client that
+// loses its connection cancels the statement, which could stop the commit.
 func cutAtKeyring(client net.Conn, address string, cuts *atomic.Int64) {
 	defer client.Close()
 	server, err := net.Dial("tcp", address)
 	if err != nil {
 		return
 	}
+	var committing atomic.Bool
 	go func() {
 		defer server.Close()
-		_, _ = io.Copy(client, server)
+		for buffer := make([]byte, 64<<10); ; {
+			n, err := client.Read(buffer)
+			if err != nil {
+				return
+			}
+			if request := string(buffer[:n]); strings.Contains(request, "COMMIT") && strings.Contains(request, "BEGIN PUBLIC KEY") {
+				committing.Store(true)
+			}
+			_, _ = server.Write(buffer[:n])
+		}
 	}()
 	for buffer := make([]byte, 64<<10); ; {
-		n, err := client.Read(buffer)
-		if err != nil {
-			server.Close()
+		n, err := server.Read(buffer)
+		switch {
+		case err != nil:
 			return
-		}
-		if request := string(buffer[:n]); strings.Contains(request, "COMMIT") && strings.Contains(request, "BEGIN PUBLIC KEY") {
+		case !committing.Load():
+			_, _ = client.Write(buffer[:n])
+		case strings.Contains(string(buffer[:n]), "COMMIT"):
 			cuts.Add(1)
-			client.Close()
-			_, _ = server.Write(buffer[:n])
 			return
 		}
-		_, _ = server.Write(buffer[:n])
 	}
 }
 
