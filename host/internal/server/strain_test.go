@@ -157,7 +157,7 @@ func TestIdleConnectionsGiveWay(t *testing.T) {
 		"Content-Length: %d\r\n\r\n", len(body)))
 	for _, sent := range []string{"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n", "", "GET /hea"} {
 		first := open(sent)
-		for range limit {
+		for range 2 * limit { // those that come together fall idle in any order
 			open(sent)
 		}
 		r.want(200, "admin", signBlob)
