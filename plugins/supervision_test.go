@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"runtime"
 	"slices"
@@ -54,9 +53,7 @@ func TestPluginSeesOnlyItsAllowlist(t *testing.T) {
 
 func TestOddMachines(t *testing.T) {
 	t.Parallel()
-	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
-	listener.Close()
-	proxy := "http://" + listener.Addr().String()
+	proxy := "http://" + testkit.FreeAddress().String()
 	for name, prepare := range map[string]string{
 		"no HOME":          "unset HOME",
 		"long TMPDIR":      `export TMPDIR="$PWD/` + strings.Repeat("long", 40) + `"; mkdir "$TMPDIR"`,

@@ -24,9 +24,7 @@ func startPgBouncer(w *workspace, db *pgtest.Database) string {
 	if _, err := os.Stat(program); err != nil {
 		program = testkit.Tool(w.t, "pgbouncer")
 	}
-	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
-	address := listener.Addr().String()
-	listener.Close()
+	address := testkit.FreeAddress().String()
 	_, port, _ := net.SplitHostPort(address)
 	_, serverPort, _ := net.SplitHostPort(db.Server.Address())
 	w.write("users.txt", fmt.Sprintf("%q %[3]q\n%[2]q %[3]q\n", pgtest.Signer, pgtest.Owner, pgtest.Password))

@@ -151,7 +151,7 @@ func TestUntrustedOrDeadEndpoint(t *testing.T) {
 	_, p := start(t, fmt.Sprintf(`{"endpoint": %q}`, server.URL))
 	_, err := publicKey(t, p, "k")
 	cloudtest.Fails(t, err, interceptor.Invalid, "certificate", "AWS_CA_BUNDLE")
-	server.Close()
+	_, p = start(t, fmt.Sprintf(`{"endpoint": "https://%s"}`, testkit.FreeAddress()))
 	_, err = p.CanSign(t.Context(), &interceptor.Request{Identity: "k"})
 	cloudtest.Fails(t, err, interceptor.Unavailable, "refused")
 }

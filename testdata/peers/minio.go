@@ -21,7 +21,7 @@ type MinIO struct {
 // StartMinIO starts the program minio on an empty folder.
 func StartMinIO(t testing.TB) *MinIO {
 	t.Helper()
-	address := freeAddress(t)
+	address := testkit.FreeAddress().String()
 	m := &MinIO{Peer: AWS("S3", "http://"+address)}
 	env := []string{
 		"MINIO_ROOT_USER=" + AccessKey, "MINIO_ROOT_PASSWORD=" + SecretKey, "MINIO_SITE_REGION=" + Region,

@@ -6,12 +6,10 @@
 package peers
 
 import (
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -71,22 +69,6 @@ func AWS(service, endpoint string) Peer {
 		"AWS_CONFIG_FILE=" + os.DevNull,
 		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
 	}}
-}
-
-// freeAddress returns a loopback address whose port was free a moment ago, as
-// was the next one, where Vault opens its cluster listener.
-func freeAddress(t testing.TB) string {
-	t.Helper()
-	for {
-		first, err := net.Listen("tcp", "127.0.0.1:0")
-		testkit.OK(t, err)
-		second, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(first.Addr().(*net.TCPAddr).Port+1))
-		first.Close()
-		if err == nil {
-			second.Close()
-			return first.Addr().String()
-		}
-	}
 }
 
 // run starts a server with env alone and a home of its own, and waits until a

@@ -24,7 +24,7 @@ type Vault struct {
 // StartVault starts the program vault. It keeps its data in memory.
 func StartVault(t testing.TB) *Vault {
 	t.Helper()
-	address := freeAddress(t)
+	address := testkit.FreeAddress().String()
 	v := &Vault{Token: rand.Text()}
 	v.Endpoint = "http://" + address
 	v.Env = []string{"VAULT_ADDR=" + v.Endpoint, "VAULT_TOKEN=" + v.Token}
@@ -66,7 +66,7 @@ func (v *Vault) NewToken(t testing.TB, policy string) string {
 // adds token to each request that has none.
 func (v *Vault) StartProxy(t testing.TB, token string) string {
 	t.Helper()
-	dir, address := t.TempDir(), freeAddress(t)
+	dir, address := t.TempDir(), testkit.FreeAddress().String()
 	tokenFile, config := filepath.Join(dir, "token"), filepath.Join(dir, "proxy.hcl")
 	testkit.WriteFile(t, tokenFile, token)
 	testkit.WriteFile(t, config, fmt.Sprintf(`

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -76,9 +75,7 @@ func newServer(t testing.TB, settings []string) *Server {
 	if user != nil {
 		testkit.OK(t, os.Chown(s.dir, int(user.Uid), int(user.Gid)))
 	}
-	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
-	s.port = listener.Addr().(*net.TCPAddr).Port
-	listener.Close()
+	s.port = testkit.FreeAddress().Port
 	return s
 }
 

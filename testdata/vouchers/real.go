@@ -62,9 +62,7 @@ type Litewitness struct {
 // StartLitewitness returns one that knows no log yet.
 func StartLitewitness(t testing.TB, name string) *Litewitness {
 	program, dir := testkit.Tool(t, "litewitness"), t.TempDir()
-	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
-	address := listener.Addr().String()
-	listener.Close()
+	address := testkit.FreeAddress().String()
 	w := &Litewitness{URL: "http://" + address, Name: name, t: t, db: filepath.Join(dir, "witness.db")}
 	socket, fingerprint := startAgent(t)
 	log := testkit.Must(os.Create(filepath.Join(dir, "log")))
