@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/mod/sumdb/tlog"
 
@@ -19,7 +20,7 @@ import (
 )
 
 func grow(t *testing.T, path string, lines int) {
-	j := file.NewLog(file.Options{Dir: filepath.Dir(path), Kind: store.Chain})
+	j := file.NewLog(file.Options{Dir: filepath.Dir(path), Kind: store.Chain, Timeout: 5 * time.Minute})
 	defer j.Close()
 	var wg sync.WaitGroup
 	for range lines {
