@@ -24,7 +24,7 @@ const (
 	// As in the host, starting and making a key may take longer than a call.
 	minStartTimeout    = 10 * time.Second
 	minGenerateTimeout = 2 * time.Minute
-	exitTimeout        = 5 * time.Second
+	exitTimeout        = 2 * time.Second
 )
 
 // Options say what the interceptor is expected to do. Only Identity is required.
