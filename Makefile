@@ -65,6 +65,9 @@ test-long:
 	go test -count=1 -timeout 30m -v -tags slow -run '^(TestKill|TestServeUnderLoad)' ./cmd/sealhost -args -long
 	go test -count=1 -timeout 30m ./host -run TestModel -args -seeds 600
 
+# golangci-lint's cache holds findings under the paths of the checkout that filled it.
+# In another one they escape the rules by path, so each place has its own.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/lint$(CURDIR)
 lint:
 	@.ci/need golangci-lint
 	go vet -tags peers,bench,upgrade,slow,fips $(PACKAGES)
