@@ -2,11 +2,13 @@ PREFIX  ?= /usr/local
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.1.0-dev.$$(git rev-list --count HEAD 2>/dev/null || echo 0)+g$$(git rev-parse --short HEAD 2>/dev/null || echo unknown))
 BUILD    = go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 # Not every shell expands the ~ in PREFIX=~/.local.
-BINDIR   = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))/bin
+TOP      = $(abspath $(patsubst ~/%,$(HOME)/%,$(PREFIX)))
+BINDIR   = $(DESTDIR)$(TOP)/bin
 # Each folder of cmd is a program. Only the PKCS#11 plugin needs cgo.
 PROGRAMS = $(filter-out internal,$(notdir $(wildcard cmd/*)))
 PURE     = $(filter-out sealhost-pkcs11,$(PROGRAMS))
 BIN      = bin
+LINUX    = $(filter Linux,$(shell uname -s))
 # make GOFIPS140=v1.0.0 builds on Go's FIPS 140-3 module. See docs/fips.md.
 FIPS     = $(filter-out off,$(GOFIPS140))
 SOURCES  = cmd host interceptor pkcs11 plugins softhsm
@@ -21,6 +23,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 build:
 	CGO_ENABLED=0 $(BUILD) -o $(BIN)/ $(addprefix ./cmd/,$(PURE))
 	CGO_ENABLED=1 $(BUILD) -o $(BIN)/ ./cmd/sealhost-pkcs11
+	$(if $(LINUX),pkcs11/module/build $(BIN)/libsealhost.so -s)
 
 demo: build
 	@.ci/need --try softhsm
@@ -42,6 +45,7 @@ test-race:
 
 test-peers:
 	@.ci/need softhsm opensc openssl python python-grpc python-jwt cosign docker-registry openssh git vault minio buf postgresql pgbouncer litewitness witnessctl mcp deb-depends
+	@.ci/need jdk apksigner osslsigncode sbsign libp11 pdfsig certutil p11-kit nginx sshd curl
 	go test -race -count=1 -timeout 30m -tags peers,slow -run '^TestPeer' ./...
 
 # The release that .ci/released names, beside this tree's programs.
@@ -75,7 +79,7 @@ lint:
 	go mod tidy -diff
 
 bench: build
-	@.ci/need softhsm opensc openssl wrk time vault cosign postgresql
+	@.ci/need softhsm opensc openssl wrk time vault cosign postgresql jdk
 	go test -tags bench -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m ./cmd/sealhost
 
 generate:
@@ -90,6 +94,7 @@ $(BIN)/sealhost-pkcs11: go.mod $(shell find $(SOURCES) -name testdata -prune -o 
 install: $(if $(FIPS),build,$(BIN)/sealhost-pkcs11)
 	install -d '$(BINDIR)'
 	install -m 755 $(addprefix $(BIN)/,$(PROGRAMS)) '$(BINDIR)'
+	$(if $(LINUX),pkcs11/module/install $(BIN)/libsealhost.so '$(TOP)' '$(DESTDIR)$(TOP)')
 
 dist: build
 	.ci/dist sealhost$(if $(FIPS),-fips) '$(VERSION)' $(BIN) $(PROGRAMS)

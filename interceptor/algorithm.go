@@ -57,6 +57,11 @@ func ParseAlgorithm(name string) (Algorithm, error) {
 		WithHint("use one of %s", strings.Trim(fmt.Sprint(Algorithms()), "[]"))
 }
 
+// JoinAlgorithms returns the names with commas between them.
+func JoinAlgorithms(algorithms []Algorithm) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(algorithms), "[]"), " ", ",")
+}
+
 // Known reports whether a is one of [Algorithms].
 func (a Algorithm) Known() bool { return slices.Contains(Algorithms(), a) }
 

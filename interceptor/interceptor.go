@@ -100,7 +100,7 @@ type Payload struct {
 type SignRequest struct {
 	Request
 	Payload
-	// Algorithm is the one that the identity is pinned with.
+	// Algorithm is one of those that the identity is pinned with.
 	Algorithm Algorithm
 	// KeyID names the pinned key, for back ends that keep several versions.
 	// It is empty under an opaque algorithm.
@@ -165,4 +165,7 @@ type PublicKey struct {
 	// Usage, if not empty, has the only purposes that the back end uses the key
 	// for. The key is pinned for no others, unless the user names them.
 	Usage []Purpose
+	// Only, if not empty, has all the algorithms that the back end can use an RSA
+	// key with. The key is pinned with no others.
+	Only []Algorithm
 }

@@ -89,13 +89,22 @@ func (a Algorithm) JOSE() string {
 func (a Algorithm) mismatch(hash crypto.Hash, pss bool) error {
 	err := Errorf(Invalid, "%s was asked for, but the key is pinned with %s (%s)",
 		a.scheme(hash, pss), a, a.scheme(a.Hash(), a.isPSS()))
-	for _, other := range Algorithms() {
-		if other.Hash() == hash && other.IsRSA() == a.IsRSA() && other.isPSS() == pss {
-			return err.WithHint("use an identity that is pinned with %[1]s: sealhost key generate ID --algorithm %[1]s",
-				other)
-		}
+	if other := a.Like(hash, pss); other != "" {
+		return err.WithHint("use an identity that is pinned with %[1]s: sealhost key generate ID --algorithm %[1]s",
+			other)
 	}
 	return err.WithHint("no algorithm does that with such a key; ask for %s", a.scheme(a.Hash(), a.isPSS()))
+}
+
+// Like returns the algorithm with this hash and padding, or "" if there is none. It
+// is for RSA only if a is.
+func (a Algorithm) Like(hash crypto.Hash, pss bool) Algorithm {
+	for _, other := range Algorithms() {
+		if other.Hash() == hash && other.IsRSA() == a.IsRSA() && other.isPSS() == pss {
+			return other
+		}
+	}
+	return ""
 }
 
 // scheme puts into words a way to sign with a's kind of key.

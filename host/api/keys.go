@@ -1,6 +1,8 @@
 package api
 
 import (
+	"time"
+
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -14,6 +16,8 @@ type Key struct {
 	// Purpose is what it may sign from now on, with commas. It is empty while the
 	// key's first signature is still to decide.
 	Purpose string `json:"purpose,omitzero"`
+	// X509Expires is when its X.509 chain does.
+	X509Expires time.Time `json:"x509_expires,omitzero"`
 }
 
 // A KeyList is the answer of [ListKeys].
@@ -30,6 +34,8 @@ type PublicKey struct {
 	// MaxMessage is the size of the largest message that fits a request.
 	MaxMessage int                   `json:"max_message"`
 	Usage      []interceptor.Purpose `json:"usage"`
+	// OtherAlgorithms are those that a request may name in place of Algorithm.
+	OtherAlgorithms []interceptor.Algorithm `json:"other_algorithms,omitempty"`
 }
 
 // A KeyQuestion asks a server how some keys stand. Its lists are sorted.

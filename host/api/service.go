@@ -21,8 +21,7 @@ type Service interface {
 	MayWait(identity string) bool
 
 	ListKeys(ctx context.Context) ([]Key, error)
-	// Keyring returns an identity's keys, each with the status that counts.
-	Keyring(ctx context.Context, identity string) (*registry.Keyring, error)
+	Keyrings
 
 	Head(ctx context.Context) (audit.Head, error)
 	// Lines yields the entries that match, oldest first. With follow it then waits
@@ -55,4 +54,23 @@ type Signing interface {
 	Sign(ctx context.Context, req *SignRequest) (*Signature, error)
 	// RecordRefusal notes a request that was turned away before Sign.
 	RecordRefusal(ctx context.Context, action Action, req *SignRequest, reason error) error
+}
+
+// Keyrings is the part of a [Service] that [ActiveKey] needs.
+type Keyrings interface {
+	// Keyring returns an identity's keys, each with the status that counts.
+	Keyring(ctx context.Context, identity string) (*registry.Keyring, error)
+}
+
+// ActiveKey returns the key that an identity has now. It writes nothing.
+func ActiveKey(ctx context.Context, s Keyrings, identity string) (*registry.Key, error) {
+	ring, err := s.Keyring(ctx, identity)
+	if err != nil {
+		return nil, err
+	}
+	if ring.Active() == nil {
+		return nil, interceptor.Errorf(interceptor.Denied, "%q has no active key: it is revoked or retired", identity).
+			WithHint("see what became of it with: sealhost key show %s", identity)
+	}
+	return ring.Active(), nil
 }

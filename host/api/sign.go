@@ -3,9 +3,11 @@ package api
 import (
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"regexp"
 	"unicode/utf8"
 
+	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -28,6 +30,8 @@ type SignRequest struct {
 	Subject  string            `json:"subject"`
 	Metadata map[string]string `json:"metadata,omitempty"`
 	interceptor.Payload
+	// Algorithm, if set, is one of the key's, in place of its default.
+	Algorithm interceptor.Algorithm `json:"algorithm,omitzero"`
 	// KeyID, if set, is the key that the caller expects. If the identity has
 	// another by now, the error wraps [ErrRotated].
 	KeyID string `json:"key_id,omitzero"`
@@ -91,6 +95,21 @@ var ErrRotated = errors.New("rotated")
 func Rotated(identity string) error {
 	return interceptor.Errorf(interceptor.Unavailable, "the key of %q was %w", identity, ErrRotated).
 		WithHint("try again, with the new key")
+}
+
+// LacksAlgorithm returns the refusal of an algorithm that a key is not pinned with.
+func LacksAlgorithm(identity string, key *registry.Key, wanted interceptor.Algorithm) error {
+	return interceptor.Errorf(interceptor.Denied, "%.40s was asked for, but the key of %q is pinned with %s",
+		wanted, identity, interceptor.JoinAlgorithms(key.Algorithms())).
+		WithHint("%s", howToGet(identity, key, wanted))
+}
+
+func howToGet(identity string, key *registry.Key, wanted interceptor.Algorithm) string {
+	if !wanted.IsRSA() || !key.Algorithm.IsRSA() {
+		return fmt.Sprintf("make another key: sealhost key generate ID --algorithm %.40s", wanted)
+	}
+	return fmt.Sprintf("allow it where the key is: sealhost key pin %s --algorithm %s",
+		identity, interceptor.JoinAlgorithms(append(key.Algorithms(), wanted)))
 }
 
 // AcrossRotations repeats work that met a rotation, so that it uses the new key.

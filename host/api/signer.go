@@ -1,8 +1,10 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto"
+	"crypto/rsa"
 	"errors"
 	"io"
 
@@ -49,30 +51,52 @@ func (s *Signer) Public() crypto.PublicKey { return s.key.Public() }
 // KeyID returns the ID of that key.
 func (s *Signer) KeyID() string { return s.key.ID }
 
-// Algorithm returns the one that the key is pinned with.
+// Algorithm returns the default of those that the key is pinned with.
 func (s *Signer) Algorithm() interceptor.Algorithm { return s.key.Algorithm }
 
 // Sign signs a digest or, under Ed25519, a message. The options must ask for the
-// pinned hash and padding. An ECDSA signature is DER.
+// hash and padding of a pinned algorithm. An ECDSA signature is DER.
 func (s *Signer) Sign(_ io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error) {
-	payload, err := s.key.Algorithm.SignerPayload(digest, opts)
+	var payload interceptor.Payload
+	algorithm, err := s.choose(opts)
+	if err == nil {
+		payload, err = algorithm.SignerPayload(digest, opts)
+	}
 	if err != nil {
 		return nil, s.refuse(payload, err)
 	}
-	return s.sign(payload)
+	return s.sign(algorithm, payload)
 }
 
 // SignMessage is like Sign for a whole message, which the entry then describes.
 func (s *Signer) SignMessage(_ io.Reader, message []byte, opts crypto.SignerOpts) ([]byte, error) {
 	payload := interceptor.Payload{Message: message}
-	if err := s.key.Algorithm.CheckSignerOpts(opts); err != nil {
+	algorithm, err := s.choose(opts)
+	if err != nil {
 		return nil, s.refuse(payload, err)
 	}
-	return s.sign(payload)
+	return s.sign(algorithm, payload)
 }
 
-func (s *Signer) sign(payload interceptor.Payload) ([]byte, error) {
-	sig, err := s.service.Sign(s.ctx, s.request(payload))
+// choose returns the key's algorithm that the options ask for.
+func (s *Signer) choose(opts crypto.SignerOpts) (interceptor.Algorithm, error) {
+	algorithm := s.key.Algorithm
+	if opts == nil || !algorithm.IsRSA() {
+		return algorithm, algorithm.CheckSignerOpts(opts)
+	}
+	_, pss := opts.(*rsa.PSSOptions)
+	wanted := cmp.Or(algorithm.Like(opts.HashFunc(), pss), algorithm)
+	if s.key.Under(wanted) == nil {
+		return "", interceptor.Errorf(interceptor.Invalid, "%w", algorithm.CheckSignerOpts(opts)).
+			WithHint("%s", howToGet(s.identity, s.key, wanted))
+	}
+	return wanted, wanted.CheckSignerOpts(opts)
+}
+
+func (s *Signer) sign(algorithm interceptor.Algorithm, payload interceptor.Payload) ([]byte, error) {
+	req := s.request(payload)
+	req.Algorithm = algorithm
+	sig, err := s.service.Sign(s.ctx, req)
 	if errors.Is(err, ErrRotated) {
 		return nil, interceptor.Errorf(interceptor.Unavailable, "the key %.16s signs no more: %w", s.key.ID, err).
 			WithHint("run the command again, or get a new signer, to use the new key")

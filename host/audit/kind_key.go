@@ -6,10 +6,11 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-// EventKey is a change to the registry. Its action is generate, pin, import, rotate or revoke.
+// EventKey is a change to the registry. Its action is generate, pin, import, rotate, x509 or revoke.
 const EventKey = "key"
 
 // ActionRevoke is the action of the entry that revokes a key.
@@ -20,6 +21,8 @@ type keyMembers struct {
 	Usage         []interceptor.Purpose `json:"usage,omitzero"`
 	// PublicKey is the SPKI of a key that was pinned.
 	PublicKey []byte `json:"public_key,omitempty"`
+	// Additions are all that its pin has afterwards.
+	registry.Additions
 }
 
 var keyKind = kind{
@@ -36,7 +39,11 @@ var keyKind = kind{
 		}
 	},
 	list: func(e *Entry) string {
-		text := fmt.Sprintf("%s %s %s %.16s by %s", e.Action, e.Identity, e.Algorithm, e.KeyID, e.Caller)
+		algorithms := interceptor.JoinAlgorithms(append([]interceptor.Algorithm{e.Algorithm}, e.OtherAlgorithms...))
+		text := fmt.Sprintf("%s %s %s %.16s by %s", e.Action, e.Identity, algorithms, e.KeyID, e.Caller)
+		if e.Subject != "" {
+			text += fmt.Sprintf(": %q", e.Subject)
+		}
 		if e.Reason != "" {
 			text += " (" + e.Reason + ")"
 		}
@@ -74,6 +81,7 @@ type KeyFacts struct {
 	SPKI      []byte                `json:"public_key,omitempty"`
 	Algorithm interceptor.Algorithm `json:"algorithm,omitzero"`
 	Usage     []interceptor.Purpose `json:"usage,omitzero"`
+	registry.Additions
 }
 
 // Revoked returns the entry that revoked an identity's key, under whatever name.
@@ -167,6 +175,7 @@ func (f *facts) pinned(e *Entry) {
 		key.Holder, key.Guarded = e.Interceptor, false
 	}
 	key.SPKI, key.Algorithm, key.Usage, key.Withdrawn = e.PublicKey, e.Algorithm, e.Usage, Stamp{}
+	key.Additions = e.Additions
 	f.set(e.Identity, e.KeyID, key)
 	f.pinnedFor(e)
 	f.Current[e.Identity] = f.lastSuccessor(e.Identity, e.KeyID)

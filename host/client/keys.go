@@ -79,6 +79,7 @@ func (c *Client) PublicKey(ctx context.Context, identity string) (key *registry.
 		return nil, 0, c.badAnswer("it has no public key")
 	}
 	key = &registry.Key{SPKI: spki, Algorithm: answer.Algorithm, Usage: answer.Usage, Status: registry.Active}
+	key.OtherAlgorithms = answer.OtherAlgorithms
 	if err := key.Complete(); err != nil {
 		return nil, 0, err
 	}

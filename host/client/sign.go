@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -43,7 +44,8 @@ func (c *Client) SignStream(ctx context.Context, req *api.SignRequest, r io.Read
 		return nil, err
 	}
 	read := *req
-	if hash := key.Algorithm.Hash(); hash != 0 {
+	read.Algorithm = cmp.Or(req.Algorithm, key.Algorithm)
+	if hash := read.Algorithm.Hash(); hash != 0 {
 		h := hash.New()
 		_, err = io.Copy(h, r)
 		read.Digest = h.Sum(nil)
@@ -62,7 +64,7 @@ func (c *Client) SignStream(ctx context.Context, req *api.SignRequest, r io.Read
 			}
 		}
 		defer func() { next.Key = nil }()
-		if next.Algorithm != key.Algorithm {
+		if next.ID != key.ID && next.Under(read.Algorithm) == nil {
 			return nil, api.Rotated(req.Identity)
 		}
 		return c.signWith(ctx, next, read)
@@ -73,15 +75,20 @@ func (c *Client) signWith(ctx context.Context, key shownKey, req api.SignRequest
 	if err := req.CheckWords(); err != nil {
 		return nil, err
 	}
+	// The server judges the algorithm, so that a refusal is on record.
+	algorithm := cmp.Or(req.Algorithm, key.Algorithm)
+	if algorithm == key.Algorithm {
+		req.Algorithm = ""
+	}
 	switch tooLarge := len(req.Message) > key.maxMessage; {
 	case len(req.Digest) > 0:
 		req.Message = nil
-	case tooLarge && key.Algorithm.Hash() == 0:
+	case tooLarge && algorithm.Hash() == 0:
 		return nil, invalid("the server takes messages of at most %d bytes, and %s signs them whole",
-			key.maxMessage, key.Algorithm).
+			key.maxMessage, algorithm).
 			WithHint("use an ECDSA or RSA key, which signs a digest; or raise max_body_bytes under [server]")
 	case tooLarge:
-		digest, _ := key.Algorithm.Input(req.Payload) // any message has one
+		digest, _ := algorithm.Input(req.Payload) // any message has one
 		req.Payload = interceptor.Payload{Digest: digest}
 	case req.Message == nil:
 		req.Message = []byte{} // an empty message is still sent
@@ -97,10 +104,10 @@ func (c *Client) signWith(ctx context.Context, key shownKey, req api.SignRequest
 		return nil, err
 	case len(sig.Bytes) == 0:
 		return nil, c.badAnswer("it has no signature")
-	case !key.Algorithm.Verify(key.Public(), req.Payload, sig.Bytes):
+	case !algorithm.Verify(key.Public(), req.Payload, sig.Bytes):
 		return nil, c.badAnswer("its signature does not verify with the key that it showed")
 	}
-	sig.Algorithm, sig.KeyID = key.Algorithm, key.ID
+	sig.Algorithm, sig.KeyID = algorithm, key.ID
 	return sig, nil
 }
 

@@ -10,7 +10,7 @@
 // identity with an opaque algorithm has neither. At most one key is active. A
 // retired key verifies what is dated before its valid_until. A revoked key
 // verifies nothing, under any identity. A usage that this release does not know
-// is kept, and allows nothing.
+// is kept, and allows nothing. A key may also have the members of [Additions].
 //
 // public_key.pem repeats the active key. Alone, it is the one active key, with
 // its type's default algorithm and every usage. If the two disagree, the
@@ -18,6 +18,7 @@
 package registry
 
 import (
+	"cmp"
 	"crypto"
 	"encoding/pem"
 	"path/filepath"
@@ -62,6 +63,7 @@ type Key struct {
 	Status     Status                `json:"status"`
 	ValidFrom  time.Time             `json:"valid_from,omitzero"`
 	ValidUntil time.Time             `json:"valid_until,omitzero"`
+	Additions
 
 	public crypto.PublicKey
 }
@@ -96,7 +98,7 @@ func (k *Key) Complete() error {
 	k.Usage = foldUsage(k.Usage)
 	known, unknown := interceptor.ParseAlgorithm(string(k.Algorithm))
 	if len(k.SPKI) == 0 {
-		if unknown == nil || k.Algorithm == "" || k.ID != "" {
+		if unknown == nil || k.Algorithm == "" || k.ID != "" || len(k.OtherAlgorithms) > 0 {
 			return interceptor.Errorf(interceptor.Invalid, "the public key is missing")
 		}
 		return nil
@@ -122,7 +124,7 @@ func (k *Key) Complete() error {
 		return unknown
 	}
 	k.ID, k.SPKI, k.Algorithm = id, canonical.SPKI, known
-	return known.Check(k.public)
+	return cmp.Or(known.Check(k.public), k.completeOthers())
 }
 
 // ParseUsage reads purposes in any letter case, and drops repeats.

@@ -114,6 +114,9 @@ func keyToWire(key *interceptor.PublicKey) *pb.Key {
 	for _, purpose := range key.Usage {
 		wire.Usage = append(wire.Usage, validUTF8(purpose))
 	}
+	for _, algorithm := range key.Only {
+		wire.Only = append(wire.Only, validUTF8(algorithm))
+	}
 	return wire
 }
 
@@ -125,11 +128,16 @@ func keyFromWire(key *pb.Key) (*interceptor.PublicKey, error) {
 	for _, purpose := range key.GetUsage() {
 		usage = append(usage, interceptor.Purpose(oneLine(purpose)))
 	}
+	var only []interceptor.Algorithm
+	for _, algorithm := range key.GetOnly() {
+		only = append(only, interceptor.Algorithm(oneLine(algorithm)))
+	}
 	return &interceptor.PublicKey{
 		SPKI:       key.GetSpki(),
 		Algorithm:  algorithmFromWire(key.GetAlgorithm()),
 		MaxMessage: int(min(key.GetMaxMessage(), interceptor.MaxMessage)),
 		Usage:      usage,
+		Only:       only,
 	}, nil
 }
 

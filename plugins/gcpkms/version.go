@@ -178,6 +178,9 @@ func (p *Interceptor) newVersion(name string, answer *kmspb.PublicKey) (*version
 		return nil, err
 	}
 	v.Info.Algorithm = s.algorithm
+	if s.algorithm.IsRSA() {
+		v.Info.Only = []interceptor.Algorithm{s.algorithm}
+	}
 	v.Info.MaxMessage = s.maxMessage(answer.GetProtectionLevel())
 	return v, nil
 }

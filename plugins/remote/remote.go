@@ -88,9 +88,10 @@ func (p *Interceptor) Sign(ctx context.Context, req *interceptor.SignRequest) (*
 	}
 	sent := &api.SignRequest{
 		Identity: req.Identity, Purpose: req.Purpose, Subject: req.Subject, Metadata: req.Metadata.Map(),
-		Payload: req.Payload, KeyID: interceptor.KeyID(k.SPKI),
+		Payload: req.Payload, Algorithm: req.Algorithm, KeyID: interceptor.KeyID(k.SPKI),
 	}
-	if k.Algorithm != req.Algorithm || (req.KeyID != "" && sent.KeyID != req.KeyID) {
+	// Under RSA the server judges the algorithm, as it may have gained one.
+	if req.Algorithm.Check(k.parsed) != nil || (req.KeyID != "" && sent.KeyID != req.KeyID) {
 		return nil, errOtherKey(req.Identity)
 	}
 	if req.Algorithm.Hash() != 0 && req.Purpose != interceptor.Certificate {
@@ -143,6 +144,8 @@ func (p *Interceptor) lookUp(ctx context.Context, identity string) (*key, error)
 	k := &key{interceptor.PublicKey{SPKI: shown.SPKI, Algorithm: shown.Algorithm, Usage: shown.Usage}, shown.Public()}
 	if k.Algorithm.Hash() == 0 {
 		k.MaxMessage = maxMessage
+	} else if k.Algorithm.IsRSA() {
+		k.Only = shown.Algorithms()
 	}
 	return k, nil
 }

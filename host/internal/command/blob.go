@@ -35,8 +35,10 @@ func (a *app) offlineFlag(cmd *cobra.Command) {
 
 func (a *app) signBlobCommand() *cobra.Command {
 	var identity, output string
+	var algorithm algorithmFlag
 	run := func(ctx context.Context, s *session.Session, args []string) error {
 		file := args[0]
+		req := &api.SignRequest{Identity: identity, Subject: filepath.Base(file), Algorithm: algorithm.Algorithm}
 		if output == "" && file == "-" {
 			output = "-"
 		}
@@ -54,8 +56,7 @@ func (a *app) signBlobCommand() *cobra.Command {
 		defer in.Close()
 		var sig *api.Signature
 		err = a.writeOutput(output, func(w io.Writer) (err error) {
-			if sig, err = s.SignStream(ctx, &api.SignRequest{Identity: identity, Subject: filepath.Base(file)},
-				in); err == nil {
+			if sig, err = s.SignStream(ctx, req, in); err == nil {
 				_, err = w.Write(sig.Bytes)
 			}
 			return err
@@ -76,6 +77,7 @@ func (a *app) signBlobCommand() *cobra.Command {
 	}
 	cmd := a.serviceCommand("sign-blob FILE", "Sign a file; the signature is raw, as openssl reads it", run)
 	identityFlag(cmd, &identity)
+	cmd.Flags().Var(&algorithm, "algorithm", "the `name` of one that an RSA key is pinned with (default: its first)")
 	cmd.Flags().StringVarP(&output, "output", "o", "", "the signature's `file` (default FILE.sig)")
 	cmd.Flags().StringVar(&a.flags.Subject, "subject", "",
 		"`text` for the record and for approvers (default $SEALHOST_SUBJECT, or the file's name)")

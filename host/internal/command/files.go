@@ -6,6 +6,7 @@ import (
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/client"
 	"github.com/sealhost/sealhost/host/internal/command/session"
+	"github.com/sealhost/sealhost/interceptor"
 
 	"errors"
 	"io"
@@ -79,6 +80,19 @@ func (d *decimalFlag) Set(text string) error {
 		return errors.New("must be a whole number")
 	}
 	*d = decimalFlag(n)
+	return nil
+}
+
+// An algorithmFlag is an algorithm's name, in any letter case.
+type algorithmFlag struct{ interceptor.Algorithm }
+
+func (f *algorithmFlag) Type() string   { return "name" }
+func (f *algorithmFlag) String() string { return string(f.Algorithm) }
+
+func (f *algorithmFlag) Set(text string) (err error) {
+	if f.Algorithm, err = interceptor.ParseAlgorithm(text); err != nil {
+		return errors.New(interceptor.HintOf(err))
+	}
 	return nil
 }
 

@@ -21,6 +21,8 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
+const maxKeyFile = 1 << 20
+
 func (a *app) keyCommand() *cobra.Command {
 	return group("key", "Make, pin and retire keys",
 		a.pinCommand("generate", "Make a key in the identity's back end, and pin it"),
@@ -28,6 +30,7 @@ func (a *app) keyCommand() *cobra.Command {
 		a.pinCommand("import", "Pin a public key from a file"),
 		a.pinCommand("rotate", "Retire the pinned key for the one that the back end now has, a new one or a file's"),
 		a.revokeCommand(),
+		a.keyX509Command(),
 		a.keySyncCommand(),
 		a.hostCommand("repair", "Make the registry and the audit chain agree on which keys are retired or revoked",
 			a.repairKeys),
@@ -38,15 +41,13 @@ func (a *app) keyCommand() *cobra.Command {
 
 // pinCommand returns one of the commands that end with a new active key.
 func (a *app) pinCommand(name, short string) *cobra.Command {
-	var algorithm, publicKey string
-	var usage []string
+	var publicKey string
+	var algorithms, usage []string
 	var rsaBits int
 	generate := name == "generate"
 	cmd := a.pinsCommand(name+" ID", short, func(ctx context.Context, s *session.Session, args []string) (err error) {
-		opts := keys.Options{Algorithm: interceptor.Algorithm(algorithm), Rotate: name == "rotate", RSABits: rsaBits}
-		for _, purpose := range usage {
-			opts.Usage = append(opts.Usage, interceptor.Purpose(purpose))
-		}
+		opts := keys.Options{Usage: typed[interceptor.Purpose](usage), Rotate: name == "rotate", RSABits: rsaBits}
+		opts.SetAlgorithms(typed[interceptor.Algorithm](algorithms))
 		h := s.Host
 		var key *registry.Key
 		switch {
@@ -70,19 +71,21 @@ func (a *app) pinCommand(name, short string) *cobra.Command {
 			pinned.Backend, _ = h.Keys.Holder(ctx, args[0], key)
 		}
 		return report(a, pinned, func() {
-			a.printf("pinned %s: %s %s", args[0], key.Algorithm, cmp.Or(key.ID, "(opaque)"))
+			a.printf("pinned %s: %s %s",
+				args[0], interceptor.JoinAlgorithms(key.Algorithms()), cmp.Or(key.ID, "(opaque)"))
 			if pinned.Backend != "" {
 				a.printf("back end: %s", describeBackend(h, pinned.Backend))
 			}
 		})
 	})
-	cmd.Flags().StringVar(&algorithm, "algorithm", "",
-		"the `name` of one of "+strings.Trim(fmt.Sprint(interceptor.Algorithms()), "[]"))
+	cmd.Flags().StringSliceVar(&algorithms, "algorithm", nil,
+		"the `name` of one of "+strings.Trim(fmt.Sprint(interceptor.Algorithms()), "[]")+
+			" (repeatable for RSA; the first is the default)")
 	cmd.Flags().StringSliceVar(&usage, "usage", nil,
 		"the key's `purpose`: blob, certificate, receipt or checkpoint (default: that of its first signature)")
 	if name == "import" || name == "rotate" {
 		cmd.Flags().StringVar(&publicKey, "public-key", "",
-			"a `file` with the public key or its certificate: PEM, DER, OpenSSH or JSON")
+			"a `file` with the public key or its X.509 chain: PEM, DER, PKCS#7, OpenSSH or JSON")
 	}
 	if name == "generate" || name == "rotate" {
 		cmd.Flags().IntVar(&rsaBits, "rsa-bits", 0,
@@ -100,6 +103,13 @@ func (a *app) pinCommand(name, short string) *cobra.Command {
 	return cmd
 }
 
+func typed[T ~string](names []string) (values []T) {
+	for _, name := range names {
+		values = append(values, T(name))
+	}
+	return values
+}
+
 // pinServersKey pins on this machine the key that the server has now, with its usage.
 func pinServersKey(ctx context.Context, s *session.Session, identity string, opts keys.Options) (*registry.Key, error) {
 	theirs, _, err := s.Server.PublicKey(ctx, identity)
@@ -109,7 +119,9 @@ func pinServersKey(ctx context.Context, s *session.Session, identity string, opt
 	if len(opts.Usage) == 0 && audit.Limits(theirs.Usage) {
 		opts.Usage = theirs.Usage
 	}
-	opts.Algorithm = cmp.Or(opts.Algorithm, theirs.Algorithm)
+	if opts.Algorithm == "" {
+		opts.SetAlgorithms(theirs.Algorithms())
+	}
 	return s.Host.Keys.Import(ctx, identity, theirs.SPKI, opts)
 }
 
@@ -125,7 +137,7 @@ func describeBackend(h *node.Host, name string) string {
 func (a *app) importKey(
 	ctx context.Context, h *node.Host, identity, path string, opts keys.Options,
 ) (*registry.Key, error) {
-	text, err := a.readFile(path, 1<<20)
+	text, err := a.readFile(path, maxKeyFile)
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +150,7 @@ func (a *app) importKey(
 	}
 	key, err := h.Keys.Import(ctx, identity, found.SPKI, opts)
 	if err == nil && found.Certified {
-		a.notef("note: only the certificate's key is pinned; its issuer, names and dates are not checked")
+		a.notef("note: only the X.509 certificate's key is pinned; its issuer, names and dates are not checked")
 	}
 	return key, err
 }

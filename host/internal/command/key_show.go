@@ -29,22 +29,18 @@ func (a *app) showCommand() *cobra.Command {
 		return a.showPublicKey(ctx, s, args[0], form)
 	}
 	cmd := a.serviceCommand("show ID", "Show an identity's keys", run)
-	cmd.Flags().StringVar(&form, "format", "", "print only the active public key, in this `form`: pem, ssh or jwk")
+	cmd.Flags().StringVar(&form, "format", "",
+		"print only the active public key, in this `form`: pem, ssh, jwk or x509")
 	return cmd
 }
 
 func (a *app) showPublicKey(ctx context.Context, s api.Service, identity, form string) error {
-	if form != "pem" && form != "ssh" && form != "jwk" {
-		return usagef("--format must be pem, ssh or jwk, not %q", form)
+	if !slices.Contains([]string{"pem", "ssh", "jwk", "x509"}, form) {
+		return usagef("--format must be pem, ssh, jwk or x509, not %q", form)
 	}
-	ring, err := s.Keyring(ctx, identity)
+	key, err := api.ActiveKey(ctx, s, identity)
 	if err != nil {
 		return err
-	}
-	key := ring.Active()
-	if key == nil {
-		return interceptor.Errorf(interceptor.Denied, "%q has no active key", identity).
-			WithHint("see what became of it with: sealhost key show %s", identity)
 	}
 	text, err := format.PublicKey(identity, key, form)
 	if err != nil {
@@ -65,11 +61,15 @@ func (a *app) listKeys(ctx context.Context, s *session.Session, _ []string) erro
 	if err != nil {
 		return err
 	}
-	rows := [][]string{{"IDENTITY", "ALGORITHM", "STATUS", "PURPOSE", "KEY ID", "BACK END"}}
+	rows := [][]string{{"IDENTITY", "ALGORITHM", "STATUS", "PURPOSE", "KEY ID", "BACK END", "X.509 EXPIRES"}}
 	for _, key := range list {
+		expires := "-"
+		if !key.X509Expires.IsZero() {
+			expires = key.X509Expires.Format(time.DateOnly)
+		}
 		rows = append(rows, []string{
-			key.Identity, string(key.Algorithm), string(key.Status), cmp.Or(key.Purpose, "open"),
-			cmp.Or(key.ID, "(opaque)"), cmp.Or(key.Backend, "-"),
+			key.Identity, interceptor.JoinAlgorithms(key.Algorithms()), string(key.Status), cmp.Or(key.Purpose, "open"),
+			cmp.Or(key.ID, "(opaque)"), cmp.Or(key.Backend, "-"), expires,
 		})
 	}
 	return report(a, list, func() {
@@ -111,12 +111,15 @@ func (a *app) showKeys(ctx context.Context, s api.Service, args []string) error 
 	rows := [][]string{{"identity", ring.Identity}}
 	for _, key := range slices.Backward(ring.Keys) {
 		rows = append(rows, []string{string(key.Status), cmp.Or(key.ID, "(opaque)")},
-			[]string{"  algorithm", string(key.Algorithm)}, []string{"  usage", usageText(key)})
+			[]string{"  algorithm", interceptor.JoinAlgorithms(key.Algorithms())}, []string{"  usage", usageText(key)})
 		if !key.ValidFrom.IsZero() {
 			rows = append(rows, []string{"  from", key.ValidFrom.UTC().Format(time.RFC3339)})
 		}
 		if !key.ValidUntil.IsZero() {
 			rows = append(rows, []string{"  until", key.ValidUntil.UTC().Format(time.RFC3339)})
+		}
+		if expires := key.X509Expiry(); !expires.IsZero() {
+			rows = append(rows, []string{"  X.509 expires", expires.Format(time.RFC3339)})
 		}
 		var verifierKey string
 		if public, ok := key.Public().(ed25519.PublicKey); ok && key.Allows(interceptor.Checkpoint) {

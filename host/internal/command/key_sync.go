@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/command/session"
 	"github.com/sealhost/sealhost/host/internal/keys/keysync"
 )
@@ -30,9 +31,12 @@ func (a *app) keySyncCommand() *cobra.Command {
 
 func (a *app) printSync(done *keysync.Report, whole bool) {
 	for _, change := range done.Changes {
-		if change.PreviousKeyID == "" {
+		switch {
+		case change.Action == audit.ActionRevoke:
 			a.printf("revoked %s: %s", change.Identity, change.KeyID)
-		} else {
+		case change.PreviousKeyID == "":
+			a.printf("amended %s: %s", change.Identity, change.KeyID)
+		default:
 			a.printf("rotated %s: %.16s to %s", change.Identity, change.PreviousKeyID, change.KeyID)
 		}
 	}

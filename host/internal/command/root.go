@@ -42,7 +42,7 @@ type app struct {
 func (a *app) rootCommand() *cobra.Command {
 	root := group("sealhost", "Sign with keys that stay in an HSM or KMS, and keep a record of every signature",
 		a.keyCommand(), a.signBlobCommand(), a.verifyBlobCommand(),
-		a.sshAgentCommand(), a.csrCommand(), a.jwtCommand(),
+		a.sshAgentCommand(), a.csrCommand(), a.jwtCommand(), a.moduleHelperCommand(),
 		a.certifyCommand(), a.countersignCommand(), a.verifyCommand(), a.gateCommand(),
 		a.auditCommand(), a.psiCommand(), a.approvalCommand(), a.storeCommand(),
 		a.pluginCommand(), a.softhsmCommand(), a.doctorCommand(),

@@ -24,7 +24,7 @@ func verifyReadings(
 ) error {
 	var keys []*registry.Key
 	if ring, err := h.Keys.Registry().Keyring(ctx, identity); err == nil { // verify words the failure
-		keys = ring.Keys
+		keys = ring.Variants()
 	}
 	var algorithms []interceptor.Algorithm
 	for _, key := range keys {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/plugin"
@@ -53,20 +54,28 @@ func (d *Doctor) checkKey(ctx context.Context, f *findings, identity string) {
 	f.failed(subject, "sealhost key rotate "+identity+" --generate --algorithm NAME",
 		d.Keys.CheckReserved(identity, pinned.Algorithm))
 	checkKeyInMode(f, subject, fips.Current().Mode, pinned)
-	route := d.comparePin(ctx, f, identity, pinned)
-	if route == nil {
-		return
+	checkExpiry(f, identity, pinned)
+	d.comparePin(ctx, f, identity, pinned)
+}
+
+// checkExpiry warns of an X.509 chain in its last 30 days, and after.
+func checkExpiry(f *findings, identity string, key *registry.Key) {
+	expires, verb := key.X509Expiry(), "expires"
+	if expires.Before(time.Now()) {
+		verb = "expired"
+	}
+	if !expires.IsZero() && expires.Before(time.Now().AddDate(0, 0, 30)) {
+		f.add(Warn, "key "+identity, "have it renewed, and then: sealhost key x509 "+identity+" FILE",
+			"its X.509 chain %s on %s", verb, expires.Format(time.DateOnly))
 	}
 }
 
-// comparePin returns the route that signs for the identity on this machine, or nil.
-func (d *Doctor) comparePin(ctx context.Context, f *findings, identity string, pinned *registry.Key) *plugin.Route {
+func (d *Doctor) comparePin(ctx context.Context, f *findings, identity string, pinned *registry.Key) {
 	subject := "key " + identity
 	route, current, err := d.Router.CurrentKey(ctx, caller.Request(ctx, identity, "", ""))
 	switch {
 	case (route.Fallback && interceptor.KindOf(err) == interceptor.NotFound) || errors.Is(err, plugin.ErrUnrouted):
 		f.add(OK, subject, "", "%s, for verifying only", pinned.Algorithm)
-		return nil
 	case pinned.Opaque() && err == nil:
 		f.add(Warn, subject, "if its public key can be had: sealhost key rotate "+identity+" --public-key FILE",
 			"it is opaque: only the interceptor %s can verify its signatures", route.Name)
@@ -80,5 +89,4 @@ func (d *Doctor) comparePin(ctx context.Context, f *findings, identity string, p
 	default:
 		f.add(OK, subject, "", "%s in %s matches its pin", pinned.Algorithm, route.Name)
 	}
-	return route
 }

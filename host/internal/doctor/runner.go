@@ -56,6 +56,7 @@ func ExamineRunner(
 			f.add(OK, subject, "", "%s %.16s, for %s",
 				key.Algorithm, key.ID, cmp.Or(key.Purpose, "the purpose of its first signature"))
 		}
+		checkExpiry(&f, key.Identity, key.Key)
 	}
 	if len(list) == 0 &&
 		(slices.Contains(me.Actions, api.ActionSign) || slices.Contains(me.Actions, api.ActionCertify)) {

@@ -16,8 +16,11 @@ func invalid(format string, args ...any) *interceptor.Error {
 	return interceptor.Errorf(interceptor.Invalid, format, args...)
 }
 
-// PublicKey returns a key in a form: pem, ssh or jwk.
+// PublicKey returns a key in a form: pem, ssh, jwk or x509.
 func PublicKey(identity string, key *registry.Key, form string) ([]byte, error) {
+	if form == "x509" {
+		return key.X509PEM(), CheckHasX509(identity, key)
+	}
 	if form == "pem" && !key.Opaque() {
 		return key.PEM(), nil
 	}
@@ -32,4 +35,13 @@ func PublicKey(identity string, key *registry.Key, form string) ([]byte, error) 
 		return nil, err
 	}
 	return fmt.Appendf(nil, "%s %s\n", bytes.TrimSpace(ssh.MarshalAuthorizedKey(public)), identity), nil
+}
+
+// CheckHasX509 returns an error of kind NotFound for a key without an X.509 chain.
+func CheckHasX509(identity string, key *registry.Key) error {
+	if len(key.X509) > 0 {
+		return nil
+	}
+	return interceptor.Errorf(interceptor.NotFound, "the key of %q has no X.509 chain", identity).
+		WithHint("where the key is: sealhost key x509 %s FILE, or with --self-sign SUBJECT --days N", identity)
 }

@@ -24,12 +24,7 @@ func CSR(
 	if err != nil {
 		return nil, nil, err
 	}
-	parsed, err := ParseName(name)
-	if err != nil {
-		return nil, nil, invalid("--subject: %w", err).
-			WithHint(`write it like "CN=build.example.com,O=Acme\, Inc.,C=US" or "/C=US/O=Acme/CN=build.example.com"`)
-	}
-	if template.RawSubject, err = asn1.Marshal(parsed); err != nil {
+	if template.RawSubject, err = encodeName("--subject", name); err != nil {
 		return nil, nil, err
 	}
 	signer, err := open(subject.CSR(name,
@@ -40,6 +35,16 @@ func CSR(
 	template.SignatureAlgorithm = signer.Algorithm().X509()
 	der, err := x509.CreateCertificateRequest(rand.Reader, template, signer)
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}), signer, err
+}
+
+// encodeName returns the DER of the distinguished name that a flag has.
+func encodeName(flag, name string) ([]byte, error) {
+	parsed, err := ParseName(name)
+	if err != nil {
+		return nil, invalid("%s: %w", flag, err).
+			WithHint(`write it like "CN=build.example.com,O=Acme\, Inc.,C=US" or "/C=US/O=Acme/CN=build.example.com"`)
+	}
+	return asn1.Marshal(parsed)
 }
 
 // AlternativeNames are a request's, as a person gave them.

@@ -16,17 +16,6 @@ import (
 // claimPatience bounds the wait for another rotation of the same identity.
 const claimPatience = 3 * time.Minute
 
-// Options say how a key is pinned. What is left out is taken from the key that
-// it follows, or else is the default.
-type Options struct {
-	Algorithm interceptor.Algorithm
-	Usage     []interceptor.Purpose
-	// Rotate lets the key follow the active one, which is retired.
-	Rotate bool
-	// RSABits is the size of an RSA key that is generated.
-	RSABits int
-}
-
 // A change is a key on its way into the registry.
 type change struct {
 	Options
@@ -45,15 +34,15 @@ func (k *Keys) Generate(ctx context.Context, identity string, opts Options) (*re
 		return nil, err
 	}
 	defer c.release()
-	algorithm := k.defaultAlgorithm(identity)
-	if ring != nil {
-		if !opts.Rotate {
-			return nil, interceptor.Errorf(interceptor.Invalid, "%q already has a key", identity).
-				WithHint("to replace it: sealhost key rotate %s --generate", identity)
-		}
-		algorithm = ring.Keys[len(ring.Keys)-1].Algorithm
+	if ring != nil && !opts.Rotate {
+		return nil, interceptor.Errorf(interceptor.Invalid, "%q already has a key", identity).
+			WithHint("to replace it: sealhost key rotate %s --generate", identity)
 	}
-	c.Algorithm = cmp.Or(c.Algorithm, algorithm)
+	if ring != nil && c.Algorithm == "" {
+		last := ring.Keys[len(ring.Keys)-1]
+		c.Algorithm, c.OtherAlgorithms = last.Algorithm, last.OtherAlgorithms
+	}
+	c.Algorithm = cmp.Or(c.Algorithm, k.defaultAlgorithm(identity))
 	if err := k.CheckReserved(identity, c.Algorithm); err != nil {
 		return nil, err
 	}
@@ -67,6 +56,11 @@ func (k *Keys) Generate(ctx context.Context, identity string, opts Options) (*re
 	}
 	if err := c.checkSize(req.RSABits); err != nil {
 		return nil, err
+	}
+	if err := c.checkOnly(identity, c.public); err != nil {
+		return nil, interceptor.Errorf(interceptor.Unsupported, "%s has made the key, but it is not pinned: %w",
+			c.route.Name, err).
+			WithHint("accept it as it is with: sealhost key %s %s", c.adoptAction(), identity)
 	}
 	key, err := k.pin(ctx, c)
 	if errors.Is(err, errUnsure) {
@@ -143,10 +137,8 @@ func (k *Keys) begin(
 		return nil, nil, interceptor.Errorf(interceptor.Invalid, "only a key that is generated can be given a size").
 			WithHint("add --generate, or leave out --rsa-bits")
 	}
-	if opts.Algorithm != "" {
-		if c.Algorithm, err = interceptor.ParseAlgorithm(string(opts.Algorithm)); err != nil {
-			return nil, nil, err
-		}
+	if err := c.parseAlgorithms(); err != nil {
+		return nil, nil, err
 	}
 	if c.Usage, err = registry.ParseUsage(opts.Usage); err != nil {
 		return nil, nil, err

@@ -50,7 +50,8 @@ func (k *Keys) RevokedAmong(ctx context.Context, keyIDs []string) (found []strin
 // Followed is a change that another registry had made first.
 type Followed struct {
 	Identity string `json:"identity"`
-	// Action is "revoke", or "rotate" if the key took the place of PreviousKeyID.
+	// Action is "revoke", "pin" if the key has gained additions, or "rotate" if it took
+	// the place of PreviousKeyID.
 	Action        string `json:"action"`
 	KeyID         string `json:"key_id"`
 	PreviousKeyID string `json:"previous_key_id,omitzero"`
@@ -193,7 +194,7 @@ func endsBefore(key *registry.Key, t time.Time) bool {
 func (p Policy) succeed(ring *registry.Keyring, old, next *registry.Key) (*rotation, error) {
 	last := ring.Keys[len(ring.Keys)-1]
 	key, err := p.newKey(ring, &interceptor.PublicKey{SPKI: next.SPKI, Usage: next.Usage},
-		Options{Algorithm: next.Algorithm})
+		Options{Algorithm: next.Algorithm, OtherAlgorithms: next.OtherAlgorithms})
 	switch {
 	case err != nil:
 		return nil, err
@@ -208,6 +209,7 @@ func (p Policy) succeed(ring *registry.Keyring, old, next *registry.Key) (*rotat
 			active.ValidUntil = old.ValidUntil
 		}
 	}
+	key.CatchUp(next.Additions)
 	if !next.ValidFrom.IsZero() {
 		key.ValidFrom = next.ValidFrom
 	}

@@ -2,6 +2,7 @@ package keys
 
 import (
 	"context"
+	"time"
 
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -44,4 +45,23 @@ func (k *Keys) Broken(ctx context.Context, failsPin func(identity, keyID string)
 		}
 	}
 	return broken, nil
+}
+
+// X509Expiries returns when the X.509 chain of each active key expires, by identity. It
+// leaves out the keyrings that cannot be read, of which [Keys.Broken] tells.
+func (k *Keys) X509Expiries(ctx context.Context) map[string]time.Time {
+	expiries := map[string]time.Time{}
+	identities, _ := k.registry.Identities(ctx)
+	for _, identity := range identities {
+		ring, err := k.registry.Keyring(ctx, identity)
+		if err != nil || ring.Active() == nil {
+			continue
+		}
+		key := *ring.Active()
+		key.CatchUp(k.chain.Recent().Key(identity, key.ID).Additions)
+		if expires := key.X509Expiry(); !expires.IsZero() {
+			expiries[identity] = expires
+		}
+	}
+	return expiries
 }

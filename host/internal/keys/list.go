@@ -29,7 +29,9 @@ func (k *Keys) List(ctx context.Context, wanted func(identity string) bool) (lis
 			if err != nil {
 				return nil, err
 			}
-			list = append(list, api.Key{Identity: identity, Key: key, Backend: backend, Purpose: Join(purposes)})
+			list = append(list, api.Key{
+				Identity: identity, Key: key, Backend: backend, Purpose: Join(purposes), X509Expires: key.X509Expiry(),
+			})
 		}
 	}
 	return list, nil

@@ -20,6 +20,7 @@ const (
 	actionPin      = "pin"
 	actionImport   = "import"
 	actionRotate   = "rotate"
+	actionX509     = "x509"
 )
 
 func keyEntry(ctx context.Context, identity, action string, key *registry.Key) *audit.Entry {
@@ -30,7 +31,7 @@ func keyEntry(ctx context.Context, identity, action string, key *registry.Key) *
 	}
 	e.Usage, e.Opaque = key.Usage, key.Opaque()
 	if action != audit.ActionRevoke {
-		e.PublicKey = key.SPKI
+		e.PublicKey, e.Additions = key.SPKI, key.Additions
 	}
 	return e
 }
@@ -41,14 +42,22 @@ func (p Policy) newKey(ring *registry.Keyring, public *interceptor.PublicKey, op
 	if len(ring.Keys) > 0 {
 		last = ring.Keys[len(ring.Keys)-1]
 	}
-	algorithm := cmp.Or(opts.Algorithm, public.Algorithm)
-	if opts.Algorithm == "" && last != nil {
+	if err := opts.checkOnly(ring.Identity, public); err != nil {
+		return nil, err
+	}
+	if opts.Algorithm == "" && len(public.Only) > 0 {
+		opts.Algorithm, opts.OtherAlgorithms = public.Algorithm, public.Only
+	} else if opts.Algorithm == "" && last != nil {
 		if parsed, err := interceptor.ParsePublicKey(public.SPKI); err == nil && last.Algorithm.Check(parsed) == nil {
-			algorithm = last.Algorithm
+			opts.SetAlgorithms(last.Algorithms())
 		}
 	}
-	key, err := registry.NewKey(public.SPKI, algorithm, opts.Usage)
+	key, err := registry.NewKey(public.SPKI, cmp.Or(opts.Algorithm, public.Algorithm), opts.Usage)
 	if err != nil {
+		return nil, err
+	}
+	key.OtherAlgorithms = opts.OtherAlgorithms
+	if err := key.Complete(); err != nil {
 		return nil, err
 	}
 	switch only := p.ReservedFor(ring.Identity); {
@@ -115,25 +124,34 @@ func retiredError(identity, keyID string) error {
 		WithHint("use a new key: sealhost key rotate %s --generate", identity)
 }
 
-// repin gives the active key the usage with which it is pinned again.
+// repin gives the active key the usage with which it is pinned again, and any more algorithms.
 func repin(identity string, active, key *registry.Key) (adoption, error) {
+	had := active.Algorithms()
+	dropped := func(algorithm interceptor.Algorithm) bool { return key.Under(algorithm) == nil }
 	// A bare PEM file has no date, and never said which algorithm it meant.
-	if active.Algorithm != key.Algorithm && !active.ValidFrom.IsZero() {
+	isBare := active.ValidFrom.IsZero() && active.Amended.IsZero()
+	if (active.Algorithm != key.Algorithm || slices.ContainsFunc(had, dropped)) && !isBare {
 		return adoption{}, interceptor.Errorf(interceptor.Invalid,
-			"%q is pinned with %s, and its signatures depend on that", identity, active.Algorithm)
+			"%q is pinned with %s, and its signatures depend on that", identity, interceptor.JoinAlgorithms(had)).
+			WithHint("to add an algorithm, name it after those; to drop one, rotate the key")
 	}
-	changed := !slices.Equal(active.Usage, key.Usage) || active.Algorithm != key.Algorithm
+	gains := len(key.OtherAlgorithms) > len(active.OtherAlgorithms)
+	if gains {
+		active.OtherAlgorithms = key.OtherAlgorithms
+		active.MarkAmended()
+	}
+	changed := gains || !slices.Equal(active.Usage, key.Usage) || active.Algorithm != key.Algorithm
 	active.Usage, active.Algorithm = key.Usage, key.Algorithm
 	return adoption{key: active, changed: changed}, nil
 }
 
-// level gives a keyring what the chain has and it lacks: a key's lower status,
-// and the keys that succeeded its own. It returns the keys that it changed.
+// level gives a keyring what the chain has and it lacks: a key's lower status, its
+// additions, and the keys that succeeded its own. It returns the keys that it changed.
 func level(ring *registry.Keyring, state *audit.State) (changed []*registry.Key) {
 	for i, had := 0, len(ring.Keys); i < len(ring.Keys); i++ { // it grows
 		key := ring.Keys[i]
 		status, since := StatusInChain(state, ring, key)
-		if status != key.Status || i >= had {
+		if key.CatchUp(state.Key(ring.Identity, key.ID).Additions) || status != key.Status || i >= had {
 			changed = append(changed, key)
 		}
 		if status != key.Status {
@@ -157,6 +175,7 @@ func successor(ring *registry.Keyring, state *audit.State, key *registry.Key) *r
 	if err != nil || next.ID != id {
 		return nil
 	}
-	next.Usage, next.ValidFrom = facts.Usage, facts.Pinned.Time.UTC().Truncate(time.Millisecond)
+	next.Usage, next.Additions = facts.Usage, facts.Additions
+	next.ValidFrom = facts.Pinned.Time.UTC().Truncate(time.Millisecond)
 	return next
 }

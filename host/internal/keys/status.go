@@ -52,11 +52,12 @@ func (k *Keys) durableState(ctx context.Context) (*audit.State, error) {
 }
 
 // stricter returns a copy of ring, in which a key may have a lower status or a
-// narrower usage because of the chain or of another identity.
+// narrower usage because of the chain or of another identity, and has the chain's additions.
 func (k *Keys) stricter(ctx context.Context, ring *registry.Keyring, state *audit.State) (*registry.Keyring, error) {
 	ring = clone(ring)
 	narrow(ring, state)
 	for _, key := range ring.Keys {
+		key.CatchUp(state.Key(ring.Identity, key.ID).Additions)
 		status, since := StatusInChain(state, ring, key)
 		revoked, err := k.revoked(ctx, key.ID)
 		if err != nil {

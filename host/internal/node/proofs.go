@@ -55,7 +55,7 @@ func (h *Host) VerifyBlobOnRecord(
 	if err != nil {
 		return nil, nil, err
 	}
-	blob := notary.Blob{Identity: identity, Signature: signature, Digests: notary.NewDigests(ring.Keys)}
+	blob := notary.Blob{Identity: identity, Signature: signature, Digests: notary.NewDigests(ring.Variants())}
 	if blob.Key, err = h.Verifier.VerifyBlob(ctx, identity, subject, io.TeeReader(r, blob.Digests),
 		signature); err != nil {
 		return nil, nil, err

@@ -69,7 +69,7 @@ func getPublicKey(c *call) error {
 	return reply(c, api.PublicKey{
 		Identity: ring.Identity, PEM: string(key.PEM()), Algorithm: key.Algorithm, KeyID: key.ID,
 		MaxMessage: int(min(max(c.maxBody-envelopeBytes, c.maxBody/2)/4*3, interceptor.MaxMessage)),
-		Usage:      c.host.Keys.Usage(ring.Identity, key),
+		Usage:      c.host.Keys.Usage(ring.Identity, key), OtherAlgorithms: key.OtherAlgorithms,
 	})
 }
 

@@ -649,6 +649,7 @@ components:
         algorithm: {type: string}
         key_id: {type: string, contentEncoding: base16}
         max_message: {type: integer, description: The largest data that fits a request}
+        other_algorithms: {type: array, description: Those that a request may name instead, items: {type: string}}
         usage: {type: array, description: The purposes that the server uses it for, items: {type: string}}
     Key:
       type: object
@@ -662,6 +663,10 @@ components:
         status: {type: string, enum: [active, retired, revoked]}
         valid_from: {type: string, format: date-time}
         valid_until: {type: string, format: date-time}
+        other_algorithms: {type: array, description: Those that a request may name instead, items: {type: string}}
+        x509: {type: array, description: "Its X.509 chain in DER, leaf first", items: {type: string, contentEncoding: base64}}
+        x509_expires: {type: string, format: date-time, description: Only in a KeyList}
+        amended: {type: string, format: date-time, description: When the pin last gained or changed one of those}
         backend: {type: string, description: The interceptor that holds it}
         purpose: {type: string, description: Absent while its first signature is still to decide}
     KeyList:
@@ -739,6 +744,7 @@ components:
         identity: {type: string, default: system_id}
         data: {type: string, contentEncoding: base64, description: The message}
         digest: {type: string, contentEncoding: base64, description: In place of data under ECDSA and RSA}
+        algorithm: {type: string, description: "One of the key's, in place of its default. For any other the answer is 403."}
         subject: {type: string, maxLength: 1024}
         metadata: {$ref: "#/components/schemas/Metadata"}
         purpose: {type: string, enum: [blob, certificate], default: blob}

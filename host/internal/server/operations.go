@@ -4,21 +4,9 @@ import (
 	"context"
 	_ "embed"
 	"net/http"
-	"strconv"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/sync/singleflight"
-	"golang.org/x/time/rate"
-
 	"github.com/sealhost/sealhost/host/api"
-	"github.com/sealhost/sealhost/host/internal/node"
-	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -27,8 +15,6 @@ const (
 	readinessLife = time.Second
 	// probeTimeout leaves the time to answer within three seconds.
 	probeTimeout = 2500 * time.Millisecond
-	// scrapePatience is how long a scrape waits for the gauges that read the record.
-	scrapePatience = 250 * time.Millisecond
 )
 
 //go:embed openapi.yaml
@@ -71,163 +57,4 @@ func (c *call) probe() api.Readiness {
 	}
 	m.readiness, m.probed = now, time.Now()
 	return now
-}
-
-func getMetrics(c *call) error {
-	return c.sendFrom(c.metrics.handler)
-}
-
-// metrics is what the server tells its operators.
-type metrics struct {
-	server    *Server
-	handler   http.Handler
-	requests  *prometheus.CounterVec
-	strangers prometheus.Counter
-	signing   *prometheus.HistogramVec
-	fsyncs    prometheus.Histogram
-	restarts  *prometheus.Desc
-	lag       *prometheus.Desc
-	witnesses *prometheus.Desc
-	unstamped *prometheus.Desc
-	broken    *prometheus.Desc
-	// earlier has the restarts under earlier configurations. Server.mu guards it.
-	earlier map[string]int64
-
-	// logBudget keeps an outage under load from filling the disk with its log.
-	logBudget *rate.Limiter
-
-	// gauges are those that the last reading of the record gave.
-	gauges  atomic.Pointer[[]prometheus.Metric]
-	reading singleflight.Group
-
-	probing   sync.Mutex // held for probeTimeout at most
-	probed    time.Time
-	readiness api.Readiness
-}
-
-func newMetrics(s *Server) *metrics {
-	registry := prometheus.NewRegistry()
-	with, seconds := promauto.With(registry), prometheus.ExponentialBuckets(0.0001, 2.5, 14)
-	m := &metrics{
-		server:  s,
-		handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}),
-		requests: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "sealhost_http_requests_total", Help: "Requests, by route and status.",
-		}, []string{"route", "code"}),
-		strangers: with.NewCounter(prometheus.CounterOpts{
-			Name: "sealhost_unknown_callers_total", Help: "Requests refused because they proved no known caller.",
-		}),
-		signing: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "sealhost_sign_duration_seconds", Help: "Signing sequences, by interceptor and outcome.",
-			Buckets: seconds,
-		}, []string{"interceptor", "outcome"}),
-		fsyncs: with.NewHistogram(prometheus.HistogramOpts{
-			Name: "sealhost_audit_fsync_duration_seconds", Help: "Each fsync of the audit chain.", Buckets: seconds,
-		}),
-		restarts: prometheus.NewDesc("sealhost_plugin_restarts_total",
-			"Plugin processes that died or were replaced.", []string{"interceptor"}, nil),
-		lag: prometheus.NewDesc("sealhost_mirror_lag_entries",
-			"Entries that the mirror is not known to have.", nil, nil),
-		witnesses: prometheus.NewDesc("sealhost_witness_lag_entries",
-			"Entries under the latest checkpoint that a witness has not cosigned.", []string{"witness"}, nil),
-		unstamped: prometheus.NewDesc("sealhost_timestamp_lag_checkpoints",
-			"Stored checkpoints that have no time stamp yet.", nil, nil),
-		broken: prometheus.NewDesc("sealhost_broken_keys",
-			"Identities whose keyring is damaged or behind the chain, or whose back end fails the pin.", nil, nil),
-		earlier:   map[string]int64{},
-		logBudget: rate.NewLimiter(1, 20),
-	}
-	registry.MustRegister(m, collectors.NewGoCollector(),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return m
-}
-
-func (m *metrics) signed(a signer.Attempt) {
-	m.signing.WithLabelValues(a.Interceptor, string(a.Outcome)).Observe(a.Took.Seconds())
-}
-
-func (m *metrics) synced(took time.Duration) { m.fsyncs.Observe(took.Seconds()) }
-
-func (m *metrics) requestCounter(path string) func(status int) {
-	ok := m.requests.WithLabelValues(path, "200")
-	return func(status int) {
-		if status == http.StatusOK {
-			ok.Inc()
-		} else {
-			m.requests.WithLabelValues(path, strconv.Itoa(status)).Inc()
-		}
-	}
-}
-
-func (m *metrics) carryRestarts(old *node.Host) {
-	for _, p := range old.Router.Describe() {
-		m.earlier[p.Name] += p.Restarts
-	}
-}
-
-// Describe implements [prometheus.Collector].
-func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	out <- m.restarts
-	out <- m.lag
-	out <- m.witnesses
-	out <- m.unstamped
-	out <- m.broken
-}
-
-// Collect implements [prometheus.Collector].
-func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	g := m.server.acquire()
-	defer g.release()
-	restarts := map[string]int64{}
-	for _, p := range g.host.Router.Describe() {
-		restarts[p.Name] += p.Restarts
-	}
-	for name, n := range restarts {
-		m.server.mu.RLock()
-		n += m.earlier[name]
-		m.server.mu.RUnlock()
-		out <- prometheus.MustNewConstMetric(m.restarts, prometheus.CounterValue, float64(n), name)
-	}
-	if g.host.Mirror == nil {
-		out <- prometheus.MustNewConstMetric(m.lag, prometheus.GaugeValue, 0)
-	}
-	select {
-	case <-m.reading.DoChan("", func() (any, error) { m.readGauges(); return nil, nil }):
-	case <-time.After(scrapePatience):
-	}
-	if gauges := m.gauges.Load(); gauges != nil {
-		for _, gauge := range *gauges {
-			if gauge.Desc() != m.lag || g.host.Mirror != nil { // or a reload has dropped the mirror
-				out <- gauge
-			}
-		}
-	}
-}
-
-// readGauges leaves out those that the record does not give in time.
-func (m *metrics) readGauges() {
-	g := m.server.acquire()
-	defer g.release()
-	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout) // scrapes share it, and may not wait
-	defer cancel()
-	var gauges []prometheus.Metric
-	add := func(desc *prometheus.Desc, value int64, labels ...string) {
-		gauges = append(gauges, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...))
-	}
-	if g.host.Mirror != nil {
-		if lag, err := g.host.Mirror.Lag(ctx); err == nil {
-			add(m.lag, lag)
-		}
-	}
-	lags, _ := g.host.Notary.WitnessLag(ctx)
-	for name, lag := range lags {
-		add(m.witnesses, lag, name)
-	}
-	if lag, err := g.host.Notary.StampLag(ctx); err == nil {
-		add(m.unstamped, lag)
-	}
-	if broken, err := g.host.Keys.Broken(ctx, g.host.Signer.FailsPin); err == nil {
-		add(m.broken, int64(len(broken)))
-	}
-	m.gauges.Store(&gauges)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -49,7 +50,7 @@ func sign(c *call) error {
 }
 
 // checkRequest finds all that can be wrong with the request itself.
-func (c *call) checkRequest(req *api.SignRequest) error {
+func (c *call) checkRequest(req *api.SignRequest) (err error) {
 	switch req.Purpose {
 	case interceptor.Blob, interceptor.Certificate:
 	case interceptor.Receipt, interceptor.Checkpoint:
@@ -65,6 +66,11 @@ func (c *call) checkRequest(req *api.SignRequest) error {
 	if err := req.CheckWords(); err != nil {
 		return err
 	}
+	if req.Algorithm != "" {
+		if req.Algorithm, err = interceptor.ParseAlgorithm(text.Clip(string(req.Algorithm), 40)); err != nil {
+			return err
+		}
+	}
 	switch {
 	case (req.Message == nil) == (req.Digest == nil) || (req.Digest != nil && len(req.Digest) == 0):
 		return invalid("the body needs either data or digest")
@@ -73,7 +79,7 @@ func (c *call) checkRequest(req *api.SignRequest) error {
 	case req.Digest != nil:
 		// A digest for another key than this is for the sequence to answer, as a rotation.
 		if key, err := c.pinnedKey(req.Identity); err == nil && strings.EqualFold(cmp.Or(req.KeyID, key.ID), key.ID) {
-			_, err := key.Algorithm.Input(req.Payload)
+			_, err := cmp.Or(req.Algorithm, key.Algorithm).Input(req.Payload)
 			return err
 		}
 	}
@@ -95,7 +101,7 @@ func (c *call) nameRun(req *api.SignRequest) error {
 	if err != nil {
 		return err
 	}
-	runID, err := certificate.RunOf(key.Algorithm, req.Payload)
+	runID, err := certificate.RunOf(cmp.Or(req.Algorithm, key.Algorithm), req.Payload)
 	if err != nil {
 		return c.refuse(api.ActionCertify, req, interceptor.Errorf(interceptor.Denied, "the data is %v", err).
 			WithHint("the purpose certificate is for what sealhost certify sends; sign anything else as a blob"))

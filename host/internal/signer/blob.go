@@ -110,11 +110,12 @@ func (s *Signer) SignStream(ctx context.Context, req *api.SignRequest, r io.Read
 	first := q.key
 	return api.AcrossRotations(func() (*api.Signature, error) {
 		key, err := s.Keys.ForSigning(ctx, req.Identity, interceptor.Blob)
-		if err != nil || key.Algorithm != first.Algorithm {
+		if err != nil || key.Under(first.Algorithm) == nil {
 			key = first // the attempt then fails, and is recorded
 		}
 		read := *req
-		read.Purpose, read.Payload, read.KeyID = interceptor.Blob, b.Payload(key.Algorithm), cmp.Or(req.KeyID, key.ID)
+		read.Purpose, read.KeyID = interceptor.Blob, cmp.Or(req.KeyID, key.ID)
+		read.Algorithm, read.Payload = first.Algorithm, b.Payload(first.Algorithm)
 		return s.attempt(ctx, &read, facts)
 	})
 }
@@ -139,6 +140,8 @@ func (q *sequence) findKeyForStream(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	q.key, err = registry.NewKey(public.SPKI, public.Algorithm, nil)
-	return err
+	if q.key, err = registry.NewKey(public.SPKI, public.Algorithm, nil); err != nil {
+		return err
+	}
+	return q.takeAlgorithm()
 }

@@ -33,6 +33,8 @@ type sequence struct {
 	started time.Time
 	// badWords is why the subject or the metadata cannot be recorded whole.
 	badWords error
+	// algorithm is the one that the caller named, if any.
+	algorithm interceptor.Algorithm
 
 	// Each step sets the next of these.
 	key     *registry.Key
@@ -62,7 +64,7 @@ func (s *Signer) beginAsked(ctx context.Context, req *api.SignRequest, purpose i
 	if err != nil {
 		return nil, err
 	}
-	q.entry.SubjectClaimed = req.SubjectClaimed
+	q.entry.SubjectClaimed, q.algorithm = req.SubjectClaimed, req.Algorithm
 	if q.badWords = req.CheckWords(); q.badWords == nil {
 		q.entry.Metadata, q.req.Metadata = maps.Clone(req.Metadata), interceptor.NewClaims(req.Metadata)
 	}
@@ -118,7 +120,20 @@ func (q *sequence) findKey(ctx context.Context, expected string) (err error) {
 	if expected != "" && !strings.EqualFold(expected, q.key.ID) {
 		return api.Rotated(identity)
 	}
-	return q.signer.Keys.RecordPin(ctx, identity, q.key)
+	if err := q.signer.Keys.RecordPin(ctx, identity, q.key); err != nil {
+		return err
+	}
+	return q.takeAlgorithm()
+}
+
+// takeAlgorithm makes the caller's algorithm the key's, for all later steps.
+func (q *sequence) takeAlgorithm() error {
+	key := q.key.Under(q.algorithm)
+	if key == nil {
+		return api.LacksAlgorithm(q.req.Identity, q.key, q.algorithm)
+	}
+	q.key = key
+	return nil
 }
 
 // pinFirstUse pins a local PEM key. For any other it returns the most useful

@@ -100,21 +100,16 @@ func (p *plugin) createKey(ctx context.Context, algorithm string) ([]byte, error
 
 // publicKey writes nothing if the key is pinned, so it serves those who only verify.
 func (p *plugin) publicKey(ctx context.Context) ([]byte, error) {
-	ring, err := p.session.Keyring(ctx, p.identity)
+	key, err := api.ActiveKey(ctx, p.session, p.identity)
 	if interceptor.KindOf(err) == interceptor.NotFound {
 		// This pins a PEM key at its first use, and otherwise knows best what is amiss.
 		if _, err := api.NewSigner(ctx, p.session, p.identity, "cosign"); err != nil {
 			return nil, err
 		}
-		ring, err = p.session.Keyring(ctx, p.identity)
+		key, err = api.ActiveKey(ctx, p.session, p.identity)
 	}
 	if err != nil {
 		return nil, err
-	}
-	key := ring.Active()
-	if key == nil {
-		return nil, interceptor.Errorf(interceptor.Denied, "the key of %q is revoked or retired", p.identity).
-			WithHint("see what became of it with: sealhost key show %s", p.identity)
 	}
 	return key.PEM(), key.Algorithm.CheckClassical()
 }

@@ -39,14 +39,9 @@ func (a *Agent) Check(ctx context.Context) error {
 }
 
 func (a *Agent) activeKey(ctx context.Context, identity string) (ssh.PublicKey, error) {
-	ring, err := a.Service.Keyring(ctx, identity)
+	key, err := api.ActiveKey(ctx, a.Service, identity)
 	if err != nil {
 		return nil, err
-	}
-	key := ring.Active()
-	if key == nil {
-		return nil, interceptor.Errorf(interceptor.Denied, "the key of %q is revoked or retired", identity).
-			WithHint("see what became of it with: sealhost key show %s", identity)
 	}
 	if err := key.Algorithm.CheckClassical(); err != nil {
 		return nil, err

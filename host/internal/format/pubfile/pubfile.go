@@ -43,6 +43,10 @@ func Parse(file []byte) (*Key, error) {
 // pemMarker matches the start of a block's first line, and of its last.
 var pemMarker = regexp.MustCompile(`[-–—]{2}(BEGIN|END)[ %]`)
 
+func lacksBlock(text []byte, read []*pem.Block) bool {
+	return len(pemMarker.FindAll(text, -1)) > 2*len(read)
+}
+
 func find(data []byte) (*Key, error) {
 	if IsDER(data) {
 		return fromDER(data)
@@ -57,7 +61,7 @@ func find(data []byte) (*Key, error) {
 	if blocks := keytext.Blocks(text); len(blocks) > 0 {
 		key, err := fromBlocks(blocks)
 		// If the block that could not be read is the leaf, this is its issuer's key.
-		if err == nil && key.Certified && len(pemMarker.FindAll(text, -1)) > 2*len(blocks) {
+		if err == nil && key.Certified && lacksBlock(text, blocks) {
 			return nil, invalid("one of its PEM blocks is cut short or damaged").
 				WithHint("keep only the signer's certificate, from BEGIN to END")
 		}
@@ -86,7 +90,6 @@ func find(data []byte) (*Key, error) {
 // fromBlocks prefers a bare key to the certificates that come with it.
 func fromBlocks(blocks []*pem.Block) (*Key, error) {
 	var keys []*Key
-	var certificates []*x509.Certificate
 	var request []byte
 	for _, block := range blocks {
 		switch block.Type {
@@ -100,24 +103,14 @@ func fromBlocks(blocks []*pem.Block) (*Key, error) {
 			keys = append(keys, key)
 		case "CERTIFICATE REQUEST", "NEW CERTIFICATE REQUEST":
 			request = block.Bytes
-		case "PKCS7", "CMS":
-			return nil, errBundle("PEM")
 		}
 	}
 	if len(keys) > 0 {
 		return onlyKey(keys)
 	}
-	for _, block := range blocks {
-		if !strings.HasSuffix(block.Type, "CERTIFICATE") {
-			continue
-		}
-		var first asn1.RawValue // openssl's TRUSTED CERTIFICATE has more after it
-		_, _ = asn1.Unmarshal(block.Bytes, &first)
-		c, err := x509.ParseCertificate(first.FullBytes)
-		if err != nil {
-			return nil, errCertificate("PEM")
-		}
-		certificates = append(certificates, c)
+	certificates, err := certificatesIn(blocks)
+	if err != nil {
+		return nil, err
 	}
 	if len(certificates) == 0 && request != nil {
 		return fromDER(request)
@@ -181,7 +174,11 @@ func fromDER(der []byte) (*Key, error) {
 	case startsWithVersion, fields[1].Tag == asn1.TagOctetString:
 		return nil, errPrivate("")
 	case fields[0].Tag == asn1.TagOID:
-		return nil, errBundle("DER")
+		certificates, err := fromPKCS7(der)
+		if err != nil {
+			return nil, err
+		}
+		return onlyKey(leafKeys(certificates))
 	case len(fields) == 3:
 		return nil, errCertificate("DER")
 	}
@@ -239,11 +236,6 @@ func errPrivate(text string) error {
 		command = "puttygen FILE -L"
 	}
 	return invalid("it holds a private key").WithHint("write the public half with: %s", command)
-}
-
-func errBundle(form string) error {
-	return invalid("it is a PKCS#7 bundle").
-		WithHint("write its certificates with: openssl pkcs7 -print_certs -inform %s -in FILE", form)
 }
 
 func errCertificate(form string) error {

@@ -36,6 +36,11 @@ func CSR(name string, alternatives []string) string {
 	return line("csr %s for %s", text.Clip(name, 2*maxField), strings.Join(alternatives, ", "))
 }
 
+// SelfSigned describes an X.509 certificate that a key signs for itself.
+func SelfSigned(name string, days int) string {
+	return line("x509 self-signed for %d days: %s", days, name)
+}
+
 // JWT describes a token by its claims "sub" and "iss", either of which may be
 // empty. The entry has the signature, so with all the claims it would be the token.
 func JWT(sub, iss string) string {

@@ -24,6 +24,7 @@ type Pins interface {
 	Permits(identity string, key *registry.Key, purpose interceptor.Purpose) bool
 	FollowRevocations(ctx context.Context, identity string, revoked []string, reason string) ([]keys.Followed, error)
 	FollowRotations(ctx context.Context, theirs *registry.Keyring, reason string) ([]keys.Followed, error)
+	FollowAdditions(ctx context.Context, theirs *registry.Keyring, reason string) ([]keys.Followed, error)
 }
 
 // Ask puts a question to a server. Nothing that it returns is taken on trust.
@@ -75,6 +76,8 @@ func (f *Follower) Sync(ctx context.Context, ask Ask) (*Report, error) {
 		if errors.Is(err, keys.ErrUnrelated) {
 			continue
 		}
+		report.Changes, failures = append(report.Changes, changes...), append(failures, err)
+		changes, err = f.Keys.FollowAdditions(ctx, theirs, reason)
 		report.Changes, failures = append(report.Changes, changes...), append(failures, err)
 		report.Others = slices.DeleteFunc(report.Others, func(identity string) bool {
 			return identity == theirs.Identity

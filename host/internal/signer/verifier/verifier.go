@@ -27,7 +27,7 @@ type Request struct {
 	Subject string
 	interceptor.Payload
 	Signature []byte
-	// Algorithm, if set, is what the signature claims. It must be the key's.
+	// Algorithm, if set, is what the signature claims. It must be one of the key's.
 	Algorithm interceptor.Algorithm
 	// SignedAt is the signed document's own date, if it has one, and At the time
 	// of checking, or zero for now. They matter for a retired key.
@@ -70,7 +70,7 @@ func (v *Verifier) VerifyBlob(
 	if err != nil {
 		return nil, err
 	}
-	blob, err := signer.ReadBlob(r, ring.Keys...)
+	blob, err := signer.ReadBlob(r, ring.Variants()...)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (v *Verifier) VerifyBlob(
 func (v *Verifier) verify(
 	ctx context.Context, ring *registry.Keyring, req *Request, payload func(interceptor.Algorithm) interceptor.Payload,
 ) (*registry.Key, error) {
-	candidates := slices.DeleteFunc(slices.Clone(ring.Keys), func(k *registry.Key) bool {
+	candidates := slices.DeleteFunc(ring.Variants(), func(k *registry.Key) bool {
 		return req.Algorithm != "" && !strings.EqualFold(string(req.Algorithm), string(k.Algorithm))
 	})
 	if len(candidates) == 0 {

@@ -10,12 +10,11 @@
 package pb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -285,7 +284,9 @@ type Key struct {
 	// The largest message that the key signs; 0 for the protocol's 64 MiB.
 	MaxMessage uint32 `protobuf:"varint,3,opt,name=max_message,json=maxMessage,proto3" json:"max_message,omitempty"`
 	// The only purposes that the back end uses the key for; empty for any.
-	Usage         []string `protobuf:"bytes,4,rep,name=usage,proto3" json:"usage,omitempty"`
+	Usage []string `protobuf:"bytes,4,rep,name=usage,proto3" json:"usage,omitempty"`
+	// All the algorithms that the back end can use an RSA key with; empty for any.
+	Only          []string `protobuf:"bytes,5,rep,name=only,proto3" json:"only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -344,6 +345,13 @@ func (x *Key) GetMaxMessage() uint32 {
 func (x *Key) GetUsage() []string {
 	if x != nil {
 		return x.Usage
+	}
+	return nil
+}
+
+func (x *Key) GetOnly() []string {
+	if x != nil {
+		return x.Only
 	}
 	return nil
 }
@@ -1504,13 +1512,14 @@ const file_sealhost_plugin_v1_interceptor_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x01\n" +
 	"\x03Key\x12\x12\n" +
 	"\x04spki\x18\x01 \x01(\fR\x04spki\x12\x1c\n" +
 	"\talgorithm\x18\x02 \x01(\tR\talgorithm\x12\x1f\n" +
 	"\vmax_message\x18\x03 \x01(\rR\n" +
 	"maxMessage\x12\x14\n" +
-	"\x05usage\x18\x04 \x03(\tR\x05usage\"d\n" +
+	"\x05usage\x18\x04 \x03(\tR\x05usage\x12\x12\n" +
+	"\x04only\x18\x05 \x03(\tR\x04only\"d\n" +
 	"\x10ConfigureRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vconfig_json\x18\x02 \x01(\fR\n" +
