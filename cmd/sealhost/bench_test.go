@@ -41,6 +41,7 @@ func BenchmarkPeers(b *testing.B) {
 		{"postgres", benchPostgres}, {"cosign", benchCosign},
 		{"trace", benchTrace}, {"evidence", benchEvidence}, {"chain", benchChain}, {"receipts", benchReceipts},
 		{"lookups", benchLookUps}, {"identities", benchIdentities}, {"proxy", benchProxy}, {"batch", benchBatch},
+		{"module", benchModule},
 	} {
 		b.Run(part.name, func(b *testing.B) { part.run(b, table) })
 	}

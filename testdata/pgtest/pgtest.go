@@ -69,7 +69,7 @@ func (s *Server) remove() {
 
 func newServer(t testing.TB, settings []string) *Server {
 	t.Helper()
-	user := serverUser(t)
+	user := ServerUser(t)
 	// The server may run as another user, who cannot enter the test's own folder.
 	s := &Server{t: t, dir: testkit.Must(os.MkdirTemp("", "pgtest-")), settings: settings}
 	if user != nil {
@@ -88,7 +88,7 @@ func (s *Server) Address() string { return "127.0.0.1:" + strconv.Itoa(s.port) }
 func (s *Server) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(Tool(s.t, program), args...)
 	cmd.Dir, cmd.Env = s.dir, []string{"PATH=" + os.Getenv("PATH"), "PGPASSWORD=" + Password}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: serverUser(s.t)}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: ServerUser(s.t)}
 	return cmd
 }
 

@@ -27,7 +27,7 @@ func (s *Server) initialise() {
 	}
 	testkit.OK(s.t, os.CopyFS(s.Data(), os.DirFS(template)))
 	testkit.OK(s.t, os.Chmod(s.Data(), 0o700))
-	user := serverUser(s.t)
+	user := ServerUser(s.t)
 	if user == nil {
 		return
 	}

@@ -21,8 +21,8 @@ func Tool(t testing.TB, name string) string {
 	return testkit.Tool(t, name)
 }
 
-// serverUser returns nil for the test's own user. The server does not run as root.
-func serverUser(t testing.TB) *syscall.Credential {
+// ServerUser returns nil for the test's own user. The server does not run as root.
+func ServerUser(t testing.TB) *syscall.Credential {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		return nil

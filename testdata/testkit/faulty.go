@@ -9,14 +9,13 @@ import (
 )
 
 var faultyModule = sync.OnceValues(func() (string, error) {
-	binding, err := output("go", "list", "-m", "-f", "{{.Dir}}", "github.com/eclipse-keypont/pkcs11-go")
+	headers, err := PKCS11Headers()
 	if err != nil {
 		return "", err
 	}
 	// Another package's tests may have the module loaded, so it is replaced whole.
 	path := filepath.Join(Bin(), "faulty-softhsm.so")
 	fresh := fmt.Sprintf("%s.%d", path, os.Getpid())
-	headers := filepath.Join(binding, "internal", "headers")
 	if _, err := output("cc", "-Wall", "-shared", "-fPIC", "-I", headers, "-o", fresh, "plugins/pkcs11/testdata/faulty.c", "-ldl"); err != nil {
 		return "", err
 	}
