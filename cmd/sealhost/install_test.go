@@ -36,17 +36,20 @@ func TestPeerInstall(t *testing.T) {
 	t.Run("clone", func(t *testing.T) {
 		wantPrograms(t, source.path("prefix/bin"), programs)
 		signThroughCosign(t, source.path("prefix/bin"))
+		signThroughModule(t, source.path("prefix"), source.path("prefix"))
 	})
 	t.Run("archive", func(t *testing.T) {
 		source.on(t).sh(`mkdir archive links && tar -C archive --strip-components 1 -xzf dist/*.tar.gz
 			ln -s "$PWD/archive/bin/sealhost" "$PWD/archive/bin/sigstore-kms-sealhost" links`)
 		wantPrograms(t, source.path("archive/bin"), programs)
 		signThroughCosign(t, source.path("links"))
+		signThroughModule(t, source.path("archive"), "/usr/local")
 	})
 	t.Run("deb's content", func(t *testing.T) {
 		w := source.on(t)
 		w.sh(`dpkg-deb -x new.deb deb`)
 		wantPrograms(t, w.path("deb/usr/bin"), programs)
+		signThroughModule(t, w.path("deb/usr"), "/usr")
 		wantPhrases(t, w.sh(`dpkg-deb -f new.deb Depends`), "adduser", "ca-certificates", "libc6 (>= 2.", "procps")
 		copyright := w.read("deb/usr/share/doc/sealhost/copyright")
 		linked := w.sh(`go version -m deb/usr/bin | awk '$1 == "dep" { print $2, $3 } END { print "std" }' | sort -u`)
@@ -99,6 +102,16 @@ func signThroughCosign(t *testing.T, bin string) {
 	d.env = append(d.env, "PATH="+bin+string(os.PathListSeparator)+os.Getenv("PATH"))
 	d.withCosign()
 	d.sh(readDoc("testdata/install/sign.sh"))
+}
+
+// signThroughModule uses the module under dir, which p11-kit is to find under prefix.
+func signThroughModule(t *testing.T, dir, prefix string) {
+	w := newWorkspace(t)
+	w.run("key", "generate", "k", "--algorithm", "ECDSA-P256-SHA256")
+	w.with("MODULE=" + dir + "/lib/sealhost/libsealhost.so").sh(`echo a release > f; sealhost key show k --format pem > k.pem
+		pkcs11-tool --module "$MODULE" --sign --mechanism ECDSA-SHA256 --signature-format openssl -i f -o f.sig
+		openssl dgst -sha256 -verify k.pem -signature f.sig f`)
+	wantPhrases(t, readDoc(dir+"/share/p11-kit/modules/sealhost.module"), "module: "+prefix+"/lib/sealhost/libsealhost.so\n")
 }
 
 // inSmallRoot runs a script of testdata/install that installs packages into a

@@ -1,15 +1,12 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"crypto"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/hex"
 	"fmt"
-	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -24,20 +21,6 @@ import (
 )
 
 var sanitizers = []string{"-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"}
-
-// buildDriver compiles testdata/module/drive.c.
-func buildDriver(path string, flags ...string) error {
-	headers, err := testkit.PKCS11Headers()
-	if err != nil {
-		return err
-	}
-	fresh := fmt.Sprint(path, ".", os.Getpid())
-	args := []string{"-D_GNU_SOURCE", "-Wall", "-Werror", "-pthread", "-isystem", headers, "-o", fresh, "testdata/module/drive.c", "-ldl"}
-	if out, err := exec.Command("cc", append(args, flags...)...).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w\n%s", err, out)
-	}
-	return os.Rename(fresh, path)
-}
 
 var driverBuilt = sync.OnceValue(func() error { return buildDriver(testkit.Program("drive"), sanitizers...) })
 
@@ -71,39 +54,6 @@ func (w *workspace) mustDrive(input []byte, args ...string) []byte {
 
 func (w *workspace) publicKey(identity string) crypto.PublicKey {
 	return testkit.Must(interceptor.ParsePublicKey(testkit.Must(registry.ParsePEM([]byte(w.run("key", "show", identity))))))
-}
-
-// An obeying driver signs whenever it is told to.
-type obeying struct {
-	io.WriteCloser
-	*job
-	answers *bufio.Reader
-}
-
-func (w *workspace) obeying(cmd *exec.Cmd) *obeying {
-	log := testkit.Must(os.CreateTemp(w.dir, "drive-*.log"))
-	defer log.Close()
-	o := &obeying{testkit.Must(cmd.StdinPipe()), &job{serving: &serving{Cmd: cmd, t: w.t, log: log.Name()}}, bufio.NewReader(testkit.Must(cmd.StdoutPipe()))}
-	cmd.Stderr = log
-	testkit.OK(w.t, cmd.Start())
-	w.t.Cleanup(o.kill)
-	return o
-}
-
-// wants reads the next result, and returns its time in microseconds.
-func (o *obeying) wants(want uint64) (took float64) {
-	o.t.Helper()
-	var rv uint64
-	if _, err := fmt.Fscanf(o.answers, "%x %f\n", &rv, &took); err != nil || rv != want {
-		o.t.Fatalf("got %#x, want %#x: %v\n%s", rv, want, err, readDoc(o.log))
-	}
-	return took
-}
-
-func (o *obeying) signs(want uint64) float64 {
-	o.t.Helper()
-	fmt.Fprintln(o)
-	return o.wants(want)
 }
 
 const (

@@ -107,6 +107,9 @@ func TestWhatAVersionCannotSign(t *testing.T) {
 	cloudtest.Fails(t, err, interceptor.Unsupported, "at most 65536 bytes", "--prehash")
 
 	pin = cloudtest.Generate(t, p, "rsa", interceptor.RSAPSS)
+	if only := interceptor.JoinAlgorithms(pin.Only); only != "RSA-PSS-SHA256" {
+		t.Errorf("it could be pinned with %q", only)
+	}
 	pin.Algorithm = interceptor.RSAPKCS1
 	_, err = p.Sign(t.Context(), cloudtest.Request("rsa", pin, message))
 	cloudtest.Fails(t, err, interceptor.Invalid, "only with RSA-PSS-SHA256")
