@@ -58,6 +58,7 @@ func StartAuthority(t testing.TB, opts AuthorityOptions) *Authority {
 		if opts.Info != nil {
 			opts.Info(&info)
 		}
+		w.Header().Set("Content-Type", "application/timestamp-reply")
 		_, _ = w.Write(a.reply(der(info), opts.FirstForm))
 	})
 	return a
