@@ -120,6 +120,7 @@ static void close_sessions(const struct session *one, const CK_SLOT_ID *slot) {
 		}
 		*at = session->next;
 		free_signing(session->signing);
+		free_signing(session->begun);
 		free(session->found.data);
 		free(session);
 		if (one) break;

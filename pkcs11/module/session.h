@@ -21,6 +21,7 @@ struct session {
 	struct bytes found; /* handles, during a search */
 	size_t handed;      /* the bytes of those that the program has */
 	struct signing *signing;
+	struct signing *begun; /* a copy of the last one, as it began */
 };
 
 CK_RV check_initialized(void);

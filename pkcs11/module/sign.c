@@ -60,6 +60,43 @@ static CK_RV add(struct signing *signing, const CK_BYTE *data, size_t length) {
 	return append(gathered, &signing->room, data, length) ? CKR_OK : CKR_HOST_MEMORY;
 }
 
+static bool same(struct bytes a, struct bytes b) {
+	return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
+}
+
+static bool copy(struct bytes *to, struct bytes from) { return append(to, &(size_t){0}, from.data, from.length); }
+
+/* recall begins a signing as its session's last began, if they are alike. That spares a trip to the helper. */
+static bool recall(CK_SESSION_HANDLE handle, struct signing *signing) {
+	struct session *session;
+	if (enter_session(handle, &session) != CKR_OK) return false;
+	const struct signing *last = session->begun;
+	struct request *now = &signing->request;
+	bool alike = last && last->request.object == now->object && last->request.type == now->type &&
+		same(last->request.parameter, now->parameter) && copy(&now->state, last->request.state);
+	if (alike) signing->size = last->size;
+	leave(CKR_OK);
+	return alike;
+}
+
+/* begin asks the helper, and leaves a copy for recall. */
+static CK_RV begin(CK_SESSION_HANDLE handle, struct signing *signing) {
+	CK_RV rv = advance(signing, BEGIN);
+	struct session *session;
+	struct signing *spare = rv == CKR_OK ? malloc(sizeof *spare) : NULL;
+	if (!spare) return rv;
+	const struct request *from = &signing->request;
+	*spare = (struct signing){.request = {.object = from->object, .type = from->type}, .size = signing->size};
+	if (copy(&spare->request.parameter, from->parameter) && copy(&spare->request.state, from->state) &&
+		enter_session(handle, &session) == CKR_OK) {
+		free_signing(session->begun);
+		session->begun = spare;
+		return leave(CKR_OK);
+	}
+	free_signing(spare);
+	return CKR_OK;
+}
+
 CK_RV C_SignInit(CK_SESSION_HANDLE handle, CK_MECHANISM_PTR mechanism, CK_OBJECT_HANDLE key) {
 	struct signing *signing;
 	if (!mechanism) { /* which cancels */
@@ -67,14 +104,15 @@ CK_RV C_SignInit(CK_SESSION_HANDLE handle, CK_MECHANISM_PTR mechanism, CK_OBJECT
 		if (rv == CKR_OK) free_signing(signing);
 		return rv;
 	}
-	size_t room = 0, length = mechanism->pParameter ? mechanism->ulParameterLen : 0;
-	if (length > MAX_PARAMETER) return CKR_MECHANISM_PARAM_INVALID;
+	struct bytes parameter = {mechanism->pParameter, mechanism->pParameter ? mechanism->ulParameterLen : 0};
+	if (parameter.length > MAX_PARAMETER) return CKR_MECHANISM_PARAM_INVALID;
 	if (!(signing = calloc(1, sizeof *signing))) return CKR_HOST_MEMORY;
 	signing->request.object = key;
 	signing->request.type = mechanism->mechanism;
 	CK_RV rv = token_of_session(handle, &signing->request);
-	if (rv == CKR_OK && !append(&signing->request.parameter, &room, mechanism->pParameter, length)) rv = CKR_HOST_MEMORY;
-	return keep(handle, signing, rv == CKR_OK ? advance(signing, BEGIN) : rv);
+	if (rv == CKR_OK && !copy(&signing->request.parameter, parameter)) rv = CKR_HOST_MEMORY;
+	if (rv == CKR_OK && !recall(handle, signing)) rv = begin(handle, signing);
+	return keep(handle, signing, rv);
 }
 
 CK_RV C_SignUpdate(CK_SESSION_HANDLE handle, CK_BYTE_PTR data, CK_ULONG length) {

@@ -45,6 +45,7 @@ func (h *Helper) Serve(ctx context.Context) error {
 		fds, _ := syscall.ParseUnixRights(&messages[0])
 		for _, fd := range fds {
 			go func() {
+				_ = syscall.SetNonblock(fd, true) // or the line would take a thread
 				line := os.NewFile(uintptr(fd), "a line to the module")
 				defer line.Close()
 				h.serveLine(ctx, line)
