@@ -7,6 +7,7 @@ import (
 	"crypto/sha512"
 	"encoding/hex"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -158,12 +159,12 @@ func TestModuleShowsTheIdentitiesThatSignBlobs(t *testing.T) {
 
 func TestModuleIsAGoodGuest(t *testing.T) {
 	t.Parallel()
-	for scenario, signatures := range map[string]int{"misuse": 1, "threads": 80, "forks": 4, "kills": 1, "daemon": 1} {
+	for scenario, signatures := range map[string]int{"misuse": 1, "threads": 80, "forks": 4, "kills": 1, "daemon": 1, "closes": 2} {
 		t.Run(scenario, func(t *testing.T) {
 			t.Parallel()
 			d := newLocalDesk(t)
 			d.newKey(interceptor.ECDSAP256)
-			out := d.with("SEALHOST_SUBJECT=a build").mustDrive(nil, scenario, "--password=SECRET")
+			out := d.with("SEALHOST_SUBJECT=a build", "PROJECT_ROOT=").mustDrive(nil, scenario, "--password=SECRET")
 			d.wantSigned(string(interceptor.ECDSAP256), slices.Repeat([]string{"a build"}, signatures)...)
 			if scenario == "kills" && !interceptor.ECDSAP256.Verify(d.publicKey(string(interceptor.ECDSAP256)), interceptor.Payload{Message: make([]byte, 6<<20)}, ecsig.ToDER(out)) {
 				t.Error("the signature does not verify")
@@ -175,6 +176,24 @@ func TestModuleIsAGoodGuest(t *testing.T) {
 	}
 }
 
+func TestModuleOutlivesTheReaderOfItsErrors(t *testing.T) {
+	t.Parallel()
+	d := newLocalDesk(t)
+	d.newNamedKey("k", interceptor.ECDSAP256)
+	d.write("allowed.txt", "")
+	d.configure(fmt.Sprintf("[[interceptor]]\nname = \"policy\"\ncommand = [%q]\nconfig = { allowed = %q }", testkit.Program("digests"), d.path("allowed.txt")))
+	reader, writer, err := os.Pipe()
+	testkit.OK(t, err)
+	defer writer.Close()
+	reader.Close()
+	cmd := d.drive("refused")
+	cmd.Stderr = writer
+	testkit.OK(t, cmd.Run())
+	if refusals := countMatches("refused k", d.run("audit", "log")); refusals != 1 {
+		t.Errorf("one refusal has %d entries", refusals)
+	}
+}
+
 func TestModuleNeverLooksOnThePath(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t)
@@ -183,7 +202,7 @@ func TestModuleNeverLooksOnThePath(t *testing.T) {
 	cmd.Args[1] = "./libsealhost.so"
 	out, _ := cmd.CombinedOutput()
 	wantPhrases(t, string(out), "cannot start or reach "+w.path("sealhost"), "hint: ")
-	w.says(exitUsage, "only libsealhost.so runs", "pkcs11-helper", "1", "sh")
+	w.says(exitUsage, "only libsealhost.so runs", "pkcs11-helper", "1", "sh", ".")
 }
 
 func TestModuleOutlastsItsServerButNotItsKey(t *testing.T) {

@@ -43,7 +43,7 @@ func TestGitAndOpenSSHSignThroughTheAgent(t *testing.T) {
 		for _, algorithm := range everyKind {
 			identity := d.newKey(algorithm)
 			if algorithm == interceptor.RSAPSS {
-				d.shFails(useGitAndOpenSSH, "SHA-512 with PKCS#1 v1.5 padding was asked for", "pinned with RSA-PSS-SHA256", "--algorithm RSA-PKCS1-SHA512")
+				d.shFails(useGitAndOpenSSH, "SHA-512 with PKCS#1 v1.5 padding was asked for", "pinned with RSA-PSS-SHA256", "--algorithm RSA-PSS-SHA256,RSA-PKCS1-SHA512")
 				d.wantSigned(identity)
 				continue
 			}

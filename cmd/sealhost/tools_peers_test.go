@@ -135,7 +135,7 @@ func TestPeerCosign(t *testing.T) {
 			d.wantRecorded(testkit.Must(base64.StdEncoding.DecodeString(d.read("blob.sig"))))
 		}
 		d.newKey(interceptor.RSAPSS)
-		d.shFails(`cosign sign-blob $sign --key sealhost://$ID blob`, "PKCS#1 v1.5 padding was asked for", "pinned with RSA-PSS-SHA256", "--algorithm RSA-PKCS1-SHA256")
+		d.shFails(`cosign sign-blob $sign --key sealhost://$ID blob`, "PKCS#1 v1.5 padding was asked for", "pinned with RSA-PSS-SHA256", "--algorithm RSA-PSS-SHA256,RSA-PKCS1-SHA256")
 		if d.url != "" {
 			d.newNamedKey("zed", interceptor.ECDSAP256)
 			d.shFails(`cosign sign-blob $sign --key sealhost://zed blob`, "ci may not use the identity", "hint: ")
@@ -159,7 +159,7 @@ func TestPeerCosignBundles(t *testing.T) {
 	// Here cosign overrules the hash in the reference, so the hint must not offer that.
 	d.newKey(interceptor.RSAPKCS1SHA512)
 	d.shFails(`cosign sign-blob --signing-config signing.json --trusted-root root.json --key sealhost://$ID/sha512 --bundle rsa.json blob`,
-		"pinned with RSA-PKCS1-SHA512", "--algorithm RSA-PKCS1-SHA256\n")
+		"pinned with RSA-PKCS1-SHA512", "--algorithm RSA-PKCS1-SHA512,RSA-PKCS1-SHA256\n")
 }
 
 const verifyWithPyJWT = `

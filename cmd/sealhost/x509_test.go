@@ -37,20 +37,21 @@ func TestX509ChainsAsCAsSendThem(t *testing.T) {
 		base64 from-the-ca.p7b > bundle.b64
 		for c in root issuing leaf; do openssl x509 -in $c.pem -outform DER -out $c.der; done
 		cat root.der leaf.der issuing.der > all.der
+		echo | cat from-the-ca.p7b - > line-end.p7b
+		cat leaf.pem root.pem | openssl cms -sign -stream -in code.csr -signer issuing.pem -inkey issuing.key -certfile /dev/stdin -outform DER -out streamed.p7b
+		ca -keyout old.key -out old.pem -subj '/CN=Old Root' -days 5
+		openssl req -x509 -key root.key -subj '/CN=Test Root' -days 4000 -CA old.pem -CAkey old.key | cat - old.pem shuffled.pem > crossed.pem
 		openssl req -x509 -key root.key -subj '/CN=Test Issuing' | cat - leaf.pem > impostor.pem
 		openssl x509 -req -in code.csr -CA issuing.pem -CAkey issuing.key -days 20 -out renewed.pem
 		cat leaf.pem renewed.pem > both.pem; cat leaf.pem root.key > secret.pem; head -n -2 shuffled.pem > cut.pem`)
 	shows := func(files ...string) {
 		t.Helper()
-		want := ""
-		for _, file := range files {
-			want += w.read(file)
-		}
+		want := w.sh("cat " + strings.Join(files, " "))
 		if got := w.run("key", "show", "code", "--format", "x509"); got != want {
 			t.Errorf("got\n%s\nwant %v", got, files)
 		}
 	}
-	for _, file := range []string{"from-the-ca.p7b", "shuffled.pem", "bundle.pem", "windows.p7b", "printed.pem", "bundle.b64", "all.der"} {
+	for _, file := range []string{"from-the-ca.p7b", "shuffled.pem", "bundle.pem", "windows.p7b", "printed.pem", "bundle.b64", "all.der", "line-end.p7b", "streamed.p7b", "crossed.pem"} {
 		w.says(0, "chain of 3 for CN=Acme", "key", "x509", "code", file)
 		shows("leaf.pem", "issuing.pem", "root.pem")
 	}
@@ -138,6 +139,25 @@ func TestARestoredRegistryGetsItsAdditionsBack(t *testing.T) {
 	if w.read(".aes/keys/k/keyring.json") != pinned {
 		t.Error("the repair did not give the keyring its chain")
 	}
+}
+
+func TestAnOlderOrLostKeyringDropsNoAlgorithm(t *testing.T) {
+	t.Parallel()
+	const both = "RSA-PKCS1-SHA256,RSA-PSS-SHA256"
+	w := newWorkspace(t)
+	w.write("blob", "text")
+	w.run("key", "generate", "k", "--rsa-bits", "2048", "--algorithm", "RSA-PKCS1-SHA256", "--usage", "blob")
+	restore := w.backUp(".aes/keys")
+	w.run("key", "pin", "k", "--algorithm", both)
+	restore()
+	w.run("sign-blob", "blob", "-i", "k", "--algorithm", "RSA-PSS-SHA256")
+	w.says(0, both, "key", "rotate", "k", "--generate")
+
+	w.run("key", "x509", "k", "--self-sign", "CN=k", "--days", "5")
+	w.remove(".aes/keys/k/keyring.json")
+	w.remove(".aes/keys/k/public_key.pem")
+	w.says(0, both, "key", "pin", "k")
+	w.run("key", "show", "k", "--format", "x509")
 }
 
 func TestSelfSigningUsesItsApproval(t *testing.T) {

@@ -15,6 +15,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -23,26 +24,44 @@
 #define MAX_ANSWER (16 << 20)
 #define STOP_PATIENCE_MS 30000
 
+/* A program may close our descriptors, as daemons do, and use their numbers for its own. */
+struct socket {
+	int fd;
+	ino_t inode;
+};
+
 /* A line carries one call at a time, so that a signature which waits holds up no other. */
 struct line {
 	struct line *next;
-	int fd;
+	struct socket socket;
 	bool busy;
 	unsigned long generation; /* of the helper at its other end */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next five */
 static struct line *lines;
-static int control = -1; /* takes new lines to the helper, which ends when this closes */
+static struct socket control = {-1, 0}; /* takes new lines to the helper, which ends when this closes */
 static pid_t helper;
 static unsigned long generation, first_wanted;
 
 /* These are set at loading: a program may change its folder and its title later. */
-static char helper_path[PATH_MAX + 16], program[NAME_MAX + 1];
+static char helper_path[PATH_MAX + 16], program[NAME_MAX + 1], folder[PATH_MAX];
 
 CK_RV complain(CK_RV rv, const char *cause, const char *hint) {
-	dprintf(STDERR_FILENO, "sealhost: %s\nhint: %s\n", cause, hint);
+	struct pollfd broken = {.fd = STDERR_FILENO}; /* a write would then raise SIGPIPE */
+	if (poll(&broken, 1, 0) == 0) dprintf(STDERR_FILENO, "sealhost: %s\nhint: %s\n", cause, hint);
 	return rv;
+}
+
+static struct socket socket_at(int fd) {
+	struct stat status;
+	return (struct socket){fd, fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0};
+}
+
+static bool is_ours(struct socket s) { return s.fd >= 0 && socket_at(s.fd).inode == s.inode; }
+
+static void release(struct socket s) {
+	if (is_ours(s)) close(s.fd);
 }
 
 /* make_pair keeps clear of the standard streams, which the program may have closed. */
@@ -77,20 +96,20 @@ static int start(void) {
 	for (int fd = STDIN_FILENO; fd <= STDOUT_FILENO && !error; fd++) {
 		error = posix_spawn_file_actions_addopen(&files, fd, "/dev/null", O_RDWR, 0);
 	}
-	char *arguments[] = {helper_path, "pkcs11-helper", "--", PROTOCOL, program, NULL};
+	char *arguments[] = {helper_path, "pkcs11-helper", "--", PROTOCOL, program, folder, NULL};
 	if (!error) error = posix_spawn(&helper, helper_path, &files, &attributes, arguments, environ);
 	posix_spawn_file_actions_destroy(&files);
 	posix_spawnattr_destroy(&attributes);
 	close(pair[1]);
 	if (error) close(pair[0]);
-	else control = pair[0];
+	else control = socket_at(pair[0]);
 	return error;
 }
 
 /* forget drops the helper's idle lines, and whoever holds a busy one drops that later. */
 static void forget(void) {
-	if (control >= 0) close(control);
-	control = -1;
+	release(control);
+	control.fd = -1;
 	generation++;
 	for (struct line **at = &lines; *at;) {
 		struct line *line = *at;
@@ -99,17 +118,18 @@ static void forget(void) {
 			continue;
 		}
 		*at = line->next;
-		close(line->fd);
+		release(line->socket);
 		free(line);
 	}
 }
 
 static void stop(void) {
-	if (control < 0) return;
-	/* It first ends its plugins, and lets the mirror catch up. */
-	shutdown(control, SHUT_WR);
-	struct pollfd ended = {.fd = control, .events = POLLIN};
-	for (int waited = 0; waited < STOP_PATIENCE_MS && poll(&ended, 1, 100) <= 0;) waited += 100;
+	if (control.fd < 0) return;
+	if (is_ours(control)) { /* it first ends its plugins, and lets the mirror catch up */
+		shutdown(control.fd, SHUT_WR);
+		struct pollfd ended = {.fd = control.fd, .events = POLLIN};
+		for (int waited = 0; waited < STOP_PATIENCE_MS && poll(&ended, 1, 100) <= 0;) waited += 100;
+	}
 	/* The program may have reaped it, and its ID be another child's by now. So never block. */
 	for (int i = 0; i < 5000 && waitpid(helper, NULL, WNOHANG) == 0; i++) usleep(200);
 	forget();
@@ -124,7 +144,7 @@ void helper_stop(void) {
 
 /* open_line returns 0 or an errno. If the helper is dead, that shows when the line is used. */
 static int open_line(struct line **opened) {
-	int pair[2], error = control < 0 ? start() : 0;
+	int pair[2], error = control.fd < 0 ? start() : 0;
 	if (error || (error = make_pair(pair))) return error;
 	union {
 		struct cmsghdr header;
@@ -136,13 +156,13 @@ static int open_line(struct line **opened) {
 	memcpy(CMSG_DATA(&rights.header), &pair[1], sizeof(int));
 	struct iovec byte = {"", 1};
 	struct msghdr message = {.msg_iov = &byte, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
-	while (sendmsg(control, &message, MSG_NOSIGNAL) < 0 && errno == EINTR) continue;
+	while (sendmsg(control.fd, &message, MSG_NOSIGNAL) < 0 && errno == EINTR) continue;
 	close(pair[1]);
 	if (!(*opened = malloc(sizeof **opened))) {
 		close(pair[0]);
 		return ENOMEM;
 	}
-	**opened = (struct line){.next = lines, .fd = pair[0], .generation = generation};
+	**opened = (struct line){.next = lines, .socket = socket_at(pair[0]), .generation = generation};
 	lines = *opened;
 	return 0;
 }
@@ -150,6 +170,10 @@ static int open_line(struct line **opened) {
 static int take_line(struct line **line) {
 	pthread_mutex_lock(&lock);
 	for (*line = lines; *line && (*line)->busy;) *line = (*line)->next;
+	if (!is_ours(*line ? (*line)->socket : control)) {
+		stop();
+		*line = NULL;
+	}
 	int error = *line ? 0 : open_line(line);
 	if (!error) (*line)->busy = true;
 	pthread_mutex_unlock(&lock);
@@ -166,7 +190,7 @@ static bool give_back(struct line *line, bool broken) {
 		struct line **at = &lines;
 		while (*at != line) at = &(*at)->next;
 		*at = line->next;
-		close(line->fd);
+		release(line->socket);
 		free(line);
 	}
 	pthread_mutex_unlock(&lock);
@@ -233,7 +257,7 @@ CK_RV helper_ask(const struct request *request, struct answer *answer) {
 			return complain(CKR_FUNCTION_FAILED, cause, "libsealhost.so needs sealhost, or a link to it, in its folder");
 		}
 		CK_RV rv = CKR_FUNCTION_FAILED;
-		bool answered = exchange(line->fd, request, &rv, answer);
+		bool answered = exchange(line->socket.fd, request, &rv, answer);
 		bool wanted = give_back(line, !answered);
 		if (answered) return rv;
 		if (!wanted) return CKR_CRYPTOKI_NOT_INITIALIZED;
@@ -259,5 +283,6 @@ __attribute__((constructor)) static void load(void) {
 	/* Not argv[0], over which some programs write their arguments. */
 	const char *started = (const char *)getauxval(AT_EXECFN);
 	snprintf(program, sizeof program, "%s", started ? basename(started) : "");
+	if (!getcwd(folder, sizeof folder)) folder[0] = 0;
 	pthread_atfork(before_fork, in_parent, in_child);
 }

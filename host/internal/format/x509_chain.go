@@ -50,9 +50,17 @@ func ReadX509Chain(file []byte, key *registry.Key) (*X509Chain, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Of two that could be the issuer, the one that lasts longer comes first.
+	// Of two that could be the issuer, a valid root comes first, since it needs no other that
+	// could expire. Next is the one that lasts longer.
+	now := time.Now()
+	rank := func(c *x509.Certificate) int {
+		if bytes.Equal(c.RawSubject, c.RawIssuer) && c.NotAfter.After(now) {
+			return 0
+		}
+		return 1
+	}
 	slices.SortFunc(offered, func(a, b *x509.Certificate) int {
-		return cmp.Or(b.NotAfter.Compare(a.NotAfter), bytes.Compare(a.Raw, b.Raw))
+		return cmp.Or(rank(a)-rank(b), b.NotAfter.Compare(a.NotAfter), bytes.Compare(a.Raw, b.Raw))
 	})
 	if offered = slices.CompactFunc(offered, (*x509.Certificate).Equal); len(offered) > maxOffered {
 		return nil, invalid("it has more than %d X.509 certificates", maxOffered).

@@ -39,7 +39,8 @@ func (k *Keys) Generate(ctx context.Context, identity string, opts Options) (*re
 			WithHint("to replace it: sealhost key rotate %s --generate", identity)
 	}
 	if ring != nil && c.Algorithm == "" {
-		last := ring.Keys[len(ring.Keys)-1]
+		last := *ring.Keys[len(ring.Keys)-1]
+		last.CatchUp(k.chain.Recent().Key(identity, last.ID).Additions)
 		c.Algorithm, c.OtherAlgorithms = last.Algorithm, last.OtherAlgorithms
 	}
 	c.Algorithm = cmp.Or(c.Algorithm, k.defaultAlgorithm(identity))
@@ -186,10 +187,19 @@ func (k *Keys) claim(ctx context.Context, identity string) (release func(), err 
 func (k *Keys) pin(ctx context.Context, c *change) (key *registry.Key, err error) {
 	err = k.update(ctx, c.identity, c.finish(), func(ring *registry.Keyring, state *audit.State) (*audit.Entry, error) {
 		levelled := level(ring, state)
-		next, err := k.newKey(ring, c.public, c.Options)
+		// A key whose keyring was lost gets back what the chain has of its pin.
+		id, opts := interceptor.KeyID(c.public.SPKI), c.Options
+		lost := state.Key(c.identity, id)
+		if ring.Find(id) != nil {
+			lost = audit.KeyFacts{}
+		} else if opts.Algorithm == "" {
+			opts.Algorithm, opts.OtherAlgorithms = lost.Algorithm, lost.OtherAlgorithms
+		}
+		next, err := k.newKey(ring, c.public, opts)
 		if err != nil {
 			return nil, err
 		}
+		next.CatchUp(lost.Additions)
 		// The chain has this very change already, and only the registry lacked it.
 		if active := ring.Active(); c.Rotate && active != nil && active.ID == next.ID && len(levelled) > 0 {
 			key = active

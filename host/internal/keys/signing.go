@@ -74,6 +74,10 @@ func (k *Keys) signingKey(
 	if status, at := StatusInChain(state, ring, key); status != registry.Active {
 		return nil, behindError(identity, status, at)
 	}
+	if later := state.Key(identity, key.ID).Additions; later.Amended.After(key.Amended) {
+		key = new(*key) // the registry's is shared
+		key.CatchUp(later)
+	}
 	revoked, err := k.revoked(ctx, key.ID)
 	if err != nil {
 		return nil, err

@@ -4,11 +4,13 @@
  */
 #include <dirent.h>
 #include <dlfcn.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -228,6 +230,24 @@ static void kills(void) {
 	fwrite(signature, 1, size, stdout);
 }
 
+static void close_all(void) {
+	for (int fd = 3; fd < 64; fd++) close(fd);
+}
+
+/* closes gives the numbers of the module's descriptors to sockets of its own, which must stay untouched. */
+static void closes(void) {
+	int own[4][2];
+	MUST(try_sign(session) == CKR_OK);
+	close_all();
+	for (int i = 0; i < 4; i++) MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, own[i]) == 0);
+	MUST(try_sign(session) == CKR_OK);
+	OK(C_Finalize(NULL));
+	for (int i = 0; i < 4; i++) {
+		struct pollfd touched[] = {{own[i][0], POLLIN, 0}, {own[i][1], POLLIN, 0}};
+		MUST(poll(touched, 2, 0) == 0 && close(own[i][0]) == 0 && close(own[i][1]) == 0);
+	}
+}
+
 static void *sign_in_vain(void *unused) {
 	MUST(try_sign(open_session()) != CKR_OK);
 	return unused;
@@ -260,6 +280,7 @@ int main(int count, char **arguments) {
 	MUST(count >= 3);
 #define IS(name) (strcmp(arguments[2], name) == 0)
 	if (IS("daemon")) close(STDIN_FILENO), close(STDOUT_FILENO);
+	if (IS("closes")) close_all();
 	int before = descriptors();
 	MUST((library = dlopen(arguments[1], RTLD_NOW)));
 	MUST(((CK_C_GetFunctionList)dlsym(library, "C_GetFunctionList"))(&p) == CKR_OK);
@@ -271,6 +292,8 @@ int main(int count, char **arguments) {
 	if (IS("threads")) threads();
 	if (IS("forks")) forks(before);
 	if (IS("kills")) kills();
+	if (IS("closes")) closes();
+	if (IS("refused")) sign_in_vain(NULL);
 	if (IS("waits")) waits();
 	if (IS("obey")) obey();
 	if (IS("daemon")) MUST(write(STDOUT_FILENO, "x", 1) < 0 && try_sign(session) == CKR_OK);

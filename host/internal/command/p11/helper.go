@@ -113,7 +113,7 @@ func (h *Helper) answer(ctx context.Context, req *request) (answer, error) {
 	case find:
 		a.bytes, err = t.find(req.data)
 		// Java passes over a key without a chain, and would only say that the alias is unknown.
-		if slices.Contains([]string{"java", "jarsigner", "keytool"}, h.Program) && len(t.key.X509) == 0 {
+		if h.isJava() && len(t.key.X509) == 0 {
 			h.hint(format.CheckHasX509(t.identity, t.key))
 		}
 	case read:
@@ -124,6 +124,10 @@ func (h *Helper) answer(ctx context.Context, req *request) (answer, error) {
 		err = ckrArgumentsBad
 	}
 	return a, err
+}
+
+func (h *Helper) isJava() bool {
+	return slices.Contains([]string{"java", "jarsigner", "keytool"}, h.Program)
 }
 
 // hint reports the first thing that is no failure here, but will be one in the program.
@@ -154,6 +158,9 @@ func (h *Helper) list(ctx context.Context, service Service) ([]string, error) {
 		h.hint(invalid("there is no identity that signs blobs, so the module has no token").
 			WithHint("give %s the variables with which sealhost key list shows one, such as SEALHOST_SERVER",
 				h.Program))
+	} else if len(now.identities) > 1 && h.isJava() {
+		h.hint(invalid("there are %d tokens, and Java takes %q by default", len(now.identities), now.identities[0]).
+			WithHint("choose one with SEALHOST_IDENTITY"))
 	}
 	h.listed.Store(now)
 	return now.identities, nil
