@@ -32,7 +32,7 @@ var binDir = testkit.Bin()
 
 func TestMain(m *testing.M) {
 	// The plugins for Google and Azure are slow to link, and are tested in ./plugins.
-	testkit.Main(m, "./cmd/sealhost", "./cmd/sigstore-kms-sealhost",
+	testkit.Main(m, "./cmd/sealhost", "./cmd/sigstore-kms-sealhost", "./cmd/gpg-sealhost",
 		"./cmd/sealhost-awskms", "./cmd/sealhost-pkcs11", "./cmd/sealhost-remote", "./cmd/sealhost-s3", "./cmd/sealhost-vault",
 		"./cmd/sealhost/testdata/standin", "./plugins/examples/approval", "./plugins/examples/digests")
 }

@@ -30,6 +30,7 @@ type SignRequest struct {
 	Subject  string            `json:"subject"`
 	Metadata map[string]string `json:"metadata,omitempty"`
 	interceptor.Payload
+	OpenPGP *OpenPGP `json:"openpgp,omitzero"`
 	// Algorithm, if set, is one of the key's, in place of its default.
 	Algorithm interceptor.Algorithm `json:"algorithm,omitzero"`
 	// KeyID, if set, is the key that the caller expects. If the identity has
@@ -71,6 +72,8 @@ type Signature struct {
 	Bytes Hex    `json:"signature"`
 	// AuditSeq is the seq of its entry.
 	AuditSeq int64 `json:"audit_seq"`
+	// OpenPGPSuffix is what was hashed after the file, if the request had OpenPGP.
+	OpenPGPSuffix []byte `json:"openpgp_suffix,omitempty"`
 	// Interceptor is the one that signed. A server does not tell.
 	Interceptor string `json:"-"`
 }

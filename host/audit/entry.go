@@ -134,6 +134,9 @@ func (e *Entry) Summary() string {
 	if e.SubjectClaimed {
 		what += " (the subject is the caller's word)"
 	}
+	if e.SignedAs != "" {
+		what += " (the file's SHA-256 is the caller's word)"
+	}
 	if e.Opaque {
 		what += " (opaque)"
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
-// EventKey is a change to the registry. Its action is generate, pin, import, rotate, x509 or revoke.
+// EventKey is a change to the registry. Its action is generate, pin, import, rotate, x509, pgp or revoke.
 const EventKey = "key"
 
 // ActionRevoke is the action of the entry that revokes a key.

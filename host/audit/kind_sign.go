@@ -28,8 +28,11 @@ type signMembers struct {
 	PayloadKind   string `json:"payload_kind,omitzero"`
 	// ArtefactSHA256 is the hash of what was to be signed, whatever was sent. It
 	// is absent where the caller gave only a digest of another kind.
-	ArtefactSHA256 string            `json:"artefact_sha256,omitzero"`
-	Proof          interceptor.Proof `json:"proof,omitzero"`
+	ArtefactSHA256 string `json:"artefact_sha256,omitzero"`
+	// SignedAs is there if that hash is the caller's word, as it is for some OpenPGP
+	// signatures. It has the hash that is signed, such as "text:SHA256:HEX".
+	SignedAs string            `json:"signed_as,omitzero"`
+	Proof    interceptor.Proof `json:"proof,omitzero"`
 	// Opaque marks a signature that only its own plugin has checked.
 	Opaque bool `json:"opaque,omitzero"`
 	// SignatureSHA256 is the hash of the raw signature. Older entries have the

@@ -81,7 +81,7 @@ func (c *Client) signWith(ctx context.Context, key shownKey, req api.SignRequest
 		req.Algorithm = ""
 	}
 	switch tooLarge := len(req.Message) > key.maxMessage; {
-	case len(req.Digest) > 0:
+	case len(req.Digest) > 0 || req.OpenPGP != nil:
 		req.Message = nil
 	case tooLarge && algorithm.Hash() == 0:
 		return nil, invalid("the server takes messages of at most %d bytes, and %s signs them whole",
@@ -104,11 +104,20 @@ func (c *Client) signWith(ctx context.Context, key shownKey, req api.SignRequest
 		return nil, err
 	case len(sig.Bytes) == 0:
 		return nil, c.badAnswer("it has no signature")
-	case !algorithm.Verify(key.Public(), req.Payload, sig.Bytes):
+	case !algorithm.Verify(key.Public(), signed(&req, algorithm, sig), sig.Bytes):
 		return nil, c.badAnswer("its signature does not verify with the key that it showed")
 	}
 	sig.Algorithm, sig.KeyID = algorithm, key.ID
 	return sig, nil
+}
+
+// signed returns what the answer to a request must be a signature of.
+func signed(req *api.SignRequest, algorithm interceptor.Algorithm, sig *api.Signature) interceptor.Payload {
+	if req.OpenPGP == nil {
+		return req.Payload
+	}
+	digest, _ := req.OpenPGP.Sum(algorithm, sig.OpenPGPSuffix) // the server has taken its form
+	return api.OpenPGPPayload(algorithm, digest)
 }
 
 // RecordRefusal implements [api.Signing]. A server records only what reaches it.

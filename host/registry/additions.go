@@ -16,6 +16,8 @@ type Additions struct {
 	OtherAlgorithms []interceptor.Algorithm `json:"other_algorithms,omitempty"`
 	// X509 is the key's X.509 chain in DER, leaf first.
 	X509 [][]byte `json:"x509,omitempty"`
+	// PGP is its OpenPGP certificate.
+	PGP *PGP `json:"pgp,omitzero"`
 	// Amended is when they last changed after the key was pinned.
 	Amended time.Time `json:"amended,omitzero"`
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/command/session"
+	"github.com/sealhost/sealhost/host/internal/format/pgp"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -51,6 +52,13 @@ func (a *app) checkFile(r *audit.Approval, path string) error {
 		return err
 	}
 	defer in.Close()
+	if r.SignedAs != "" {
+		if err := pgp.CheckName(in, r.SignedAs); err != nil {
+			return interceptor.Errorf(interceptor.Denied, "request %s is not for %s: %w", r.ID, path, err).
+				WithHint("ask %s for the very bytes", r.Caller)
+		}
+		return nil
+	}
 	forms := []io.Reader{in}
 	hint := "a tool such as git or cosign sign has a statement about the artefact signed, and not the artefact"
 	if r.Purpose == interceptor.Certificate {

@@ -21,7 +21,7 @@ func (a *app) printApprovals(list []*audit.Approval) {
 	for _, r := range list {
 		rows = append(rows, []string{
 			r.ID, r.Caller, r.Identity, string(r.Purpose), strconv.Itoa(r.Needs), r.Expires.Format(time.RFC3339),
-			cmp.Or(r.ArtefactSHA256, "-"), strconv.Quote(r.Subject),
+			cmp.Or(checkedSHA256(r), "-"), strconv.Quote(r.Subject),
 		})
 	}
 	a.printTable(rows)
@@ -35,7 +35,7 @@ func (a *app) printApproval(r *audit.Approval, matched string) {
 	case audit.Used:
 		state += fmt.Sprintf(", for the signature in entry %d", r.UsedSeq)
 	}
-	digest := cmp.Or(r.ArtefactSHA256, "not known, as only a longer digest was sent; --file can check that")
+	digest := cmp.Or(checkedSHA256(r), "not known, as only another digest was sent; --file can check that")
 	asker := r.Caller
 	if r.Auth != nil {
 		asker += " (" + r.Auth.String() + ")"
@@ -66,4 +66,12 @@ func (a *app) printApproval(r *audit.Approval, matched string) {
 		rows = append(rows, []string{d.Decision, text})
 	}
 	a.printTable(rows)
+}
+
+// checkedSHA256 leaves out one that is only the requester's claim.
+func checkedSHA256(r *audit.Approval) string {
+	if r.SignedAs != "" {
+		return ""
+	}
+	return r.ArtefactSHA256
 }

@@ -182,16 +182,22 @@ func proveCertificate(
 func (a *app) proveSignatureFile(
 	ctx context.Context, source api.Service, f *proveFlags, under *audit.Checkpoint,
 ) (*audit.Proof, error) {
-	file, err := a.readFile(f.signature, maxSignatureFile)
+	sig, err := a.readSignature(f.signature)
 	if err != nil {
 		return nil, err
 	}
 	// The record says which algorithm it was, so any will do, an opaque one too.
-	readings := sigfile.Readings(file, append(interceptor.Algorithms(), "opaque"))
+	readings := sigfile.Readings(sig.file, append(interceptor.Algorithms(), "opaque"))
+	hint := "check that this is the record of the host that signed"
+	if sig.pgp != nil {
+		readings = sig.pgp.Readings()
+	} else {
+		hint = cmp.Or(sigfile.Foreign(sig.file), hint)
+	}
 	readings = slices.DeleteFunc(readings, func(r []byte) bool { return len(r) == 0 || len(r) > maxRecordedSignature })
 	if len(readings) == 0 {
 		return nil, usagef("%s has %d bytes, and a signature has from 1 to %d",
-			f.signature, len(file), maxRecordedSignature).
+			f.signature, len(sig.file), maxRecordedSignature).
 			WithHint("--signature takes the file that sign-blob wrote")
 	}
 	var missing error
@@ -205,7 +211,6 @@ func (a *app) proveSignatureFile(
 			missing = err
 		}
 	}
-	hint := cmp.Or(sigfile.Foreign(file), "check that this is the record of the host that signed")
 	return nil, unproven("the signature in "+f.signature, missing, hint)
 }
 

@@ -35,7 +35,11 @@ func (a *app) readFile(path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	return readAtMost(path, f, limit)
+}
+
+func readAtMost(path string, r io.Reader, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if err != nil {
 		return nil, usagef("%w", err)
 	}
@@ -96,7 +100,7 @@ func (f *algorithmFlag) Set(text string) (err error) {
 	return nil
 }
 
-// A timeFlag is an RFC 3339 time, in UTC if it has no zone, or only its date.
+// A timeFlag is an RFC 3339 time, in UTC if it has no zone, or only its date, or Unix seconds.
 type timeFlag struct{ time.Time }
 
 func (t *timeFlag) Type() string { return "time" }
@@ -110,6 +114,11 @@ func (t *timeFlag) String() string {
 
 func (t *timeFlag) Set(text string) (err error) {
 	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
+	// Fewer digits are more likely a date without its dashes.
+	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil && len(text) >= 9 {
+		t.Time = time.Unix(int64(seconds), 0).UTC()
+		return nil
+	}
 	for _, layout := range []string{
 		time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly,
 	} {

@@ -31,6 +31,7 @@ func (a *app) keyCommand() *cobra.Command {
 		a.pinCommand("rotate", "Retire the pinned key for the one that the back end now has, a new one or a file's"),
 		a.revokeCommand(),
 		a.keyX509Command(),
+		a.keyPGPCommand(),
 		a.keySyncCommand(),
 		a.hostCommand("repair", "Make the registry and the audit chain agree on which keys are retired or revoked",
 			a.repairKeys),

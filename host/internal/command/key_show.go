@@ -21,24 +21,27 @@ import (
 )
 
 func (a *app) showCommand() *cobra.Command {
-	var form string
+	var form, keyID string
 	run := func(ctx context.Context, s *session.Session, args []string) error {
-		if form == "" {
+		if form == "" && keyID != "" {
+			return usagef("--key-id goes with --format")
+		} else if form == "" {
 			return a.showKeys(ctx, s, args)
 		}
-		return a.showPublicKey(ctx, s, args[0], form)
+		return a.showPublicKey(ctx, s, args[0], keyID, form)
 	}
 	cmd := a.serviceCommand("show ID", "Show an identity's keys", run)
 	cmd.Flags().StringVar(&form, "format", "",
-		"print only the active public key, in this `form`: pem, ssh, jwk or x509")
+		"print only the active public key, in this `form`: pem, ssh, jwk, x509 or pgp")
+	cmd.Flags().StringVar(&keyID, "key-id", "", "print the retired key with this `ID` instead")
 	return cmd
 }
 
-func (a *app) showPublicKey(ctx context.Context, s api.Service, identity, form string) error {
-	if !slices.Contains([]string{"pem", "ssh", "jwk", "x509"}, form) {
-		return usagef("--format must be pem, ssh, jwk or x509, not %q", form)
+func (a *app) showPublicKey(ctx context.Context, s api.Service, identity, keyID, form string) error {
+	if !slices.Contains([]string{"pem", "ssh", "jwk", "x509", "pgp"}, form) {
+		return usagef("--format must be pem, ssh, jwk, x509 or pgp, not %q", form)
 	}
-	key, err := api.ActiveKey(ctx, s, identity)
+	key, err := trustedKey(ctx, s, identity, keyID)
 	if err != nil {
 		return err
 	}
@@ -54,6 +57,22 @@ func (a *app) showPublicKey(ctx context.Context, s api.Service, identity, form s
 		KeyID     string `json:"key_id"`
 		PublicKey string `json:"public_key"`
 	}{identity, key.ID, string(text)}, func() { fmt.Fprintf(a.result(), "%s", text) })
+}
+
+// trustedKey returns the key with the ID unless it is revoked, or the active one for "".
+func trustedKey(ctx context.Context, s api.Keyrings, identity, keyID string) (*registry.Key, error) {
+	if keyID == "" {
+		return api.ActiveKey(ctx, s, identity)
+	}
+	ring, err := s.Keyring(ctx, identity)
+	if err != nil {
+		return nil, err
+	}
+	if key := ring.Find(keyID); key != nil && key.Status != registry.Revoked {
+		return key, nil
+	}
+	return nil, usagef("%q has no key %.64q, or it is revoked", identity, keyID).
+		WithHint("sealhost key show %s has each ID", identity)
 }
 
 func (a *app) listKeys(ctx context.Context, s *session.Session, _ []string) error {
@@ -120,6 +139,9 @@ func (a *app) showKeys(ctx context.Context, s api.Service, args []string) error 
 		}
 		if expires := key.X509Expiry(); !expires.IsZero() {
 			rows = append(rows, []string{"  X.509 expires", expires.Format(time.RFC3339)})
+		}
+		if key.PGP != nil {
+			rows = append(rows, pgpRows("  ", key.PGP)...)
 		}
 		var verifierKey string
 		if public, ok := key.Public().(ed25519.PublicKey); ok && key.Allows(interceptor.Checkpoint) {

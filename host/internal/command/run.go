@@ -30,7 +30,9 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 // Main runs the command that the arguments name, and exits.
-func Main(version string) {
+func Main(version string) { start(version, (*app).run) }
+
+func start(version string, run func(a *app, ctx context.Context, args []string) int) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, version: buildVersion(version)}
 	context.AfterFunc(ctx, func() {
@@ -41,13 +43,21 @@ func Main(version string) {
 			os.Exit(exitUnfinished)
 		}
 	})
-	os.Exit(a.run(ctx, os.Args[1:]))
+	os.Exit(run(a, ctx, os.Args[1:]))
 }
 
 func (a *app) run(ctx context.Context, args []string) int {
 	root := a.rootCommand()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil && !a.started {
+		err = usagef("%w", err).WithHint("%s --help", cmd.CommandPath())
+	}
+	return a.finish(ctx, err)
+}
+
+// finish tells of a command's error, and returns its exit code.
+func (a *app) finish(ctx context.Context, err error) int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
@@ -61,8 +71,6 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return 0
 	case errors.Is(err, errFailed):
 		return exitFailed
-	case !a.started:
-		err = usagef("%w", err).WithHint("%s --help", cmd.CommandPath())
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		err = errors.New("interrupted")
 	}

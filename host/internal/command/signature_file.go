@@ -1,12 +1,15 @@
 package command
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/sealhost/sealhost/host/certificate"
+	"github.com/sealhost/sealhost/host/internal/format/pgp"
 	"github.com/sealhost/sealhost/host/internal/format/sigfile"
 	"github.com/sealhost/sealhost/host/internal/node"
 	"github.com/sealhost/sealhost/host/registry"
@@ -15,6 +18,52 @@ import (
 
 // keptForHints is how much of a pipe is kept, if only a hint could need it again.
 const keptForHints = 4 << 20
+
+// A signatureFile is one that has been read. It has either its bytes or an OpenPGP signature.
+type signatureFile struct {
+	file []byte
+	pgp  *pgp.Signature
+	// text is that of a cleartext signature.
+	text *pgp.Document
+}
+
+func (a *app) readSignature(path string) (sig signatureFile, err error) {
+	in, err := a.open(path)
+	if err != nil {
+		return sig, err
+	}
+	defer in.Close()
+	r := bufio.NewReader(in)
+	if pgp.IsClear(r) {
+		sig.pgp, sig.text, err = pgp.ReadClear(r)
+	} else if sig.file, err = readAtMost(path, r, maxSignatureFile); err == nil {
+		sig.pgp, err = pgp.ReadDetached(sig.file)
+	}
+	return sig, err
+}
+
+// signatureOf returns where a file's signature is, if no flag says.
+func (a *app) signatureOf(path string) string {
+	for _, beside := range []string{path + ".sig", path + ".asc"} {
+		if _, err := os.Stat(beside); err == nil {
+			return beside
+		}
+	}
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		if in, err := a.open(path); err == nil {
+			defer in.Close()
+			if pgp.IsClear(bufio.NewReader(in)) {
+				return path
+			}
+		}
+	}
+	return path + ".sig"
+}
+
+func isBadSignature(err error) bool {
+	failure, ok := errors.AsType[*certificate.Failure](err)
+	return ok && failure.Reason == certificate.BadSignature
+}
 
 // verifyReadings has verify check the blob against each signature that the file
 // can mean under the identity's keys. If none matches, the hint names a near miss.
@@ -39,7 +88,7 @@ func verifyReadings(
 	var err error
 	for _, signature := range readings {
 		err = verify(blob, signature)
-		if failure, ok := errors.AsType[*certificate.Failure](err); !ok || failure.Reason != certificate.BadSignature {
+		if !isBadSignature(err) {
 			return err
 		}
 		blob = again()

@@ -58,15 +58,20 @@ func (d *Doctor) checkKey(ctx context.Context, f *findings, identity string) {
 	d.comparePin(ctx, f, identity, pinned)
 }
 
-// checkExpiry warns of an X.509 chain in its last 30 days, and after.
+// checkExpiry warns of an X.509 chain or an OpenPGP certificate in its last 30 days, and after.
 func checkExpiry(f *findings, identity string, key *registry.Key) {
-	expires, verb := key.X509Expiry(), "expires"
-	if expires.Before(time.Now()) {
-		verb = "expired"
+	check := func(what string, expires time.Time, hint string) {
+		verb := "expires"
+		if expires.Before(time.Now()) {
+			verb = "expired"
+		}
+		if !expires.IsZero() && expires.Before(time.Now().AddDate(0, 0, 30)) {
+			f.add(Warn, "key "+identity, hint, "its %s %s on %s", what, verb, expires.Format(time.DateOnly))
+		}
 	}
-	if !expires.IsZero() && expires.Before(time.Now().AddDate(0, 0, 30)) {
-		f.add(Warn, "key "+identity, "have it renewed, and then: sealhost key x509 "+identity+" FILE",
-			"its X.509 chain %s on %s", verb, expires.Format(time.DateOnly))
+	check("X.509 chain", key.X509Expiry(), "have it renewed, and then: sealhost key x509 "+identity+" FILE")
+	if key.PGP != nil {
+		check("OpenPGP certificate", key.PGP.Expires, "sealhost key pgp "+identity+" --expires DATE")
 	}
 }
 

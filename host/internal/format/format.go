@@ -1,5 +1,5 @@
-// Package format writes and reads what other tools use: X.509, JWT, SSH, and their files
-// of keys and signatures. Whatever it signs, it signs through an [api.Signer].
+// Package format writes and reads what other tools use: X.509, JWT, SSH, OpenPGP, and their
+// files of keys and signatures. Whatever it signs, it signs through an [api.Signing].
 package format
 
 import (
@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/sealhost/sealhost/host/internal/format/pgp"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -16,10 +17,13 @@ func invalid(format string, args ...any) *interceptor.Error {
 	return interceptor.Errorf(interceptor.Invalid, format, args...)
 }
 
-// PublicKey returns a key in a form: pem, ssh, jwk or x509.
+// PublicKey returns a key in a form: pem, ssh, jwk, x509 or pgp.
 func PublicKey(identity string, key *registry.Key, form string) ([]byte, error) {
 	if form == "x509" {
 		return key.X509PEM(), CheckHasX509(identity, key)
+	}
+	if form == "pgp" {
+		return pgp.Certificate(identity, key)
 	}
 	if form == "pem" && !key.Opaque() {
 		return key.PEM(), nil

@@ -21,6 +21,7 @@ const (
 	actionImport   = "import"
 	actionRotate   = "rotate"
 	actionX509     = "x509"
+	actionPGP      = "pgp"
 )
 
 func keyEntry(ctx context.Context, identity, action string, key *registry.Key) *audit.Entry {

@@ -9,6 +9,7 @@ import (
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/notary"
 	"github.com/sealhost/sealhost/host/internal/notary/cosig"
+	"github.com/sealhost/sealhost/host/internal/signer/verifier"
 	"github.com/sealhost/sealhost/host/registry"
 )
 
@@ -55,9 +56,9 @@ func (h *Host) VerifyBlobOnRecord(
 	if err != nil {
 		return nil, nil, err
 	}
-	blob := notary.Blob{Identity: identity, Signature: signature, Digests: notary.NewDigests(ring.Variants())}
-	if blob.Key, err = h.Verifier.VerifyBlob(ctx, identity, subject, io.TeeReader(r, blob.Digests),
-		signature); err != nil {
+	digests := notary.NewDigests(ring.Variants())
+	blob := notary.Blob{Identity: identity, Signature: signature, Digest: digests.Sum}
+	if blob.Key, err = h.Verifier.VerifyBlob(ctx, identity, subject, io.TeeReader(r, digests), signature); err != nil {
 		return nil, nil, err
 	}
 	proof, err := h.GateTrust().CheckBlob(ctx, blob, proofs)
@@ -65,4 +66,16 @@ func (h *Host) VerifyBlobOnRecord(
 		return nil, nil, err
 	}
 	return blob.Key, proof, nil
+}
+
+// CheckOnRecord returns the one of the proofs that has a blob's signature, which the key has verified.
+func (h *Host) CheckOnRecord(
+	ctx context.Context, req *verifier.Request, key *registry.Key, proofs []*audit.Proof,
+) (*audit.Proof, error) {
+	if err := h.GateTrust().Named(); err != nil {
+		return nil, err
+	}
+	return h.GateTrust().CheckBlob(ctx, notary.Blob{
+		Identity: req.Identity, Key: key, Signature: req.Signature, Digest: notary.DigestOf(req.Payload),
+	}, proofs)
 }

@@ -101,9 +101,22 @@ func (d Digests) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (d Digests) sum(h crypto.Hash) []byte {
+// Sum returns nil for a hash that is not among them.
+func (d Digests) Sum(h crypto.Hash) []byte {
 	if d[h] == nil {
 		return nil
 	}
 	return d[h].Sum(nil)
+}
+
+// DigestOf returns what hashes a payload.
+func DigestOf(p interceptor.Payload) func(crypto.Hash) []byte {
+	return func(h crypto.Hash) []byte {
+		if len(p.Digest) > 0 {
+			return p.Digest
+		}
+		sum := h.New()
+		sum.Write(p.Message)
+		return sum.Sum(nil)
+	}
 }

@@ -52,7 +52,8 @@ type Blob struct {
 	Identity  string
 	Key       *registry.Key
 	Signature []byte
-	Digests   Digests
+	// Digest hashes what was signed.
+	Digest func(crypto.Hash) []byte
 }
 
 // CheckBlob returns the proof which shows that the blob's signature is on record.
@@ -60,7 +61,7 @@ type Blob struct {
 func (t Trust) CheckBlob(ctx context.Context, b Blob, proofs []*audit.Proof) (*audit.Proof, error) {
 	proof, err := t.checkCarried(ctx, &claim{
 		identity: b.Identity, keyID: b.Key.ID, algorithm: b.Key.Algorithm, purpose: interceptor.Blob,
-		signature: b.Signature, digest: b.Digests.sum,
+		signature: b.Signature, digest: b.Digest,
 	}, proofs)
 	err = notAudited(b.Identity, err)
 	if keys.IsRejection(err) {
@@ -75,11 +76,7 @@ func certificateClaim(c *certificate.Certificate, s certificate.Signature) *clai
 		runID: c.RunID, signature: s.Bytes,
 	}
 	if message := c.Message(s); message != nil {
-		cl.digest = func(h crypto.Hash) []byte {
-			sum := h.New()
-			sum.Write(message)
-			return sum.Sum(nil)
-		}
+		cl.digest = DigestOf(interceptor.Payload{Message: message})
 	}
 	return cl
 }

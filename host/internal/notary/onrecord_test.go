@@ -38,8 +38,7 @@ func hexSum(data []byte) string {
 // blobWithEntry returns a blob of "k", and the entry that would record it.
 func blobWithEntry(t *testing.T, p *hosttest.Process) (notary.Blob, audit.Entry) {
 	key, content := testkit.Must(p.Keys.Keyring(t.Context(), "k")).Active(), []byte("a release")
-	blob := notary.Blob{Identity: "k", Key: key, Signature: []byte(rand.Text()), Digests: notary.NewDigests(nil)}
-	testkit.Must(blob.Digests.Write(content))
+	blob := notary.Blob{Identity: "k", Key: key, Signature: []byte(rand.Text()), Digest: notary.DigestOf(interceptor.Payload{Message: content})}
 	e := audit.Entry{
 		Event: audit.EventSign, Outcome: audit.OK, Identity: "k", Purpose: interceptor.Blob, KeyID: key.ID,
 	}

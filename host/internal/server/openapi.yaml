@@ -607,6 +607,7 @@ components:
         subject: {type: string, description: "The caller's claim, which nothing checks"}
         metadata: {$ref: "#/components/schemas/Metadata"}
         artefact_sha256: {type: string, description: Absent if only a SHA-384 or SHA-512 digest was sent}
+        signed_as: {type: string, description: "If present, artefact_sha256 is the caller's word, and this is the hash that is signed"}
         payload_sha256: {type: string}
         payload_kind: {type: string, enum: [message, digest]}
         requested: {type: string, format: date-time}
@@ -666,6 +667,7 @@ components:
         other_algorithms: {type: array, description: Those that a request may name instead, items: {type: string}}
         x509: {type: array, description: "Its X.509 chain in DER, leaf first", items: {type: string, contentEncoding: base64}}
         x509_expires: {type: string, format: date-time, description: Only in a KeyList}
+        pgp: {type: object, description: "Its OpenPGP certificate, as formats.md describes it"}
         amended: {type: string, format: date-time, description: When the pin last gained or changed one of those}
         backend: {type: string, description: The interceptor that holds it}
         purpose: {type: string, description: Absent while its first signature is still to decide}
@@ -744,6 +746,21 @@ components:
         identity: {type: string, default: system_id}
         data: {type: string, contentEncoding: base64, description: The message}
         digest: {type: string, contentEncoding: base64, description: In place of data under ECDSA and RSA}
+        openpgp:
+          type: object
+          description: >-
+            In place of data, for a version 4 OpenPGP signature. The key needs an OpenPGP certificate. The hash is the
+            algorithm's, and SHA-256 for Ed25519.
+          required: [hash_state, sha256]
+          properties:
+            hash_state:
+              type: string
+              contentEncoding: base64
+              description: >-
+                The hash's state after the file, as Go marshals it: "sha" and the byte 3, 4 or 7 for SHA-256, SHA-384 or
+                SHA-512; its eight words; the unfinished block, filled with zeros; and the length in 8 bytes. Numbers are big-endian.
+            text: {type: boolean, description: The file was hashed as cleartext}
+            sha256: {type: string, contentEncoding: base16, description: Of the file itself}
         algorithm: {type: string, description: "One of the key's, in place of its default. For any other the answer is 403."}
         subject: {type: string, maxLength: 1024}
         metadata: {$ref: "#/components/schemas/Metadata"}
@@ -763,6 +780,7 @@ components:
         key_id: {type: string, contentEncoding: base16}
         signature: {type: string, contentEncoding: base16}
         audit_seq: {type: integer}
+        openpgp_suffix: {type: string, contentEncoding: base64, description: "What was hashed after the file, trailer included"}
     SealRequest:
       type: object
       required: [digest]

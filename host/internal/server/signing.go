@@ -72,14 +72,20 @@ func (c *call) checkRequest(req *api.SignRequest) (err error) {
 		}
 	}
 	switch {
-	case (req.Message == nil) == (req.Digest == nil) || (req.Digest != nil && len(req.Digest) == 0):
+	case req.OpenPGP != nil && (req.Message != nil || req.Digest != nil || req.Purpose != interceptor.Blob):
+		return invalid("openpgp is for a blob, and takes the place of data and digest")
+	case req.OpenPGP == nil && (req.Message == nil) == (req.Digest == nil), req.Digest != nil && len(req.Digest) == 0:
 		return invalid("the body needs either data or digest")
 	case req.KeyID != "" && (len(req.KeyID) != 64 || strings.Trim(req.KeyID, "0123456789abcdefABCDEF") != ""):
 		return invalid("key_id must be 64 hex digits")
-	case req.Digest != nil:
+	case req.Message == nil:
 		// A digest for another key than this is for the sequence to answer, as a rotation.
 		if key, err := c.pinnedKey(req.Identity); err == nil && strings.EqualFold(cmp.Or(req.KeyID, key.ID), key.ID) {
-			_, err := cmp.Or(req.Algorithm, key.Algorithm).Input(req.Payload)
+			if algorithm := cmp.Or(req.Algorithm, key.Algorithm); req.OpenPGP != nil {
+				_, err = req.OpenPGP.Sum(algorithm, nil)
+			} else {
+				_, err = algorithm.Input(req.Payload)
+			}
 			return err
 		}
 	}

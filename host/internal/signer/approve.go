@@ -1,6 +1,7 @@
 package signer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -19,7 +20,7 @@ func (q *sequence) approve(ctx context.Context) (leave func(), err error) {
 		return func() {}, nil
 	}
 	q.entry.KeyID = q.key.ID
-	q.entry.ApprovalID, leave, err = q.signer.Approvals.Admit(ctx, &q.entry, q.content())
+	q.entry.ApprovalID, leave, err = q.signer.Approvals.Admit(ctx, &q.entry, cmp.Or(q.named, q.content()))
 	return leave, err
 }
 

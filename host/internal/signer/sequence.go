@@ -35,6 +35,8 @@ type sequence struct {
 	badWords error
 	// algorithm is the one that the caller named, if any.
 	algorithm interceptor.Algorithm
+	// named takes the payload's place for an approval, unless it is empty.
+	named string
 
 	// Each step sets the next of these.
 	key     *registry.Key
@@ -86,7 +88,9 @@ func (q *sequence) describe(p interceptor.Payload) {
 	case len(p.Digest) == sha256.Size:
 		q.entry.ArtefactSHA256 = hex.EncodeToString(p.Digest)
 	}
-	q.req.ArtefactSHA256 = q.entry.ArtefactSHA256
+	if q.entry.SignedAs == "" { // no policy is to rest on a claim
+		q.req.ArtefactSHA256 = q.entry.ArtefactSHA256
+	}
 }
 
 // known is what the host knows of a request beyond what a caller can say.
@@ -94,11 +98,14 @@ type known struct {
 	receipt Receipt
 	// artefact is the SHA-256 of a stream that the payload is a digest of.
 	artefact []byte
+	// content, if set, names the bytes for an approval. signedAs is set if the artefact's
+	// hash is only the caller's word, and says what is signed.
+	content, signedAs string
 }
 
 func (q *sequence) note(k known) {
 	q.entry.LedgerID, q.entry.SequenceNumber = k.receipt.LedgerID, k.receipt.Number
-	q.entry.ArtefactSHA256 = hex.EncodeToString(k.artefact)
+	q.entry.ArtefactSHA256, q.entry.SignedAs, q.named = hex.EncodeToString(k.artefact), k.signedAs, k.content
 }
 
 // findKey finds the pinned key, which must have the expected ID if one is given.

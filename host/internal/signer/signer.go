@@ -84,6 +84,9 @@ type Signer struct {
 
 // Sign runs the signing sequence, and again if it meets a rotation.
 func (s *Signer) Sign(ctx context.Context, req *api.SignRequest) (*api.Signature, error) {
+	if req.OpenPGP != nil {
+		return s.signOpenPGP(ctx, req)
+	}
 	if req.KeyID != "" {
 		return s.attempt(ctx, req, known{})
 	}

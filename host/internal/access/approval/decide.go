@@ -122,6 +122,7 @@ func (d *Desk) Decide(ctx context.Context, id, decision, comment string) (a *aud
 		// With these, a search for the file or the subject finds the decision too.
 		e.ApprovalID, e.Identity, e.Purpose, e.Subject = asked.ApprovalID, asked.Identity, asked.Purpose, asked.Subject
 		e.ArtefactSHA256, e.PayloadSHA256, e.PayloadKind = asked.ArtefactSHA256, asked.PayloadSHA256, asked.PayloadKind
+		e.SignedAs = asked.SignedAs
 		r.Decisions = append(slices.Clip(r.Decisions), e)
 		a = rs.judge(r, e.Time)
 		return e, nil

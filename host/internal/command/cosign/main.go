@@ -7,8 +7,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"path/filepath"
-	"runtime"
 	"syscall"
 	"time"
 
@@ -37,27 +35,13 @@ func Main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	answer, err := run(whileParentLives(ctx), os.Args[1], os.Args[2], os.Stdin)
+	answer, err := run(session.WhileParentLives(ctx), os.Args[1], os.Args[2], os.Stdin)
 	if err != nil {
 		answer = &common.PluginResp{ErrorMessage: session.ErrorText(err)}
 	}
 	if json.MarshalWrite(os.Stdout, answer) != nil || err != nil {
 		os.Exit(1)
 	}
-}
-
-// whileParentLives returns a context that ends when cosign is gone. A signature
-// can wait for minutes, and would then use up its approval for nobody.
-func whileParentLives(ctx context.Context) context.Context {
-	ctx, cancel := context.WithCancel(ctx)
-	parent := os.Getppid()
-	go func() {
-		defer cancel()
-		for os.Getppid() == parent {
-			time.Sleep(200 * time.Millisecond)
-		}
-	}()
-	return ctx
 }
 
 func run(ctx context.Context, version, arguments string, message io.Reader) (*common.PluginResp, error) {
@@ -105,13 +89,10 @@ func deadlineOf(args *common.PluginArgs) *time.Time {
 }
 
 func openSession() (*session.Session, error) {
-	opts, err := session.Flags{}.Workspace(os.Stderr)
+	flags := session.Flags{Beside: true}
+	opts, err := flags.Workspace(os.Stderr)
 	if err != nil {
 		return nil, err
 	}
-	opts.Program = filepath.Join(filepath.Dir(opts.Program), "sealhost")
-	if runtime.GOOS == "windows" {
-		opts.Program += ".exe"
-	}
-	return session.Flags{}.Open(opts, os.Stderr)
+	return flags.Open(opts, os.Stderr)
 }

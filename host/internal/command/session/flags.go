@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -20,10 +21,12 @@ type Flags struct {
 	// Subject and Metadata, which is KEY=VALUE, go with each signature.
 	Subject  string
 	Metadata []string
+	// Beside is true in a program that is not sealhost, but is in its folder.
+	Beside bool
 }
 
 // Base returns the options that do not depend on a workspace. The host logs to
-// log, and Program is the running one, with links followed.
+// log, and Program is sealhost, with links followed.
 func (f Flags) Base(log io.Writer) (node.Options, error) {
 	level := hclog.LevelFromString(cmp.Or(f.LogLevel, os.Getenv("SEALHOST_LOG_LEVEL"), "warn"))
 	if level == hclog.NoLevel {
@@ -33,6 +36,12 @@ func (f Flags) Base(log io.Writer) (node.Options, error) {
 	program, err := os.Executable()
 	if err == nil {
 		program, err = filepath.EvalSymlinks(program)
+	}
+	if f.Beside {
+		program = filepath.Join(filepath.Dir(program), "sealhost")
+		if runtime.GOOS == "windows" {
+			program += ".exe"
+		}
 	}
 	logger := hclog.New(&hclog.LoggerOptions{Name: "sealhost", Level: level, Output: log, DisableTime: true})
 	return node.Options{Program: program, Logger: logger}, err

@@ -18,7 +18,7 @@ import (
 // spelling of it could verify here. The patterns are compiled only after a failure.
 var envelopes = []struct{ pattern, text string }{
 	{`BEGIN SSH SIGNATURE`, "it is an OpenSSH signature; check it with ssh-keygen -Y verify"},
-	{`BEGIN PGP SIGN`, "it is an OpenPGP signature; check it with gpg --verify"},
+	{`BEGIN PGP MESSAGE`, "it is an OpenPGP message, which has the file in it; check it with gpg --verify"},
 	{`BEGIN (PKCS7|CMS)`, cmsText},
 	{`^untrusted comment:`, "it is a signature of minisign or signify; check it with that tool"},
 	{`^eyJ[\w-]*\.[\w-]*\.[\w-]+$|(?s)^\{.*"protected"`,

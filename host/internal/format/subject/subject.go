@@ -7,6 +7,7 @@ package subject
 import (
 	"crypto/sha256"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -52,4 +53,20 @@ func JWT(sub, iss string) string {
 		what += " iss " + field(iss)
 	}
 	return what
+}
+
+// PGPUser describes a user ID that a key signs for itself.
+func PGPUser(id, expires string) string {
+	return line("openpgp user ID %s, expires %s", field(id), expires)
+}
+
+// Piped describes what a tool pipes to gpg, by how it starts. It is "" for what is not known.
+func Piped(start []byte) string {
+	if m := regexp.MustCompile(`^object ([0-9a-f]{40,64})\ntype \w+\ntag (.+)\n`).FindSubmatch(start); m != nil {
+		return line("git tag %s of %s", field(string(m[2])), m[1])
+	}
+	if m := regexp.MustCompile(`^tree ([0-9a-f]{40,64})\n`).FindSubmatch(start); m != nil {
+		return line("git commit of tree %s", m[1])
+	}
+	return ""
 }
