@@ -1,6 +1,10 @@
 package api
 
-import "github.com/sealhost/sealhost/host/audit"
+import (
+	"time"
+
+	"github.com/sealhost/sealhost/host/audit"
+)
 
 // An Action is something that a caller may be allowed to do.
 type Action string
@@ -12,13 +16,15 @@ const (
 	ActionSeal    Action = "seal"
 	ActionApprove Action = "approve"
 	ActionAudit   Action = "audit"
+	// ActionAdmin changes the keys of the caller's identities.
+	ActionAdmin Action = "admin"
 	// ActionAuditOwn is audit, for the entries of the caller's identities only.
 	ActionAuditOwn Action = "audit_own"
 )
 
 // Actions returns all that a configuration can give.
 func Actions() []Action {
-	return []Action{ActionSign, ActionCertify, ActionSeal, ActionApprove, ActionAudit, ActionAuditOwn}
+	return []Action{ActionSign, ActionCertify, ActionSeal, ActionApprove, ActionAdmin, ActionAudit, ActionAuditOwn}
 }
 
 // A Caller is who the server takes the sender for, and what it may do.
@@ -27,6 +33,22 @@ type Caller struct {
 	Actions []Action `json:"actions"`
 	// Identities are patterns.
 	Identities []string `json:"identities"`
+	// Expires is when its access ends, or zero.
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// EndsSoon reports whether an access that expires then has less than two weeks left.
+func EndsSoon(expires time.Time) bool {
+	return !expires.IsZero() && time.Until(expires) < 14*24*time.Hour
+}
+
+// A WindowRequest is that of [RequestWindow].
+type WindowRequest struct {
+	Identity string `json:"identity"`
+	// Subject and Metadata are the caller's word on what the window is for.
+	Subject  string            `json:"subject"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+	audit.Window
 }
 
 // An ApprovalList is the answer of [ListApprovals].

@@ -20,6 +20,40 @@ type Key struct {
 	X509Expires time.Time `json:"x509_expires,omitzero"`
 }
 
+// A KeyChange is the request of [ChangeKey]. Its members are the flags of the command key.
+type KeyChange struct {
+	Identity string `json:"identity"`
+	// Action is generate, pin, rotate, revoke, x509 or pgp.
+	Action string `json:"action"`
+
+	// These are for the first three. Generate has a rotation make its key.
+	Algorithms []interceptor.Algorithm `json:"algorithms,omitempty"`
+	Usage      []interceptor.Purpose   `json:"usage,omitempty"`
+	RSABits    int                     `json:"rsa_bits,omitzero"`
+	Generate   bool                    `json:"generate,omitzero"`
+
+	// These are for revoke.
+	KeyID  string `json:"key_id,omitzero"`
+	Reason string `json:"reason,omitzero"`
+
+	// X509 is a chain's DER. Without it, x509 has the key sign SelfSign as its subject.
+	X509     []byte `json:"x509,omitempty"`
+	SelfSign string `json:"self_sign,omitzero"`
+	Days     int    `json:"days,omitzero"`
+
+	PGPChange
+}
+
+// A PGPChange is what is to change in a key's OpenPGP certificate, or what a new one is to have.
+type PGPChange struct {
+	UserIDs []string `json:"user_ids,omitempty"`
+	// Created is zero for the default. Expires is nil to leave it, and zero for never.
+	Created time.Time  `json:"created,omitzero"`
+	Expires *time.Time `json:"expires,omitempty"`
+	// Replace starts over, without the user IDs and the expiry.
+	Replace bool `json:"replace,omitzero"`
+}
+
 // A KeyList is the answer of [ListKeys].
 type KeyList struct {
 	Keys []Key `json:"keys"`

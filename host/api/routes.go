@@ -13,6 +13,7 @@ var (
 
 	ListKeys     = Route{"GET", "/v1/keys"}
 	StateKeys    = Route{"POST", "/v1/keys/statement"}
+	ChangeKey    = Route{"POST", "/v1/keys"}
 	GetKeyring   = Route{"GET", "/v1/identity/{id}/keys"}
 	GetPublicKey = Route{"GET", "/v1/identity/{id}/public_key"}
 	GetKeySet    = Route{"GET", "/v1/identity/{id}/jwks.json"}
@@ -33,8 +34,14 @@ var (
 	GetLog        = Route{"GET", "/v1/audit/log"}
 	GetProof      = Route{"GET", "/v1/audit/proof"}
 
+	GetExport      = Route{"GET", "/v1/audit/export"}
+	GetExportLines = Route{"GET", "/v1/audit/export/lines"}
+	GetExportNotes = Route{"GET", "/v1/audit/export/checkpoints"}
+
 	ListApprovals = Route{"GET", "/v1/approvals"}
 	GetApproval   = Route{"GET", "/v1/approvals/{id}"}
+	RequestWindow = Route{"POST", "/v1/approvals"}
+	Withdraw      = Route{"POST", "/v1/approvals/{id}/withdraw"}
 	Decide        = Route{"POST", "/v1/approvals/{id}"}
 
 	GetCaller    = Route{"GET", "/v1/caller"}

@@ -22,6 +22,8 @@ type Service interface {
 
 	ListKeys(ctx context.Context) ([]Key, error)
 	Keyrings
+	// ChangeKey returns the key that it has made, changed or revoked.
+	ChangeKey(ctx context.Context, change *KeyChange) (*Key, error)
 
 	Head(ctx context.Context) (audit.Head, error)
 	// Lines yields the entries that match, oldest first. With follow it then waits
@@ -35,6 +37,8 @@ type Service interface {
 	// Approvals returns the requests that wait, oldest first.
 	Approvals(ctx context.Context) ([]*audit.Approval, error)
 	Approval(ctx context.Context, id string) (*audit.Approval, error)
+	RequestWindow(ctx context.Context, req *WindowRequest) (*audit.Approval, error)
+	Withdraw(ctx context.Context, id, comment string) (*audit.Approval, error)
 
 	psi.Sealer
 	psi.Prover

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/sealhost/sealhost/interceptor"
@@ -11,14 +12,40 @@ type ApprovalState string
 
 // The states.
 const (
-	Pending  ApprovalState = "pending"
-	Approved ApprovalState = "approved"
-	Rejected ApprovalState = "denied"
-	Used     ApprovalState = "used"
-	Expired  ApprovalState = "expired"
+	Pending   ApprovalState = "pending"
+	Approved  ApprovalState = "approved"
+	Rejected  ApprovalState = "denied"
+	Used      ApprovalState = "used"
+	Expired   ApprovalState = "expired"
+	Withdrawn ApprovalState = "withdrawn"
 )
 
-// An Approval is a request for one signature, and what has become of it.
+// A Window is what a request for several signatures asks for.
+type Window struct {
+	Count int `json:"count"`
+	// ForMS is how many milliseconds it lasts from its quorum. With 0 it lasts until the request expires.
+	ForMS int64 `json:"for_ms,omitzero"`
+	// Files, if there are any, are all that it signs, each once.
+	Files []FileDigests `json:"files,omitempty"`
+}
+
+// For returns ForMS.
+func (w *Window) For() time.Duration { return time.Duration(w.ForMS) * time.Millisecond }
+
+// String tells an approver which kind of window it is.
+func (w *Window) String() string {
+	text := fmt.Sprintf("a window for up to %d signatures of ANY bytes", w.Count)
+	if len(w.Files) > 0 {
+		text = fmt.Sprintf("a window for %d listed files only", len(w.Files))
+	}
+	if w.ForMS > 0 {
+		text += fmt.Sprintf(", within %v of the quorum", w.For())
+	}
+	return text
+}
+
+// An Approval is a request, and what has become of it. It is for one signature, unless it
+// has a Window or a Change.
 type Approval struct {
 	ID    string        `json:"approval_id"`
 	State ApprovalState `json:"state"`
@@ -40,7 +67,15 @@ type Approval struct {
 	PayloadSHA256  string `json:"payload_sha256"`
 	PayloadKind    string `json:"payload_kind"`
 
-	Requested time.Time  `json:"requested"`
+	Window *Window `json:"window,omitzero"`
+	Change string  `json:"change,omitzero"`
+	// Signed counts the signatures in its window. Signatures has the first thousand, if one
+	// request is looked at.
+	Signed     int      `json:"signed,omitzero"`
+	Signatures []Signed `json:"signatures,omitempty"`
+
+	Requested time.Time `json:"requested"`
+	// Expires is when a window closes, once it has its quorum.
 	Expires   time.Time  `json:"expires"`
 	Decisions []Decision `json:"decisions"`
 	// Seq is that of its entry, and UsedSeq that of the signature's.
@@ -48,10 +83,31 @@ type Approval struct {
 	UsedSeq int64 `json:"used_seq,omitzero"`
 }
 
+// Kind says plainly what an approval allows.
+func (a *Approval) Kind() string {
+	switch {
+	case a.Window != nil:
+		return a.Window.String()
+	case a.Change != "":
+		return "a change of keys: " + a.Change
+	}
+	return "one signature, of these bytes only"
+}
+
+// Signed is a signature that was made in a window.
+type Signed struct {
+	Seq            int64     `json:"seq"`
+	Time           time.Time `json:"time"`
+	Subject        string    `json:"subject"`
+	ArtefactSHA256 string    `json:"artefact_sha256,omitzero"`
+}
+
 // A Decision is one approver's answer.
 type Decision struct {
 	Caller string `json:"caller"`
-	// Decision is [ActionApprove] or [ActionDeny].
+	// Person is the subject of the caller's OIDC token.
+	Person string `json:"person,omitzero"`
+	// Decision is [ActionApprove], [ActionDeny] or [ActionWithdraw].
 	Decision string    `json:"decision"`
 	Comment  string    `json:"comment,omitzero"`
 	Time     time.Time `json:"time"`

@@ -29,6 +29,8 @@ type Auth struct {
 	Issuer  string            `json:"issuer,omitzero"`
 	Subject string            `json:"subject,omitzero"`
 	Claims  map[string]string `json:"claims,omitempty"`
+	// Run has the claims by which a known CI service tells its runs apart.
+	Run string `json:"run,omitzero"`
 
 	// ClientName is the name in a client certificate that matched, and
 	// CertificateSHA256 is the hex SHA-256 of that certificate's DER.

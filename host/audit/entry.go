@@ -21,6 +21,8 @@ const (
 	OK      Outcome = "ok"
 	Refused Outcome = "refused"
 	Failed  Outcome = "failed"
+	// Waiting is that of an attempt whose request for approval is still open.
+	Waiting Outcome = "pending"
 )
 
 // A Head identifies a chain up to some line, and so everything before it.
@@ -77,7 +79,7 @@ type kind struct {
 
 var kinds = map[string]kind{
 	EventGenesis: genesisKind, EventRecovered: recoveredKind, EventSign: signKind, EventKey: keyKind,
-	EventAccess: accessKind, EventApproval: approvalKind, EventConfig: configKind,
+	EventAccess: accessKind, EventApproval: approvalKind, EventConfig: configKind, EventCallers: callersKind,
 	EventRollover: rolloverKind, EventResume: resumeKind, EventRestate: restateKind,
 }
 
@@ -111,6 +113,22 @@ func ParseEntry(line []byte) (*Entry, error) {
 		return nil, interceptor.Errorf(interceptor.Invalid, "not an audit entry: it has no event or no prev")
 	}
 	return &e, nil
+}
+
+// Person returns the subject of the caller's OIDC token, or "".
+func (e *Entry) Person() string {
+	if e.Auth == nil {
+		return ""
+	}
+	return e.Auth.Subject
+}
+
+// Who returns the caller, with the person if one is known.
+func (e *Entry) Who() string {
+	if e.Person() == "" {
+		return e.Caller
+	}
+	return fmt.Sprintf("%s (%s)", e.Caller, e.Person())
 }
 
 // Summary says in one line what happened. It has users' text, which whoever shows it must escape.

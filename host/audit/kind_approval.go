@@ -11,14 +11,15 @@ import (
 // EventApproval is a request for approval, or a decision on one.
 const EventApproval = "approval"
 
-// The actions of approval entries. The last two are decisions.
+// The actions of approval entries. The last three are decisions.
 const (
-	ActionRequest = "request"
-	ActionApprove = "approve"
-	ActionDeny    = "deny"
+	ActionRequest  = "request"
+	ActionApprove  = "approve"
+	ActionDeny     = "deny"
+	ActionWithdraw = "withdraw"
 )
 
-// approvalMembers are also those of a signature that needed approval.
+// approvalMembers are also those of a signature, or of a change to a key, that needed approval.
 type approvalMembers struct {
 	// ApprovalID names a request for approval. ApprovalOf is the same for each
 	// request for the same thing. Approvers are those who allowed a signature.
@@ -27,13 +28,26 @@ type approvalMembers struct {
 	Expires    time.Time `json:"expires,omitzero"`
 	Comment    string    `json:"comment,omitzero"`
 	Approvers  []string  `json:"approvers,omitempty"`
+	// A request has Window if it is for several signatures, and Change if it is for a
+	// change to a key, which that spells out.
+	Window *Window `json:"window,omitzero"`
+	Change string  `json:"change,omitzero"`
 }
 
 var approvalKind = kind{
 	apply: func(f *facts, e *Entry) { f.decided(e) },
 	list: func(e *Entry) string {
-		text := fmt.Sprintf("%s %s by %s: %s %s %q, SHA-256 %s",
-			e.Action, e.ApprovalID, e.Caller, e.Identity, e.Purpose, e.Subject, cmp.Or(e.ArtefactSHA256, "unknown"))
+		text := fmt.Sprintf("%s %s by %s: %s", e.Action, e.ApprovalID, e.Caller, e.Identity)
+		switch {
+		case e.Window != nil:
+			text += fmt.Sprintf(" %q, %v", e.Subject, e.Window)
+		case e.Change != "":
+			text += ", to " + e.Change
+		case e.Purpose == "":
+			text += fmt.Sprintf(" %q", e.Subject)
+		default:
+			text += fmt.Sprintf(" %s %q, SHA-256 %s", e.Purpose, e.Subject, cmp.Or(e.ArtefactSHA256, "unknown"))
+		}
 		if e.Comment != "" {
 			text += fmt.Sprintf(", with the comment %q", e.Comment)
 		}
@@ -55,8 +69,52 @@ type approvalFacts struct {
 type Request struct {
 	Asked     *Entry   `json:"asked,omitzero"`
 	Decisions []*Entry `json:"decisions,omitempty"`
-	// Used is the seq of the entry of its signature, or 0.
+	// Used is the seq of the entry that took the last that it allows, or 0.
 	Used int64 `json:"used,omitzero"`
+	// Signed counts the signatures in a window, and Done has the places of their files in its list.
+	Signed int   `json:"signed,omitzero"`
+	Done   []int `json:"done,omitempty"`
+	// Counted is the prev of the last entry that changed those, which may be folded twice.
+	Counted string `json:"counted,omitzero"`
+}
+
+// FileFor returns the place of a file in the window that an entry is of, and that is
+// done or not, or else -1.
+func (r Request) FileFor(e *Entry, done bool) int {
+	for i, file := range r.Asked.Window.Files {
+		if slices.Contains(r.Done, i) == done && file.Signed(e) {
+			return i
+		}
+	}
+	return -1
+}
+
+// lastUse is when the request has ended at the latest.
+func (r Request) lastUse() time.Time {
+	if r.Asked.Window == nil {
+		return r.Asked.Expires
+	}
+	return r.Asked.Expires.Add(r.Asked.Window.For())
+}
+
+// count takes a signature in a window, or gives back one that was withheld.
+func (r *Request) count(e *Entry) {
+	if r.Counted == e.Prev {
+		return
+	}
+	r.Counted, r.Used = e.Prev, 0
+	file := r.FileFor(e, e.Outcome != OK)
+	if e.Outcome != OK {
+		r.Signed = max(r.Signed-1, 0)
+		r.Done = slices.DeleteFunc(slices.Clone(r.Done), func(i int) bool { return i == file })
+		return
+	}
+	if r.Signed++; r.Signed >= r.Asked.Window.Count {
+		r.Used = e.Seq
+	}
+	if file >= 0 {
+		r.Done = append(slices.Clip(r.Done), file)
+	}
 }
 
 // Request returns the one with this ID. It is forgotten some time after its use or expiry.
@@ -81,7 +139,7 @@ func (f *approvalFacts) decided(e *Entry) {
 	isThis := func(d *Entry) bool { return d.Prev == e.Prev }
 	switch {
 	case e.Action == ActionRequest && !known:
-		maps.DeleteFunc(f.Requests, func(_ string, old Request) bool { return old.Asked.Expires.Before(e.Time) })
+		maps.DeleteFunc(f.Requests, func(_ string, old Request) bool { return old.lastUse().Before(e.Time) })
 		r.Asked = new(*e)
 	case e.Action != ActionRequest && known && !slices.ContainsFunc(r.Decisions, isThis):
 		r.Decisions = append(slices.Clip(r.Decisions), new(*e))
@@ -91,13 +149,17 @@ func (f *approvalFacts) decided(e *Entry) {
 	f.Requests[e.ApprovalID] = r
 }
 
-// spent takes a sign entry, whatever its outcome.
+// spent takes a sign entry, whatever its outcome, or a key entry.
 func (f *approvalFacts) spent(e *Entry) {
 	r, known := f.Requests[e.ApprovalID]
 	switch {
-	case known && e.Outcome == OK:
+	case !known || (r.Asked.Change != "") != (e.Event == EventKey): // a change may take signatures
+		return
+	case r.Asked.Window != nil:
+		r.count(e)
+	case e.Outcome == OK:
 		r.Used = e.Seq
-	case known && e.Withheld != 0 && e.Withheld == r.Used:
+	case e.Withheld != 0 && e.Withheld == r.Used:
 		r.Used = 0 // its signature never left
 	default:
 		return
@@ -124,7 +186,8 @@ func (f *approvalFacts) restate() (parts []facts) {
 		if r.Used != 0 {
 			continue
 		}
-		parts = append(parts, facts{approvalFacts: approvalFacts{map[string]Request{id: {Asked: r.Asked}}}})
+		asked := Request{Asked: r.Asked, Signed: r.Signed, Done: r.Done}
+		parts = append(parts, facts{approvalFacts: approvalFacts{map[string]Request{id: asked}}})
 		for decision := range slices.Chunk(r.Decisions, 1) {
 			parts = append(parts, facts{approvalFacts: approvalFacts{map[string]Request{id: {Decisions: decision}}}})
 		}

@@ -27,6 +27,7 @@ type keyMembers struct {
 
 var keyKind = kind{
 	apply: func(f *facts, e *Entry) {
+		f.spent(e)
 		if e.Action == ActionRevoke {
 			f.revoked(e)
 		} else {
@@ -146,7 +147,7 @@ func (f *keyFacts) signedWith(e *Entry) {
 
 func (f *facts) revoked(e *Entry) {
 	at := f.stamp(e)
-	if e.KeyID == "" {
+	if at.Reason = e.Reason; e.KeyID == "" {
 		key := f.Keys[e.Identity][""]
 		key.Withdrawn = at
 		f.set(e.Identity, "", key)

@@ -41,7 +41,7 @@ var rolloverKind = kind{
 var resumeKind = kind{
 	apply: func(f *facts, _ *Entry) {
 		clear(f.Requests) // the lines that spent or denied them may be lost
-		f.Settings.SHA256 = ""
+		f.Settings = &Settings{Rules: f.Settings.Rules}
 	},
 	list: func(e *Entry) string {
 		text := fmt.Sprintf("%s of the %s by %s", e.Action, e.Log, e.Caller)

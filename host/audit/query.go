@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/hex"
+	"fmt"
 	"io"
 	"path"
 	"slices"
@@ -28,6 +29,8 @@ type Query struct {
 	// Since is the first time that matches, and Until the first that does not.
 	Since, Until time.Time
 	File         FileDigests
+	// Digest, such as "sha256:HEX", finds the file that has it, and each subject that names it.
+	Digest string
 
 	// FromSeq leaves out the entries before this one, in the chain with the Origin,
 	// and all earlier chains. Without an Origin, it is the newest chain that
@@ -38,7 +41,53 @@ type Query struct {
 
 // FileDigests are those of one file, in hex. The last two find it where a caller
 // sent only such a digest, and may be empty.
-type FileDigests struct{ SHA256, SHA384, SHA512 string }
+type FileDigests struct {
+	SHA256 string `json:"sha256"`
+	SHA384 string `json:"sha384,omitzero"`
+	SHA512 string `json:"sha512,omitzero"`
+}
+
+// ParseDigest reads "sha256:HEX", the same with another SHA-2, bare hex, or an image's name
+// that ends in a digest.
+func ParseDigest(text string) (d FileDigests, err error) {
+	text = strings.ToLower(strings.TrimSpace(text[strings.LastIndex(text, "@")+1:]))
+	sum := text[strings.Index(text, ":")+1:]
+	into := map[int]*string{64: &d.SHA256, 96: &d.SHA384, 128: &d.SHA512}[len(sum)]
+	if into == nil || strings.Trim(sum, "0123456789abcdef") != "" ||
+		(text != sum && text != fmt.Sprintf("sha%d:%s", 4*len(sum), sum)) {
+		return d, interceptor.Errorf(interceptor.Invalid, "%.140q is no digest", text).
+			WithHint("write sha256: and 64 hex digits")
+	}
+	*into = sum
+	return d, nil
+}
+
+// Check returns an error unless each digest is empty, or has the form of one.
+func (d FileDigests) Check() error {
+	for size, digest := range map[int]string{sha256.Size: d.SHA256, sha512.Size384: d.SHA384, sha512.Size: d.SHA512} {
+		if _, err := hex.DecodeString(digest); digest != "" && (len(digest) != 2*size || err != nil) {
+			return interceptor.Errorf(interceptor.Invalid, "a SHA-%d digest has %d hex digits", 8*size, 2*size)
+		}
+	}
+	return nil
+}
+
+// matcher returns the test of whether an entry is of the file.
+func (d FileDigests) matcher() func(*Entry) bool {
+	payloads := journal.DigestPayloads(d.SHA256, d.SHA384, d.SHA512)
+	return func(e *Entry) bool {
+		return (e.PayloadKind == PayloadDigest && slices.Contains(payloads, e.PayloadSHA256)) || (d.SHA256 != "" &&
+			(e.ArtefactSHA256 == d.SHA256 || (e.PayloadKind == PayloadMessage && e.PayloadSHA256 == d.SHA256)))
+	}
+}
+
+// Signed reports whether an entry is of the file, and takes no caller's word for that.
+func (d FileDigests) Signed(e *Entry) bool {
+	if e.SignedAs != "" {
+		return e.SignedAs == "binary:SHA384:"+d.SHA384 || e.SignedAs == "binary:SHA512:"+d.SHA512
+	}
+	return d.matcher()(e)
+}
 
 // DigestFile reads a file for a [Query].
 func DigestFile(r io.Reader) (FileDigests, error) {
@@ -62,11 +111,16 @@ func (q Query) Matcher() (func(*Entry) bool, error) {
 		return nil, err
 	}
 	is := func(want, got string) bool { return want == "" || want == got }
-	payloads := journal.DigestPayloads(q.File.SHA256, q.File.SHA384, q.File.SHA512)
+	named, err := ParseDigest(q.Digest)
+	if err != nil && q.Digest != "" {
+		return nil, err
+	}
+	hasFile, hasDigest := q.File.matcher(), named.matcher()
 	return func(e *Entry) bool {
 		return is(q.Subject, e.Subject) && is(q.Caller, e.Caller) && is(string(q.Outcome), string(e.Outcome)) &&
 			is(string(q.Purpose), string(e.Purpose)) && is(q.ApprovalID, e.ApprovalID) &&
-			q.HasIdentity(e.Identity) && q.hasKey(e) && q.hasTime(e) && q.hasFile(e, payloads)
+			q.HasIdentity(e.Identity) && q.hasKey(e) && q.hasTime(e) && (q.File == FileDigests{} || hasFile(e)) &&
+			(q.Digest == "" || hasDigest(e) || slices.Contains(journal.DigestsIn(e.Subject), named.SHA256))
 	}, nil
 }
 
@@ -80,15 +134,9 @@ func (q *Query) check() error {
 			return invalid(`the identity %.140q is no name, and no pattern such as "hsm-*"`, pattern)
 		}
 	}
-	digests := map[int]string{sha256.Size: q.File.SHA256, sha512.Size384: q.File.SHA384, sha512.Size: q.File.SHA512}
-	for size, digest := range digests {
-		if digest != "" && (len(digest) != 2*size || !isHex(digest)) {
-			return invalid("a SHA-%d digest has %d hex digits", 8*size, 2*size)
-		}
-	}
 	switch {
-	case !slices.Contains([]Outcome{"", OK, Refused, Failed}, q.Outcome):
-		return invalid("the outcome must be ok, refused or failed")
+	case !slices.Contains([]Outcome{"", OK, Refused, Failed, Waiting}, q.Outcome):
+		return invalid("the outcome must be ok, refused, failed or pending")
 	case q.Purpose != "" && !slices.Contains(interceptor.Purposes(), q.Purpose):
 		return invalid("the purpose must be blob, certificate, receipt or checkpoint")
 	case q.KeyID != "" && (len(q.KeyID) < 8 || len(q.KeyID) > 64 || !isHex(q.KeyID)):
@@ -96,7 +144,7 @@ func (q *Query) check() error {
 	case q.FromSeq < 0:
 		return invalid("a seq cannot be negative")
 	}
-	return nil
+	return q.File.Check()
 }
 
 // HasIdentity reports whether the query admits an identity's entries.
@@ -113,17 +161,6 @@ func (q *Query) hasKey(e *Entry) bool {
 
 func (q *Query) hasTime(e *Entry) bool {
 	return !e.Time.Before(q.Since) && (q.Until.IsZero() || e.Time.Before(q.Until))
-}
-
-func (q *Query) hasFile(e *Entry, payloads []string) bool {
-	sum := q.File.SHA256
-	switch {
-	case q.File == FileDigests{}:
-		return true
-	case e.PayloadKind == PayloadDigest && slices.Contains(payloads, e.PayloadSHA256):
-		return true
-	}
-	return sum != "" && (e.ArtefactSHA256 == sum || (e.PayloadKind == PayloadMessage && e.PayloadSHA256 == sum))
 }
 
 // A Page is a part of the answer to a [Query].

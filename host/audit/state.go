@@ -106,9 +106,11 @@ type Stamp struct {
 	Origin string    `json:"origin,omitzero"`
 	Seq    int64     `json:"seq"`
 	Time   time.Time `json:"time"`
+	// Reason is that of a revocation.
+	Reason string `json:"reason,omitzero"`
 }
 
-func (f *facts) stamp(e *Entry) Stamp { return Stamp{f.Origin, e.Seq, e.Time} }
+func (f *facts) stamp(e *Entry) Stamp { return Stamp{Origin: f.Origin, Seq: e.Seq, Time: e.Time} }
 
 // IsZero reports whether there is no such entry.
 func (s Stamp) IsZero() bool { return s.Time.IsZero() }

@@ -33,12 +33,22 @@ func (c *Client) Approvals(ctx context.Context) ([]*audit.Approval, error) {
 
 // Approval returns a request that this caller has made, or may decide.
 func (c *Client) Approval(ctx context.Context, id string) (*audit.Approval, error) {
-	return ask[audit.Approval](ctx, c, request{Route: api.GetApproval, id: id})
+	return ask[audit.Approval](ctx, c, request{Route: api.GetApproval, id: id, maxAnswer: maxApprovalList})
 }
 
 // Decide approves or denies a request, and returns it as it is then.
 func (c *Client) Decide(ctx context.Context, id string, decision *api.Decision) (*audit.Approval, error) {
 	return post[audit.Approval](ctx, c, request{Route: api.Decide, id: id}, decision)
+}
+
+// RequestWindow asks for several signatures under one approval. It does not wait for that.
+func (c *Client) RequestWindow(ctx context.Context, req *api.WindowRequest) (*audit.Approval, error) {
+	return post[audit.Approval](ctx, c, request{Route: api.RequestWindow}, req)
+}
+
+// Withdraw ends a request that this caller has made, or may decide.
+func (c *Client) Withdraw(ctx context.Context, id, comment string) (*audit.Approval, error) {
+	return post[audit.Approval](ctx, c, request{Route: api.Withdraw, id: id}, &api.Decision{Comment: comment})
 }
 
 // MayWait implements [api.Service].
@@ -135,10 +145,11 @@ func (w *waiting[Answer]) sendOnceDecided(ctx context.Context, id string) (*Answ
 		case status.State == audit.Expired:
 			return nil, interceptor.Errorf(interceptor.Denied, "request %s expired before it was approved", id).
 				WithHint("ask again")
-		case status.State == audit.Used:
+		case status.State == audit.Withdrawn:
+			return nil, interceptor.Errorf(interceptor.Denied, "request %s was withdrawn", id).WithHint("ask again")
+		case status.State == audit.Used && status.Window == nil:
 			return nil, interceptor.Errorf(interceptor.Denied,
-				"the approval %s was used for the signature in the server's entry %d, "+
-					"which did not arrive here", id, status.UsedSeq).
+				"the approval %s was used for the server's entry %d, whose answer did not arrive here", id, status.UsedSeq).
 				WithHint("another job may have asked for the same thing; ask again for another signature")
 		}
 		// After a denial this fetches the reason.

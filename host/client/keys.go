@@ -23,6 +23,17 @@ func (c *Client) ListKeys(ctx context.Context) ([]api.Key, error) {
 	return list.Keys, nil
 }
 
+// ChangeKey needs the action admin. It is sent once, since a second rotation is another change.
+func (c *Client) ChangeKey(ctx context.Context, change *api.KeyChange) (*api.Key, error) {
+	key, err := onceApproved(ctx, c, func(ctx context.Context) (*api.Key, error) {
+		return post[api.Key](ctx, c, request{Route: api.ChangeKey, once: true}, change)
+	})
+	if err == nil && isBad(key.Key) {
+		return nil, c.badAnswer("the key in it is not valid")
+	}
+	return key, err
+}
+
 func isBad(key *registry.Key) bool { return key == nil || key.Complete() != nil }
 
 // Keyring returns every key that an identity has had, on the server's word.

@@ -5,7 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	json "github.com/go-json-experiment/json"
+
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/text"
 )
@@ -19,10 +23,14 @@ type Approval struct {
 	Identities []string `toml:"identities"`
 	// Approvers are the names of callers that have the action approve.
 	Approvers []string `toml:"approvers"`
-	// Quorum is how many of them must approve. The default is all.
+	// Quorum is how many people must approve. Each subject of an OIDC caller is one. The
+	// default is one for each approver.
 	Quorum *int `toml:"quorum"`
 	// Expires is how long a request lasts, approved or not. The default is 24 hours.
 	Expires Duration `toml:"expires"`
+	// MaxCount and MaxWindow allow a window of so many signatures, and so long.
+	MaxCount  int      `toml:"max_count"`
+	MaxWindow Duration `toml:"max_window"`
 }
 
 // needed returns the quorum.
@@ -31,6 +39,31 @@ func (a Approval) needed() int {
 		return len(a.Approvers)
 	}
 	return *a.Quorum
+}
+
+// groupsOf returns the approvers that can stand for several people.
+func (c *Config) groupsOf(a Approval) (groups []string) {
+	for _, caller := range c.Server.Callers {
+		if caller.OIDC != nil && slices.Contains(a.Approvers, caller.Name) {
+			groups = append(groups, caller.Name)
+		}
+	}
+	return groups
+}
+
+// Rules returns the approval rules as an entry has them.
+func (c *Config) Rules() (all []audit.ApprovalRule) {
+	const defaultExpiry = 24 * time.Hour
+	for _, a := range c.Approvals {
+		groups := c.groupsOf(a)
+		all = append(all, audit.ApprovalRule{
+			Identities: a.Identities, Approvers: a.Approvers, Quorum: a.needed(),
+			ExpiresMS: cmp.Or(a.Expires.Duration, defaultExpiry).Milliseconds(),
+			Groups:    groups, Each: a.Quorum == nil && groups != nil,
+			MaxCount: a.MaxCount, MaxWindowMS: a.MaxWindow.Milliseconds(),
+		})
+	}
+	return all
 }
 
 func (v *validator) approval(at string, a Approval) {
@@ -42,8 +75,11 @@ func (v *validator) approval(at string, a Approval) {
 		v.need(!slices.Contains(a.Approvers[:i], name), at+".approvers", "%q is listed twice, and would count once",
 			name)
 	}
-	v.need(a.needed() >= 1 && a.needed() <= len(a.Approvers), at+".quorum",
+	v.need(a.needed() >= 1 && (a.needed() <= len(a.Approvers) || v.c.groupsOf(a) != nil), at+".quorum",
 		"quorum must be from 1 to %d, the number of approvers", len(a.Approvers))
+	v.need(a.MaxCount >= 0 && (a.MaxCount > 0) == (a.MaxWindow.Duration >= time.Second), at+".max_count",
+		"max_count and max_window go together, and are at least 1 and a second")
+	v.need(a.MaxWindow.Duration <= journal.MaxApprovalLife, at+".max_window", `max_window must be at most "720h"`)
 	v.need(a.Expires.Duration <= journal.MaxApprovalLife, at+".expires", `expires must be at most "720h"`)
 	for _, identity := range []string{v.c.Audit.Identity, v.c.PSI.Identity, v.c.PSI.PQIdentity} {
 		v.need(identity == "" || !text.Covers(a.Identities, identity), at+".identities",
@@ -55,9 +91,10 @@ func (v *validator) approval(at string, a Approval) {
 // approval rule. Other commands need not know the callers.
 func (c *Config) ValidateApprovers() error {
 	v := &validator{c: c}
-	size := 0
+	size, rules := 0, c.Rules()
 	for i, a := range c.Approvals {
-		size += len(fmt.Sprintf("%q%q", a.Identities, a.Approvers)) + 70 // the names of the members, and two numbers
+		recorded, _ := json.Marshal(rules[i]) // Validate refuses what has none
+		size += len(recorded) + 1
 		v.need(size <= maxRulesSize, fmt.Sprintf("approval.%d", i),
 			"the approval rules are larger than the limit of 60 KiB; join some, or use patterns")
 		for _, name := range a.Approvers {
@@ -84,7 +121,7 @@ func (c *Config) someoneCanAsk(a Approval) bool {
 	signers := slices.DeleteFunc(slices.Clone(c.Server.Callers), func(caller Caller) bool {
 		return !caller.has("sign") && !caller.has("certify")
 	})
-	if a.needed() < len(a.Approvers) ||
+	if a.needed() < len(a.Approvers) || c.groupsOf(a) != nil ||
 		slices.ContainsFunc(signers, func(caller Caller) bool { return !slices.Contains(a.Approvers, caller.Name) }) {
 		return true
 	}

@@ -164,54 +164,6 @@ type Client struct {
 	WaitForApproval Duration `toml:"wait_for_approval"`
 }
 
-// Server is [server]. A zero value means the default.
-type Server struct {
-	Listen string `toml:"listen"`
-	// TLSCert and TLSKey are PEM files. ClientCA turns on client certificates.
-	TLSCert  string `toml:"tls_cert"`
-	TLSKey   string `toml:"tls_key"`
-	ClientCA string `toml:"client_ca"`
-	// BehindProxy allows plain HTTP on an address other than loopback.
-	BehindProxy     bool     `toml:"behind_proxy"`
-	MaxBodyBytes    int64    `toml:"max_body_bytes"`
-	MaxConnections  int      `toml:"max_connections"`
-	MaxInFlight     int      `toml:"max_in_flight"`
-	Timeout         Duration `toml:"timeout"`
-	CheckpointEvery Duration `toml:"checkpoint_every"`
-	Callers         []Caller `toml:"caller"`
-	// PublicRuns are the patterns of the runs whose certificates and verdicts need
-	// no token. Nil means all on loopback without BehindProxy, and else none.
-	PublicRuns []string `toml:"public_runs"`
-}
-
-// A Caller is one [[server.caller]]. It has exactly one way to prove itself.
-type Caller struct {
-	Name        string `toml:"name"`
-	TokenSHA256 string `toml:"token_sha256"`
-	// ClientName is a client certificate's DNS, URI or email name, or its
-	// common name if it has none of those.
-	ClientName string `toml:"client_name"`
-	OIDC       *OIDC  `toml:"oidc"`
-	// Identities are the patterns that it may sign with.
-	Identities []string `toml:"identities"`
-	// Actions are out of sign, certify, seal, approve, audit and audit_own.
-	Actions []string `toml:"actions"`
-	// Rate limits its requests a second, after a Burst. Zero is no limit.
-	Rate  float64 `toml:"rate"`
-	Burst int     `toml:"burst"`
-}
-
-// OIDC describes the tokens that prove a caller.
-type OIDC struct {
-	Issuer   string `toml:"issuer"`
-	Audience string `toml:"audience"`
-	// Claims must all match. In a value, * stands for any text. A name that is
-	// no claim's own is a path with dots, such as "kubernetes.io.namespace".
-	Claims map[string]string `toml:"claims"`
-	// Record names more claims for the caller's entries, and for interceptors.
-	Record []string `toml:"record"`
-}
-
 // A Duration is written as a string with a unit, such as "10s".
 type Duration struct{ time.Duration }
 

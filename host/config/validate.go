@@ -4,19 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"math"
-	"net"
-	"net/url"
 	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/sealhost/sealhost/host/internal/evidence/vc"
 
-	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/internal/notary/cosig"
 	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/host/registry"
@@ -180,61 +175,5 @@ func (v *validator) reserved() {
 					"keep %q elsewhere or drop pq_identity", psi)
 			return
 		}
-	}
-}
-
-func (v *validator) server(s Server) {
-	if s.Listen != "" {
-		_, _, err := net.SplitHostPort(s.Listen)
-		v.need(err == nil, "server.listen", `listen must be like "127.0.0.1:8470"`)
-	}
-	v.need((s.TLSCert == "") == (s.TLSKey == ""), "server.tls_cert", "tls_cert and tls_key go together")
-	v.need(s.ClientCA == "" || s.TLSCert != "", "server.client_ca", "client_ca needs tls_cert and tls_key")
-	v.need(s.MaxBodyBytes >= 0 && s.MaxBodyBytes <= 2*interceptor.MaxMessage, "server.max_body_bytes",
-		"max_body_bytes must be at most 128 MiB")
-	v.patterns("server.public_runs", s.PublicRuns)
-	v.need(s.MaxConnections >= 0 && s.MaxInFlight >= 0, "server", "a limit cannot be negative")
-	names, proofs := map[string]bool{}, map[string]bool{}
-	for i, c := range s.Callers {
-		at := fmt.Sprintf("server.caller.%d", i)
-		v.name(at, c.Name, names)
-		v.caller(at, c, s)
-		proof := strings.ToLower(c.TokenSHA256) + "\x00" + c.ClientName
-		v.need(c.OIDC != nil || !proofs[proof], at, "an earlier caller has the same token or client name")
-		proofs[proof] = true
-	}
-}
-
-func (v *validator) caller(at string, c Caller, s Server) {
-	ways := slices.DeleteFunc([]bool{c.TokenSHA256 != "", c.ClientName != "", c.OIDC != nil},
-		func(set bool) bool { return !set })
-	v.need(len(ways) == 1, at, "a caller needs exactly one of token_sha256, client_name and oidc")
-	v.need(c.TokenSHA256 == "" || sha256Hex(c.TokenSHA256), at+".token_sha256",
-		"token_sha256 must be 64 hex digits, as from: sealhost token")
-	v.need(c.ClientName == "" || s.ClientCA != "", at+".client_name", "client_name needs client_ca under [server]")
-	v.need(c.Rate >= 0 && !math.IsInf(c.Rate, 0) && c.Burst >= 0, at+".rate", "rate and burst cannot be negative")
-	v.patterns(at+".identities", c.Identities)
-	for _, action := range c.Actions {
-		v.need(slices.Contains(api.Actions(), api.Action(strings.ToLower(action))),
-			at+".actions", "%q is not one of %s", action, strings.Trim(fmt.Sprint(api.Actions()), "[]"))
-	}
-	if o := c.OIDC; o != nil {
-		issuer, err := url.Parse(o.Issuer)
-		v.need(err == nil && issuer.Host != "" &&
-			(issuer.Scheme == "https" || (issuer.Scheme == "http" && net.ParseIP(issuer.Hostname()).IsLoopback())),
-			at+".oidc.issuer", "issuer must be an https URL")
-		v.need(o.Audience != "", at+".oidc", "oidc needs an audience")
-		// A CI service issues tokens to all its customers, for any audience.
-		narrow := false
-		for _, value := range o.Claims {
-			narrow = narrow || strings.Trim(value, "*") != ""
-		}
-		v.need(narrow, at+".oidc", "oidc needs claims that tell your jobs from everyone else's")
-		// They go into each of the caller's entries, whose size has a limit.
-		names := strings.Join(slices.Concat(slices.Collect(maps.Keys(o.Claims)), o.Record), "   ")
-		v.need(len(names) <= 2048, at+".oidc", "the names under claims and record take more than 2,048 bytes")
-		v.need(!strings.ContainsFunc(names, unicode.IsControl), at+".oidc",
-			"the name of a claim has a control character")
-		v.need(!slices.Contains(o.Record, ""), at+".oidc.record", "record has an empty name")
 	}
 }

@@ -64,6 +64,8 @@ type Key struct {
 	ValidFrom  time.Time             `json:"valid_from,omitzero"`
 	ValidUntil time.Time             `json:"valid_until,omitzero"`
 	Additions
+	// Reason is why it was revoked. Only the chain stores that.
+	Reason string `json:"reason,omitzero"`
 
 	public crypto.PublicKey
 }

@@ -50,7 +50,8 @@ func New(settings config.Server, authorities *x509.CertPool, old *Callers, log h
 		authorities: authorities, behindProxy: settings.BehindProxy, log: log, logBudget: rate.NewLimiter(1, 20),
 	}
 	for _, s := range settings.Callers {
-		c := &Caller{Caller: api.Caller{Name: s.Name, Identities: s.Identities}, limiter: old.limiterFor(s)}
+		c := &Caller{limiter: old.limiterFor(s)}
+		c.Name, c.Identities, c.Expires = s.Name, s.Identities, s.Expires.At
 		for _, action := range s.Actions {
 			c.Actions = append(c.Actions, api.Action(strings.ToLower(action)))
 		}
@@ -65,8 +66,10 @@ func New(settings config.Server, authorities *x509.CertPool, old *Callers, log h
 		case s.ClientName != "":
 			all.byClientName[s.ClientName] = c
 		default:
-			sum, _ := hex.DecodeString(s.TokenSHA256) // validated with the configuration
-			all.byToken[[sha256.Size]byte(sum)] = c
+			for _, written := range s.TokenSHA256 {
+				sum, _ := hex.DecodeString(written) // validated with the configuration
+				all.byToken[[sha256.Size]byte(sum)] = c
+			}
 		}
 	}
 	return all
@@ -97,6 +100,11 @@ func (all *Callers) Identify(r *http.Request) (*Caller, *audit.Auth, error) {
 	}
 	if err != nil {
 		return nil, nil, err
+	}
+	if !c.Expires.IsZero() && !all.Now().Before(c.Expires) {
+		return nil, nil, interceptor.Errorf(interceptor.Invalid, "%w any more: the access of %s expired at %s",
+			ErrStranger, c.Name, c.Expires.Format(time.RFC3339)).
+			WithHint("the server's configuration has each caller's expires")
 	}
 	auth.Peer = r.RemoteAddr
 	if all.behindProxy {

@@ -56,7 +56,9 @@ func (i *issuer) identify(ctx context.Context, raw string) (*Caller, *audit.Auth
 			continue
 		}
 		if kept, ok := claims.match(c.OIDC); ok {
-			return c.Caller, oidcAuth(i.url, token.Subject, kept), nil
+			auth := oidcAuth(i.url, token.Subject, kept)
+			auth.Run = forRecord(claims.run(), maxAuthText)
+			return c.Caller, auth, nil
 		}
 		cause = fmt.Sprintf("the claims of the subject %q match no caller", token.Subject)
 	}

@@ -61,6 +61,28 @@ func (claims claimSet) match(rule *config.OIDC) (map[string]string, bool) {
 	return kept, true
 }
 
+// runClaims name a run of GitHub Actions, GitLab, Buildkite, CircleCI and Bitbucket, and a pod.
+// All the jobs of a run have the same.
+var runClaims = [][]string{
+	{"run_id"}, {"pipeline_id"}, {"build_number", "pipeline_slug"}, {"oidc.circleci.com/workflow-id"},
+	{"pipelineUuid"}, {"kubernetes.io.pod.uid"},
+}
+
+// run returns those that the token has, or "".
+func (claims claimSet) run() string {
+	var found []string
+	for _, names := range runClaims {
+		for i, name := range names {
+			value := claims.find(name)
+			if value == nil && i == 0 {
+				break
+			}
+			found = append(found, name+"="+claimText(value))
+		}
+	}
+	return strings.Join(found, " ")
+}
+
 // claimValues returns what a rule can match: a string, a number or a boolean,
 // or the strings of a list.
 func claimValues(value jsontext.Value) []string {

@@ -1,27 +1,24 @@
 package command
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"errors"
-	"io"
+	"crypto"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/command/session"
-	"github.com/sealhost/sealhost/host/internal/format/pgp"
-	"github.com/sealhost/sealhost/interceptor"
 )
 
 func (a *app) approvalCommand() *cobra.Command {
-	return group("approval", "See and decide the requests that wait for approval",
+	return group("approval", "Ask for approval, and see and decide the requests",
 		a.approvalListCommand(), a.approvalShowCommand(),
-		a.decideCommand(audit.ActionApprove, "Approve a request, for one signature"),
+		a.approvalRequestCommand(),
+		a.decideCommand(audit.ActionApprove, "Approve a request"),
 		a.decideCommand(audit.ActionDeny, "Deny a request, which ends it"),
+		a.decideCommand(audit.ActionWithdraw, "End a request that you made or may decide, approved or not"),
 	)
 }
 
@@ -36,109 +33,108 @@ func (a *app) approvalListCommand() *cobra.Command {
 	return a.serviceCommand("list", "List the requests that wait", run)
 }
 
-// approvalFor returns a request, which must be for the file unless that is "".
-func (a *app) approvalFor(ctx context.Context, s api.Service, id, file string) (*audit.Approval, error) {
-	r, err := s.Approval(ctx, id)
-	if err != nil || file == "" {
-		return r, err
-	}
-	return r, a.checkFile(r, file)
-}
-
-// checkFile returns an error unless the request is for the contents of a file.
-func (a *app) checkFile(r *audit.Approval, path string) error {
-	in, err := a.open(path)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	if r.SignedAs != "" {
-		if err := pgp.CheckName(in, r.SignedAs); err != nil {
-			return interceptor.Errorf(interceptor.Denied, "request %s is not for %s: %w", r.ID, path, err).
-				WithHint("ask %s for the very bytes", r.Caller)
-		}
-		return nil
-	}
-	forms := []io.Reader{in}
-	hint := "a tool such as git or cosign sign has a statement about the artefact signed, and not the artefact"
-	if r.Purpose == interceptor.Certificate {
-		hint = "certify keeps them in reports/pending"
-		if forms, err = certificateForms(in); err != nil {
-			return usagef("%s: %w", path, err)
-		}
-	}
-	requested := new(audit.Entry)
-	requested.ArtefactSHA256 = r.ArtefactSHA256
-	requested.PayloadSHA256, requested.PayloadKind = r.PayloadSHA256, r.PayloadKind
-	var whole string
-	for _, form := range forms {
-		digests, err := audit.DigestFile(form)
-		if err != nil {
-			return usagef("%w", err)
-		}
-		isOfFile, err := audit.Query{File: digests}.Matcher()
-		if err != nil {
-			return err
-		}
-		if isOfFile(requested) {
-			return nil
-		}
-		whole = cmp.Or(whole, digests.SHA256)
-	}
-	return interceptor.Errorf(interceptor.Denied, "request %s is not for %s, whose SHA-256 is %s", r.ID, path, whole).
-		WithHint("ask %s for the very bytes; %s", r.Caller, hint)
-}
-
-// certificateForms returns the bytes of a certificate, and what some keys sign in
-// their place.
-func certificateForms(in io.Reader) (forms []io.Reader, err error) {
-	signed, err := io.ReadAll(io.LimitReader(in, certificate.MaxSize+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(signed) > certificate.MaxSize {
-		return nil, errors.New("it is larger than a certificate can be")
-	}
-	for _, message := range certificate.Messages(signed) {
-		forms = append(forms, bytes.NewReader(message))
-	}
-	return forms, nil
-}
-
 func (a *app) approvalShowCommand() *cobra.Command {
-	var file string
-	const short = "Show who asks for what, and who has decided"
+	var files []string
+	const short = "Show who asks for what, who has decided, and what was signed"
 	cmd := a.serviceCommand("show ID", short, func(ctx context.Context, s *session.Session, args []string) error {
-		r, err := a.approvalFor(ctx, s, args[0], file)
+		r, err := a.approvalFor(ctx, s, args[0], files)
 		if err != nil {
 			return err
 		}
-		return report(a, r, func() { a.printApproval(r, file) })
+		return report(a, r, func() { a.printApproval(r, files) })
 	})
-	cmd.Flags().StringVar(&file, "file", "", "fail unless the request is for the contents of this `file`")
+	cmd.Flags().StringArrayVar(&files, "file", nil,
+		"fail unless the request is for the contents of this `file` (repeatable)")
 	return cmd
 }
 
 func (a *app) decideCommand(decision, short string) *cobra.Command {
-	var file, comment string
-	cmd := a.serviceCommand(decision+" ID", short, func(ctx context.Context, s *session.Session, args []string) error {
-		if s.Server == nil {
+	var files []string
+	var comment string
+	run := func(ctx context.Context, s *session.Session, args []string) (err error) {
+		var r *audit.Approval
+		switch {
+		case decision == audit.ActionWithdraw:
+			r, err = s.Withdraw(ctx, args[0], comment)
+		case s.Server == nil:
 			return usagef("a decision needs --server").WithHint("only the server can tell who you are, by your token")
-		}
-		if file != "" {
-			if _, err := a.approvalFor(ctx, s, args[0], file); err != nil {
-				return err
+		default:
+			if len(files) > 0 {
+				_, err = a.approvalFor(ctx, s, args[0], files)
+			}
+			if err == nil {
+				r, err = s.Server.Decide(ctx, args[0], &api.Decision{Decision: decision, Comment: comment})
 			}
 		}
-		r, err := s.Server.Decide(ctx, args[0], &api.Decision{Decision: decision, Comment: comment})
 		if err != nil {
 			return err
 		}
-		return report(a, r, func() { a.printApproval(r, file) })
-	})
+		return report(a, r, func() { a.printApproval(r, files) })
+	}
+	cmd := a.serviceCommand(decision+" ID", short, run)
 	cmd.Flags().StringVar(&comment, "comment", "", "`text` for the record")
 	if decision == audit.ActionApprove {
-		cmd.Flags().StringVar(&file, "file", "", "approve only if the request is for the contents of this `file`")
+		cmd.Flags().StringArrayVar(&files, "file", nil,
+			"approve only if the request is for the contents of this `file` (repeatable)")
 	}
 	return cmd
+}
+
+func (a *app) approvalRequestCommand() *cobra.Command {
+	var req api.WindowRequest
+	var files []string
+	var lasts time.Duration
+	run := func(ctx context.Context, s *session.Session, _ []string) (err error) {
+		if req.Files, err = a.listFiles(ctx, s, req.Identity, files); err != nil {
+			return err
+		}
+		req.ForMS = lasts.Milliseconds()
+		r, err := s.RequestWindow(ctx, &req)
+		if err != nil {
+			return err
+		}
+		return report(a, r, func() {
+			a.printApproval(r, nil)
+			if r.State == audit.Pending {
+				a.notef("approvers run: sealhost approval approve %s", r.ID)
+			}
+		})
+	}
+	cmd := a.serviceCommand("request", "Ask for one approval of several signatures", run)
+	identityFlag(cmd, &req.Identity)
+	flags := cmd.Flags()
+	flags.Var((*decimalFlag)(&req.Count), "count", "for this `number` of signatures, of any bytes")
+	flags.StringArrayVar(&files, "file", nil, "for one signature of this `file` (repeatable)")
+	flags.DurationVar(&lasts, "for", 0, "within this `time` from the quorum, such as 30m")
+	flags.StringVar(&a.flags.Subject, "subject", "", "`text` that tells approvers what it is for")
+	flags.StringArrayVar(&a.flags.Metadata, "metadata", nil, "a `KEY=VALUE` for them too (repeatable)")
+	cmd.MarkFlagsOneRequired("count", "file")
+	cmd.MarkFlagsMutuallyExclusive("count", "file")
+	return cmd
+}
+
+// listFiles returns those digests of each file that the identity's key can be sent.
+func (a *app) listFiles(
+	ctx context.Context, s api.Service, identity string, paths []string,
+) (files []audit.FileDigests, err error) {
+	key, err := api.ActiveKey(ctx, s, identity)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range paths {
+		all, err := a.digestFile(path)
+		if err != nil {
+			return nil, err
+		}
+		file := audit.FileDigests{SHA256: all.SHA256}
+		for _, algorithm := range key.Algorithms() {
+			if algorithm.Hash() == crypto.SHA384 {
+				file.SHA384 = all.SHA384
+			} else if algorithm.Hash() == crypto.SHA512 {
+				file.SHA512 = all.SHA512
+			}
+		}
+		files = append(files, file)
+	}
+	return files, nil
 }

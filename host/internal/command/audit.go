@@ -19,7 +19,7 @@ func (a *app) auditCommand() *cobra.Command {
 	return group("audit", "Read, check and anchor the audit chain",
 		a.auditVerifyCommand(), a.auditLogCommand(), a.checkpointCommand(), a.proveCommand(), a.checkProofCommand(),
 		a.hostCommand("mirror", "Copy to the mirror whatever it lacks", a.syncMirror), a.restoreCommand(),
-		a.acceptLossCommand(), a.exportCommand(), a.rolloverCommand(),
+		a.acceptLossCommand(), a.auditSummaryCommand(), a.exportCommand(), a.rolloverCommand(),
 	)
 }
 

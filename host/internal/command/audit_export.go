@@ -9,17 +9,23 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sealhost/sealhost/host/internal/node"
+	"github.com/sealhost/sealhost/host/internal/command/session"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
+	"github.com/sealhost/sealhost/host/internal/record/transfer"
 )
 
 func (a *app) exportCommand() *cobra.Command {
 	var ledger bool
-	run := func(ctx context.Context, h *node.Host, args []string) error {
+	run := func(ctx context.Context, s *session.Session, args []string) (err error) {
 		if args[0] == "" {
 			return usagef("DIR is empty")
 		}
-		e, err := h.ExportAudit(ctx, args[0], ledger)
+		var e *transfer.Exported
+		if s.Server != nil {
+			e, err = transfer.Fetch(ctx, s.Server, filepath.Clean(args[0]), ledger)
+		} else {
+			e, err = s.Host.ExportAudit(ctx, args[0], ledger)
+		}
 		if err != nil {
 			return err
 		}
@@ -35,7 +41,7 @@ func (a *app) exportCommand() *cobra.Command {
 			}
 		})
 	}
-	cmd := a.hostCommand("export DIR",
+	cmd := a.serviceCommand("export DIR",
 		"Copy the chain, its checkpoints and the public keys into a folder; run again to add what is new", run)
 	cmd.Flags().BoolVar(&ledger, "ledger", false, "also copy the receipt ledger, as for moving back to files")
 	return cmd

@@ -14,6 +14,7 @@ import (
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/command/session"
+	"github.com/sealhost/sealhost/host/internal/format/sheet"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -22,7 +23,7 @@ type logFlags struct {
 	since, until timeFlag
 	fromSeq      decimalFlag
 	file         string
-	follow       bool
+	follow, csv  bool
 }
 
 func (a *app) auditLogCommand() *cobra.Command {
@@ -32,12 +33,10 @@ func (a *app) auditLogCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if a.export == "" {
-			return a.printLog(s.Lines(ctx, q, f.follow), &f)
-		} else if a.flags.Server != "" {
-			return usagef("give either DIR or --server")
+		if f.csv && a.json {
+			return usagef("give either --csv or --json")
 		}
-		return a.printLog(s.Host.Lines(ctx, q, f.follow), &f)
+		return a.printLog(a.lines(ctx, s, q, f.follow), &f)
 	}
 	cmd := a.serviceCommand("log [DIR]",
 		"List entries of the chain, or of the export in DIR; with --json, as they are stored", run)
@@ -45,7 +44,7 @@ func (a *app) auditLogCommand() *cobra.Command {
 	flags, q := cmd.Flags(), &f.query
 	flags.StringArrayVarP(&q.Identities, "identity", "i", nil,
 		"only entries of this `ID`, or of a pattern such as 'prod-*' (repeatable)")
-	flags.StringVar((*string)(&q.Outcome), "outcome", "", "only this `outcome`: ok, refused or failed")
+	flags.StringVar((*string)(&q.Outcome), "outcome", "", "only this `outcome`: ok, refused, failed or pending")
 	flags.StringVar(&q.Subject, "subject", "", "only this run ID, file name or receipt `ID`")
 	flags.StringVar((*string)(&q.Purpose), "purpose", "",
 		"only this `purpose`: blob, certificate, receipt or checkpoint")
@@ -53,6 +52,8 @@ func (a *app) auditLogCommand() *cobra.Command {
 	flags.StringVar(&q.KeyID, "key-id", "", "only entries of the key with this `ID`, or whose ID begins so")
 	flags.StringVar(&q.ApprovalID, "approval", "", "only the entries of the request for approval with this `ID`")
 	flags.StringVar(&f.file, "file", "", "only attempts to sign the contents of this `file`")
+	flags.StringVar(&q.Digest, "digest", "", "only entries of the image or the file with this `digest`, as sha256:HEX")
+	flags.BoolVar(&f.csv, "csv", false, "print rows for a spreadsheet")
 	flags.Var(&f.since, "since", "only entries from this time on")
 	flags.Var(&f.until, "until", "only entries before this time")
 	flags.Var(&f.fromSeq, "from-seq", "begin at the entry with this `seq`")
@@ -61,42 +62,59 @@ func (a *app) auditLogCommand() *cobra.Command {
 	return cmd
 }
 
+// lines looks in the export that the command was given, or else in the session's record.
+func (a *app) lines(ctx context.Context, s *session.Session, q audit.Query, follow bool) iter.Seq2[api.Line, error] {
+	switch {
+	case a.export == "":
+		return s.Lines(ctx, q, follow)
+	case a.flags.Server != "":
+		return func(yield func(api.Line, error) bool) { yield(api.Line{}, usagef("give either DIR or --server")) }
+	}
+	return s.Host.Lines(ctx, q, follow)
+}
+
 func (a *app) logQuery(f *logFlags) (audit.Query, error) {
 	q := f.query
 	q.Since, q.Until, q.FromSeq = f.since.Time, f.until.Time, int64(f.fromSeq)
 	if _, err := q.Matcher(); err != nil || f.file == "" {
 		return q, err
 	}
-	in, err := a.open(f.file)
-	if err != nil {
-		return q, err
-	}
-	defer in.Close()
-	if q.File, err = audit.DigestFile(in); err != nil {
-		return q, usagef("%w", err)
-	}
-	return q, nil
+	var err error
+	q.File, err = a.digestFile(f.file)
+	return q, err
 }
 
 func (a *app) printLog(lines iter.Seq2[api.Line, error], f *logFlags) error {
 	out, found, onTerminal := bufio.NewWriter(a.stdout), false, isTerminal(a.stdout)
+	var rows *sheet.CSV
+	flush := out.Flush
+	if f.csv {
+		rows = sheet.NewCSV(a.stdout)
+		flush = rows.Flush
+	}
 	for line, err := range lines {
-		if err != nil {
-			return errors.Join(out.Flush(), err)
+		if err != nil && !found {
+			return err
+		} else if err != nil {
+			return errors.Join(flush(), err)
 		}
 		found = found || line.Entry != nil
-		a.printLine(out, line, onTerminal)
+		if f.csv && line.Entry != nil {
+			rows.Add(line.Entry)
+		} else {
+			a.printLine(out, line, onTerminal)
+		}
 		if !f.follow {
 			continue
 		}
-		if err := out.Flush(); err != nil {
+		if err := flush(); err != nil {
 			return err
 		}
 	}
 	if !found && f.file != "" {
 		a.notef("no entry is of the contents of %s", f.file)
 	}
-	return out.Flush()
+	return flush()
 }
 
 func (a *app) printLine(out io.Writer, line api.Line, onTerminal bool) {

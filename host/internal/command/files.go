@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // open returns the file that an argument names, or standard input for "-".
@@ -100,7 +102,7 @@ func (f *algorithmFlag) Set(text string) (err error) {
 	return nil
 }
 
-// A timeFlag is an RFC 3339 time, in UTC if it has no zone, or only its date, or Unix seconds.
+// A timeFlag is what [text.ParseTime] reads.
 type timeFlag struct{ time.Time }
 
 func (t *timeFlag) Type() string { return "time" }
@@ -112,19 +114,7 @@ func (t *timeFlag) String() string {
 	return t.Format(time.RFC3339)
 }
 
-func (t *timeFlag) Set(text string) (err error) {
-	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
-	// Fewer digits are more likely a date without its dashes.
-	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil && len(text) >= 9 {
-		t.Time = time.Unix(int64(seconds), 0).UTC()
-		return nil
-	}
-	for _, layout := range []string{
-		time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly,
-	} {
-		if t.Time, err = time.Parse(layout, text); err == nil {
-			return nil
-		}
-	}
-	return errors.New("write it like 2027-01-31 or 2027-01-31T12:00:00Z")
+func (t *timeFlag) Set(written string) (err error) {
+	t.Time, err = text.ParseTime(written)
+	return err
 }

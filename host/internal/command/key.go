@@ -12,6 +12,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/client"
 	"github.com/sealhost/sealhost/host/internal/command/session"
 	"github.com/sealhost/sealhost/host/internal/format/pubfile"
 	"github.com/sealhost/sealhost/host/internal/keys"
@@ -44,38 +45,34 @@ func (a *app) keyCommand() *cobra.Command {
 func (a *app) pinCommand(name, short string) *cobra.Command {
 	var publicKey string
 	var algorithms, usage []string
-	var rsaBits int
-	generate := name == "generate"
-	cmd := a.pinsCommand(name+" ID", short, func(ctx context.Context, s *session.Session, args []string) (err error) {
-		opts := keys.Options{Usage: typed[interceptor.Purpose](usage), Rotate: name == "rotate", RSABits: rsaBits}
-		opts.SetAlgorithms(typed[interceptor.Algorithm](algorithms))
-		h := s.Host
-		var key *registry.Key
+	var local bool
+	change := &api.KeyChange{Action: name}
+	cmd := a.serviceCommand(name+" ID", short, func(ctx context.Context, s *session.Session, args []string) (err error) {
+		change.Identity, change.Usage = args[0], typed[interceptor.Purpose](usage)
+		change.Algorithms = typed[interceptor.Algorithm](algorithms)
+		if name == "pin" && s.Server != nil && !local {
+			if local, err = lacksAdmin(ctx, s.Server); err != nil {
+				return err
+			}
+		}
+		pinned := &api.Key{Identity: args[0]}
 		switch {
 		case publicKey != "":
-			key, err = a.importKey(ctx, h, args[0], publicKey, opts)
-		case s.Server != nil && name == "pin":
-			key, err = pinServersKey(ctx, s, args[0], opts)
-		case s.Server != nil:
-			err = a.checkIsHost(h.Config)
-		case generate:
-			key, err = h.Keys.Generate(ctx, args[0], opts)
+			pinned.Key, err = a.importKey(ctx, s.Host, args[0], publicKey, keys.OptionsOf(change))
+		case local && s.Server != nil:
+			pinned.Key, err = pinServersKey(ctx, s, args[0], keys.OptionsOf(change))
 		default:
-			key, err = h.Keys.Pin(ctx, args[0], opts)
+			pinned, err = s.ChangeKey(ctx, change)
 		}
 		if err != nil {
 			return err
 		}
-		pinned := api.Key{Identity: args[0], Key: key}
-		if publicKey == "" && s.Server == nil {
-			// The key is pinned, so a failure to name its place must not hide that.
-			pinned.Backend, _ = h.Keys.Holder(ctx, args[0], key)
-		}
+		key := pinned.Key
 		return report(a, pinned, func() {
 			a.printf("pinned %s: %s %s",
 				args[0], interceptor.JoinAlgorithms(key.Algorithms()), cmp.Or(key.ID, "(opaque)"))
 			if pinned.Backend != "" {
-				a.printf("back end: %s", describeBackend(h, pinned.Backend))
+				a.printf("back end: %s", describeBackend(s, pinned.Backend))
 			}
 		})
 	})
@@ -89,16 +86,16 @@ func (a *app) pinCommand(name, short string) *cobra.Command {
 			"a `file` with the public key or its X.509 chain: PEM, DER, PKCS#7, OpenSSH or JSON")
 	}
 	if name == "generate" || name == "rotate" {
-		cmd.Flags().IntVar(&rsaBits, "rsa-bits", 0,
+		cmd.Flags().IntVar(&change.RSABits, "rsa-bits", 0,
 			"the `size` of a new RSA key (default: that of the key before, or 3072)")
 	}
 	switch name {
 	case "pin":
-		a.serverFlags(cmd)
+		cmd.Flags().BoolVar(&local, "local", false, "pin the server's key on this machine, as any caller but an admin does")
 	case "import":
 		_ = cmd.MarkFlagRequired("public-key")
 	case "rotate":
-		cmd.Flags().BoolVar(&generate, "generate", false, "make the new key; the back end keeps the old one")
+		cmd.Flags().BoolVar(&change.Generate, "generate", false, "make the new key; the back end keeps the old one")
 		cmd.MarkFlagsMutuallyExclusive("generate", "public-key")
 	}
 	return cmd
@@ -109,6 +106,15 @@ func typed[T ~string](names []string) (values []T) {
 		values = append(values, T(name))
 	}
 	return values
+}
+
+// lacksAdmin is true without a token too, since a public key needs none.
+func lacksAdmin(ctx context.Context, server *client.Client) (bool, error) {
+	me, err := server.Caller(ctx)
+	if interceptor.KindOf(err) == interceptor.Invalid && !client.Answered(err) {
+		return true, nil
+	}
+	return err == nil && !slices.Contains(me.Actions, api.ActionAdmin), err
 }
 
 // pinServersKey pins on this machine the key that the server has now, with its usage.
@@ -127,9 +133,12 @@ func pinServersKey(ctx context.Context, s *session.Session, identity string, opt
 }
 
 // describeBackend points out a key that is in no HSM and no KMS.
-func describeBackend(h *node.Host, name string) string {
-	if slices.ContainsFunc(h.Router.Describe(),
-		func(p plugin.Description) bool { return p.Name == name && p.Fallback }) {
+func describeBackend(s *session.Session, name string) string {
+	isFallback := func(p plugin.Description) bool { return p.Name == name && p.Fallback }
+	switch {
+	case s.Server != nil:
+		return name + ", at " + s.Server.URL()
+	case slices.ContainsFunc(s.Host.Router.Describe(), isFallback):
 		return name + " (a key in a file or in the environment)"
 	}
 	return name
@@ -157,21 +166,28 @@ func (a *app) importKey(
 }
 
 func (a *app) revokeCommand() *cobra.Command {
-	var keyID string
-	run := func(ctx context.Context, h *node.Host, args []string) error {
-		key, err := h.RevokeKey(ctx, args[0], keyID)
+	change, local := &api.KeyChange{Action: "revoke"}, false
+	run := func(ctx context.Context, s *session.Session, args []string) error {
+		var service api.Service = s
+		if change.Identity = args[0]; local {
+			service = s.Host
+		}
+		key, err := service.ChangeKey(ctx, change)
 		if err != nil {
 			return err
 		}
-		if h.Keys.IsRemote(ctx, args[0], key) {
-			a.notef("warning: this acted only locally; " +
-				"the server still signs with the key, and other machines trust it, until key revoke is run there")
+		if !local && s.Server == nil && s.Host.Keys.IsRemote(ctx, args[0], key.Key) {
+			return interceptor.Errorf(interceptor.Denied,
+				"this acted only locally: the server still signs with the key %.16s, and other machines trust it", key.ID).
+				WithHint("run it there, or as an admin with --server URL; if this machine is all that you mean, give --local")
 		}
-		return report(a, api.Key{Identity: args[0], Key: key},
-			func() { a.printf("revoked %s: %s %s", args[0], key.Algorithm, key.ID) })
+		key.Reason = change.Reason
+		return report(a, key, func() { a.printf("revoked %s: %s %s", args[0], key.Algorithm, key.ID) })
 	}
-	cmd := a.hostCommand("revoke ID", "Withdraw all trust in a key, and in whatever it signed", run)
-	cmd.Flags().StringVar(&keyID, "key-id", "", "the `ID` of the key (default: the active one)")
+	cmd := a.serviceCommand("revoke ID", "Withdraw all trust in a key, and in whatever it signed", run)
+	cmd.Flags().StringVar(&change.KeyID, "key-id", "", "the `ID` of the key (default: the active one)")
+	cmd.Flags().StringVar(&change.Reason, "reason", "", "`text` for the record")
+	cmd.Flags().BoolVar(&local, "local", false, "revoke only this machine's pin of a server's key")
 	return cmd
 }
 

@@ -18,42 +18,31 @@ import (
 )
 
 func (a *app) keyPGPCommand() *cobra.Command {
-	var wish pgp.Wish
+	change := &api.KeyChange{Action: "pgp"}
 	var created timeFlag
 	var expires expiryFlag
 	var revocation bool
 	run := func(ctx context.Context, s *session.Session, args []string) error {
-		identity := args[0]
-		if err := a.checkIsHost(s.Host.Config); err != nil && !revocation {
-			return err
-		}
-		key, err := api.ActiveKey(ctx, s, identity)
-		if err != nil {
-			return err
-		}
 		if revocation {
-			return a.printRevocation(ctx, s, identity, key)
+			return a.printRevocation(ctx, s, args[0])
 		}
-		wish.Created, wish.Expires = created.Time, expires.time
-		c, err := pgp.Plan(identity, key, wish)
+		change.Identity, change.Created, change.Expires = args[0], created.Time, expires.time
+		key, err := s.ChangeKey(ctx, change)
+		if err == nil {
+			err = pgp.CheckHas(args[0], key.Key)
+		}
 		if err != nil {
 			return err
 		}
-		if err := pgp.Certify(ctx, s, identity, key, c); err != nil {
-			return err
-		}
-		if key, err = s.Host.Keys.AttachPGP(ctx, identity, key, c); err != nil {
-			return err
-		}
-		return report(a, api.Key{Identity: identity, Key: key}, func() { a.printTable(pgpRows("", c)) })
+		return report(a, key, func() { a.printTable(pgpRows("", key.PGP)) })
 	}
 	cmd := a.serviceCommand("pgp ID", "Make or change the key's OpenPGP certificate", run)
 	flags := cmd.Flags()
-	flags.StringArrayVar(&wish.UserIDs, "user-id", nil,
+	flags.StringArrayVar(&change.UserIDs, "user-id", nil,
 		"add this `user`, such as 'Acme <rel@acme.example>' (repeatable)")
 	flags.Var(&expires, "expires", "`when` it ends: a date, a span such as 90d or 2y, or never")
 	flags.Var(&created, "created", "the key's creation `time` in gpg, to keep the fingerprint that it has there")
-	flags.BoolVar(&wish.Replace, "replace", false, "start over, with only what the other flags give")
+	flags.BoolVar(&change.Replace, "replace", false, "start over, with only what the other flags give")
 	flags.BoolVar(&revocation, "revocation", false, "print a revocation certificate, and change nothing")
 	for _, change := range []string{"user-id", "expires", "created", "replace"} {
 		cmd.MarkFlagsMutuallyExclusive("revocation", change)
@@ -69,7 +58,11 @@ func pgpRows(indent string, c *registry.PGP) [][]string {
 	return append(rows, []string{indent + "OpenPGP expires", c.Expiry()})
 }
 
-func (a *app) printRevocation(ctx context.Context, s *session.Session, identity string, key *registry.Key) error {
+func (a *app) printRevocation(ctx context.Context, s *session.Session, identity string) error {
+	key, err := api.ActiveKey(ctx, s, identity)
+	if err != nil {
+		return err
+	}
 	text, err := pgp.Revocation(ctx, s, identity, key)
 	if err != nil {
 		return err

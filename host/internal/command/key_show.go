@@ -137,6 +137,9 @@ func (a *app) showKeys(ctx context.Context, s api.Service, args []string) error 
 		if !key.ValidUntil.IsZero() {
 			rows = append(rows, []string{"  until", key.ValidUntil.UTC().Format(time.RFC3339)})
 		}
+		if key.Reason != "" {
+			rows = append(rows, []string{"  reason", key.Reason})
+		}
 		if expires := key.X509Expiry(); !expires.IsZero() {
 			rows = append(rows, []string{"  X.509 expires", expires.Format(time.RFC3339)})
 		}

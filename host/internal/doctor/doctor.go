@@ -12,7 +12,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/disk"
@@ -129,10 +131,21 @@ func (d *Doctor) checkConfiguration(f *findings) {
 	if len(d.Config.Server.Callers) > 0 {
 		f.failed(subject, "correct [[approval]]", d.Config.ValidateApprovers())
 	}
+	for _, c := range d.Config.Server.Callers {
+		checkAccess(f, c.Name, c.Expires.At)
+	}
 	for _, c := range d.Config.Interceptors {
 		checkSecretFiles(f, "plugin "+c.Name, c.Program)
 	}
 	f.mode(subject, d.Config.Server.TLSKey, disk.SecretBits)
+}
+
+// checkAccess warns of a caller in its last two weeks, and after.
+func checkAccess(f *findings, name string, expires time.Time) {
+	if api.EndsSoon(expires) {
+		f.add(Warn, "caller "+name, "move its expires in the server's configuration, or remove it",
+			"its access ends at %s", expires.Format(time.RFC3339))
+	}
 }
 
 // checkSecretFiles checks the files that a plugin's *_source settings name.

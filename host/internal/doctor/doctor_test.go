@@ -49,7 +49,7 @@ func TestEachRestoredFolderFails(t *testing.T) {
 			p.Seal()
 			restore := site.Backup(folder)
 			p.Seal()
-			testkit.Must(p.Keys.Revoke(t.Context(), "k", ""))
+			testkit.Must(p.Keys.Revoke(t.Context(), "k", "", ""))
 			p.Close()
 			restore()
 			hosttest.WantPhrase(t, site.Start().Findings(doctor.Fail), want)

@@ -40,6 +40,7 @@ func ExamineRunner(
 		return f
 	}
 	f.add(OK, "token", "", "%s proves the caller %s", cmp.Or(tokenSource, "the client certificate"), me.Name)
+	checkAccess(&f, me.Name, me.Expires)
 	if len(me.Actions) == 0 {
 		f.add(Warn, "caller", "give it actions in the server's configuration", "it may do nothing")
 	} else {

@@ -44,6 +44,22 @@ func (c *X509Chain) DER() (all [][]byte) {
 // Name returns the leaf's subject.
 func (c *X509Chain) Name() string { return text.Clip(c.members[0].Subject.String(), api.MaxSubject) }
 
+// X509Name returns the subject of a key's leaf, or "".
+func X509Name(key *registry.Key) string {
+	members, _ := x509.ParseCertificates(slices.Concat(key.X509...))
+	if len(members) == 0 {
+		return ""
+	}
+	return (&X509Chain{members: members}).Name()
+}
+
+// String tells an approver of it.
+func (c *X509Chain) String() string {
+	leaf := c.members[0]
+	return fmt.Sprintf("of %d for %q, issued by %.300q until %s, whose DER has the SHA-256 %x", len(c.members), c.Name(),
+		leaf.Issuer, leaf.NotAfter.Format(time.DateOnly), sha256.Sum256(slices.Concat(c.DER()...)))
+}
+
 // ReadX509Chain finds the key's chain in a file, whatever the order there.
 func ReadX509Chain(file []byte, key *registry.Key) (*X509Chain, error) {
 	offered, err := pubfile.X509(file)
@@ -100,16 +116,25 @@ func issued(issuer, c *x509.Certificate) bool {
 	return err == nil || errors.Is(err, x509.ErrUnsupportedAlgorithm)
 }
 
+// CheckSelfSign finds what is wrong with the arguments of [SelfSign].
+func CheckSelfSign(name string, days int) error {
+	if len(name) > api.MaxSubject {
+		return invalid("--self-sign is longer than the limit of 1,024 bytes")
+	}
+	_, err := encodeName("--self-sign", name)
+	if err == nil && (days < 1 || days > maxDays) {
+		return invalid("--days must be from 1 to %d", maxDays)
+	}
+	return err
+}
+
 // SelfSign returns a chain of one certificate, which lasts to the end of its last day.
 // Within a day the same is signed each time, so that a second try uses the first's approval.
 func SelfSign(name string, days int, open func(subject string) (*api.Signer, error)) (*X509Chain, error) {
-	rawName, err := encodeName("--self-sign", name)
-	if err != nil {
+	if err := CheckSelfSign(name, days); err != nil {
 		return nil, err
 	}
-	if days < 1 || days > maxDays {
-		return nil, invalid("--days must be from 1 to %d", maxDays)
-	}
+	rawName, _ := encodeName("", name)
 	signer, err := open(subject.SelfSigned(name, days))
 	if err != nil {
 		return nil, err

@@ -35,8 +35,7 @@ func (k *Keys) Generate(ctx context.Context, identity string, opts Options) (*re
 	}
 	defer c.release()
 	if ring != nil && !opts.Rotate {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%q already has a key", identity).
-			WithHint("to replace it: sealhost key rotate %s --generate", identity)
+		return nil, HasKey(identity)
 	}
 	if ring != nil && c.Algorithm == "" {
 		last := *ring.Keys[len(ring.Keys)-1]
@@ -77,6 +76,12 @@ func (k *Keys) Generate(ctx context.Context, identity string, opts Options) (*re
 				cmp.Or(interceptor.HintOf(err), "mend the cause"), c.adoptAction(), identity)
 	}
 	return key, err
+}
+
+// HasKey returns the refusal to generate a first key for an identity that has one.
+func HasKey(identity string) error {
+	return interceptor.Errorf(interceptor.Invalid, "%q already has a key", identity).
+		WithHint("to replace it: sealhost key rotate %s --generate", identity)
 }
 
 // adoptAction names the command that pins a key which the back end has made.
@@ -134,20 +139,8 @@ func (k *Keys) begin(
 	ctx context.Context, action, identity string, opts Options,
 ) (c *change, ring *registry.Keyring, err error) {
 	c = &change{Options: opts, identity: identity, action: action, release: func() {}}
-	if opts.RSABits != 0 && action != actionGenerate {
-		return nil, nil, interceptor.Errorf(interceptor.Invalid, "only a key that is generated can be given a size").
-			WithHint("add --generate, or leave out --rsa-bits")
-	}
-	if err := c.parseAlgorithms(); err != nil {
+	if err := c.Check(action == actionGenerate); err != nil {
 		return nil, nil, err
-	}
-	if c.Usage, err = registry.ParseUsage(opts.Usage); err != nil {
-		return nil, nil, err
-	}
-	if !audit.Limits(c.Usage) {
-		return nil, nil, interceptor.Errorf(interceptor.Invalid,
-			"blob goes with no other usage: whoever may sign blobs could forge the rest").
-			WithHint("make one key with --usage blob, and another for the rest")
 	}
 	if err := k.registry.checkNew(ctx, identity); err != nil {
 		return nil, nil, err
@@ -162,6 +155,10 @@ func (k *Keys) begin(
 	if opts.Rotate {
 		c.action = actionRotate
 		if c.release, err = k.claim(ctx, identity); err != nil {
+			return nil, nil, err
+		}
+		if err := k.checkFrom(ctx, identity); err != nil {
+			c.release()
 			return nil, nil, err
 		}
 	}
@@ -205,7 +202,7 @@ func (k *Keys) pin(ctx context.Context, c *change) (key *registry.Key, err error
 			key = active
 			return nil, nil
 		}
-		if err := k.checkMayPin(ctx, state, c, next); err != nil {
+		if err := cmp.Or(k.checkMayPin(ctx, state, c, next), k.checkTo(ctx, state, ring, next)); err != nil {
 			return nil, err
 		}
 		if err := k.fitUsage(ctx, state, ring, next, len(c.Usage) > 0); err != nil {

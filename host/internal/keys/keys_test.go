@@ -34,7 +34,7 @@ func refuses(t *testing.T, r *hosttest.Process, identity, want string) {
 
 func revoke(t *testing.T, r *hosttest.Process, identity string) {
 	t.Helper()
-	_, err := r.Keys.Revoke(t.Context(), identity, "")
+	_, err := r.Keys.Revoke(t.Context(), identity, "", "")
 	testkit.OK(t, err)
 }
 
@@ -160,7 +160,7 @@ func TestARevocationWhoseRegistryWriteFails(t *testing.T) {
 			r := hosttest.Start(t)
 			r.Generate(t, "k")
 			failAfterTheEntry(r)
-			_, err := r.Keys.Revoke(t.Context(), "k", "")
+			_, err := r.Keys.Revoke(t.Context(), "k", "", "")
 			hosttest.WantError(t, err, interceptor.Unavailable, "finish with: sealhost key repair")
 			refuses(t, r.Another(t), "k", "sealhost key repair")
 			finish(t, r)

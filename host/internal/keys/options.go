@@ -1,8 +1,12 @@
 package keys
 
 import (
+	"fmt"
 	"slices"
 
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -19,6 +23,13 @@ type Options struct {
 	RSABits int
 }
 
+// OptionsOf returns those of a change.
+func OptionsOf(c *api.KeyChange) Options {
+	o := Options{Usage: c.Usage, Rotate: c.Action == actionRotate, RSABits: c.RSABits}
+	o.SetAlgorithms(c.Algorithms)
+	return o
+}
+
 // SetAlgorithms takes a list whose first is the default.
 func (o *Options) SetAlgorithms(algorithms []interceptor.Algorithm) {
 	if len(algorithms) > 0 {
@@ -31,6 +42,37 @@ func (o *Options) algorithms() []interceptor.Algorithm {
 		return nil
 	}
 	return append([]interceptor.Algorithm{o.Algorithm}, o.OtherAlgorithms...)
+}
+
+// Check finds what is wrong with the options themselves, and gives their names the usual case.
+func (o *Options) Check(generates bool) (err error) {
+	if o.RSABits != 0 && !generates {
+		return interceptor.Errorf(interceptor.Invalid, "only a key that is generated can be given a size").
+			WithHint("add --generate, or leave out --rsa-bits")
+	}
+	if err := o.parseAlgorithms(); err != nil {
+		return err
+	}
+	if o.Usage, err = registry.ParseUsage(o.Usage); err == nil && !audit.Limits(o.Usage) {
+		return interceptor.Errorf(interceptor.Invalid,
+			"blob goes with no other usage: whoever may sign blobs could forge the rest").
+			WithHint("make one key with --usage blob, and another for the rest")
+	}
+	return err
+}
+
+// String spells out those that are given.
+func (o *Options) String() (text string) {
+	if o.Algorithm != "" {
+		text += ", with the algorithms " + interceptor.JoinAlgorithms(o.algorithms())
+	}
+	if o.RSABits != 0 {
+		text += fmt.Sprintf(", of %d bits", o.RSABits)
+	}
+	if len(o.Usage) > 0 {
+		text += ", for " + Join(o.Usage)
+	}
+	return text
 }
 
 // parseAlgorithms reads them in any letter case, and refuses those that no one key has.

@@ -18,12 +18,12 @@ import (
 // Revoke withdraws all trust in one of an identity's keys, or in its active key
 // if keyID is empty, under every identity that has it. It does not wait for a
 // chain that is stopped, which gets the entry once it goes on.
-func (k *Keys) Revoke(ctx context.Context, identity, keyID string) (*registry.Key, error) {
+func (k *Keys) Revoke(ctx context.Context, identity, keyID, reason string) (*registry.Key, error) {
 	if _, err := k.registry.Keyring(ctx, identity); err != nil {
 		return nil, err
 	}
 	// The first entry ends the key under every name. The rest tells the keyrings.
-	key, err := k.revoke(ctx, identity, keyID, "")
+	key, err := k.revoke(ctx, identity, keyID, reason)
 	if interceptor.KindOf(err) == interceptor.Unavailable && !errors.Is(err, errHalfDone) {
 		return k.revokeUnrecorded(ctx, identity, keyID, err)
 	} else if err != nil {
@@ -38,7 +38,7 @@ func (k *Keys) Revoke(ctx context.Context, identity, keyID string) (*registry.Ke
 		if other == identity || err != nil || ring.Find(key.ID) == nil {
 			continue
 		}
-		if _, err := k.revoke(ctx, other, key.ID, ""); err != nil {
+		if _, err := k.revoke(Overseen(ctx, nil), other, key.ID, reason); err != nil {
 			return nil, err
 		}
 	}

@@ -58,6 +58,7 @@ func (k *Keys) stricter(ctx context.Context, ring *registry.Keyring, state *audi
 	narrow(ring, state)
 	for _, key := range ring.Keys {
 		key.CatchUp(state.Key(ring.Identity, key.ID).Additions)
+		key.Reason = state.Revoked(ring.Identity, key.ID).Reason
 		status, since := StatusInChain(state, ring, key)
 		revoked, err := k.revoked(ctx, key.ID)
 		if err != nil {

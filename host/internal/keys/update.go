@@ -31,13 +31,13 @@ var (
 func (k *Keys) update(ctx context.Context, identity, finish string, change edit) error {
 	k.updating.Add(1)
 	defer k.updating.Add(-1)
-	var state *audit.State
+	var turn chain.Turn
 	var entry *audit.Entry
 	var recorded bool
 	record := func(log store.Appender, apply func() error) error {
 		var before journal.Head
-		_, err := k.chain.AppendTo(ctx, log, func(turn chain.Turn) (*audit.Entry, error) {
-			state = turn.State
+		_, err := k.chain.AppendTo(ctx, log, func(own chain.Turn) (*audit.Entry, error) {
+			turn = own
 			if err := apply(); err != nil {
 				return nil, err
 			}
@@ -51,8 +51,11 @@ func (k *Keys) update(ctx context.Context, identity, finish string, change edit)
 		return err
 	}
 	err := k.registry.Update(ctx, identity, func(ring *registry.Keyring) (err error) {
-		narrow(ring, state)
-		entry, err = change(ring, state)
+		narrow(ring, turn.State)
+		entry, err = change(ring, turn.State)
+		if o := oversightOf(ctx); o != nil && entry != nil && err == nil {
+			return o.Confirm(turn, entry)
+		}
 		return err
 	}, record)
 	if err != nil && recorded {

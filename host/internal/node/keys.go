@@ -11,8 +11,8 @@ import (
 // RevokeKey withdraws all trust in one of an identity's keys, or in its active
 // key if keyID is empty, under every identity that has it. It works on a chain that
 // has stopped. After a success, every running replica remembers it.
-func (h *Host) RevokeKey(ctx context.Context, identity, keyID string) (*registry.Key, error) {
-	key, err := h.Keys.Revoke(ctx, identity, keyID)
+func (h *Host) RevokeKey(ctx context.Context, identity, keyID, reason string) (*registry.Key, error) {
+	key, err := h.Keys.Revoke(ctx, identity, keyID, reason)
 	if err != nil {
 		return nil, err
 	}

@@ -137,7 +137,7 @@ func (m *replicas) step() {
 		_, err := r.Keys.Generate(ctx, identity, keys.Options{Rotate: true})
 		m.t.Logf("%d rotates %s: %v", i, identity, err)
 	case n < 70:
-		key, err := r.RevokeKey(ctx, identity, "")
+		key, err := r.RevokeKey(ctx, identity, "", "")
 		m.t.Logf("%d revokes %s: %v", i, identity, err)
 		if err == nil {
 			m.keys.revoked[key.ID] = true

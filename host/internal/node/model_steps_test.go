@@ -103,7 +103,7 @@ func (m *model) generate(identity string, rotate bool) error {
 }
 
 func (m *model) revoke(identity string) {
-	key, err := m.host.RevokeKey(m.t.Context(), identity, "")
+	key, err := m.host.RevokeKey(m.t.Context(), identity, "", "")
 	if m.did("revoke "+identity, err) == nil {
 		m.keys.revoked[key.ID] = true
 	}

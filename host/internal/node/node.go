@@ -172,7 +172,7 @@ func (h *Host) wire() error {
 	if entries == h.Chain {
 		h.Keys.Cache = h.record.Chain().Live()
 	}
-	h.Desk = approval.New(h.Config.Approvals, h.Chain, h.Keys, h.Lines)
+	h.Desk = approval.New(h.Config.Rules(), h.Chain, h.Keys, h.Lines)
 	h.Signer.Chain, h.Signer.Keys, h.Signer.Approvals = h.Chain, h.Keys, h.Desk
 	h.trusted = h.Keys
 	if h.record.database != nil && h.opts.TrustRoot != "" {

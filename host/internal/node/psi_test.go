@@ -125,7 +125,7 @@ func TestPSIAnchorFollowsTheRegistry(t *testing.T) {
 	}
 
 	testkit.Must(h.Keys.Import(t.Context(), "alias", second.SPKI, keys.Options{}))
-	testkit.Must(h.RevokeKey(t.Context(), "alias", ""))
+	testkit.Must(h.RevokeKey(t.Context(), "alias", "", ""))
 	testkit.Must(h.Keys.Generate(t.Context(), "issuer", keys.Options{Rotate: true}))
 	// No command gives the issuer's key another usage.
 	testkit.OK(t, h.Keys.Registry().Update(t.Context(), "issuer", func(ring *registry.Keyring) error {
@@ -183,7 +183,7 @@ func TestPSIRefusalsSpendNoNumbers(t *testing.T) {
 	veto.on.Store(false)
 	next(3)
 
-	testkit.Must(h.RevokeKey(t.Context(), "issuer", ""))
+	testkit.Must(h.RevokeKey(t.Context(), "issuer", "", ""))
 	refused(good, interceptor.Denied, "revoked")
 	testkit.Must(h.Keys.Generate(t.Context(), "issuer", keys.Options{Rotate: true}))
 	next(4)

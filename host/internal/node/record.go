@@ -23,14 +23,17 @@ func (h *Host) Finder() *lookup.Finder {
 	return &lookup.Finder{Log: h.record.Chain(), Live: h.Chain.Index(), PageTime: 2 * time.Second}
 }
 
-// RecordConfig writes an entry with the configuration's digest and its approval
+// RecordConfig writes an entry with the configuration's digest, callers and approval
 // rules, unless the last such entry has the same. From then on those rules bind
 // every host of this record. A server calls it before each request that writes;
 // after the first success it does nothing, unless lines have been lost.
 func (h *Host) RecordConfig(ctx context.Context) error {
 	return h.Desk.RecordSettings(ctx, func() *audit.Entry {
 		e := &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK, Caller: caller.Of(ctx)}
-		e.ConfigSHA256 = h.Config.SHA256()
+		e.ConfigSHA256, e.Callers = h.Config.SHA256(), h.Config.Server.Grants()
+		for _, w := range h.Config.Server.Webhooks {
+			e.Webhooks = append(e.Webhooks, w.ID())
+		}
 		return e
 	})
 }

@@ -85,6 +85,20 @@ func (h *Host) Approval(ctx context.Context, id string) (*audit.Approval, error)
 	return h.Desk.Get(ctx, id)
 }
 
+// RequestWindow implements [api.Service].
+func (h *Host) RequestWindow(ctx context.Context, req *api.WindowRequest) (*audit.Approval, error) {
+	key, err := api.ActiveKey(ctx, h, req.Identity)
+	if err != nil {
+		return nil, err
+	}
+	return h.Desk.RequestWindow(ctx, req, key.ID)
+}
+
+// Withdraw implements [api.Service].
+func (h *Host) Withdraw(ctx context.Context, id, comment string) (*audit.Approval, error) {
+	return h.Desk.Decide(ctx, id, audit.ActionWithdraw, comment)
+}
+
 // Seal implements [api.Service]. After an error a number may be left without a receipt.
 func (h *Host) Seal(ctx context.Context, digest string) (*psi.Receipt, error) {
 	hash, err := psi.ParseDigest(digest)

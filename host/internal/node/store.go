@@ -145,9 +145,16 @@ func (h *Host) ImportStore(ctx context.Context) (*transfer.Imported, error) {
 // keys, and with ledger also the receipt ledger. It adds only what is new.
 // [Options.Export] reads such a folder.
 func (h *Host) ExportAudit(ctx context.Context, dir string, ledger bool) (*transfer.Exported, error) {
-	// Damage shows in the copy too, and lines that are missing at the end would not.
-	if err := h.Chain.Check(ctx); store.IsLoss(err) && !store.Differs(err) {
-		return nil, interceptor.Errorf(interceptor.Denied, "nothing was exported: %w", err)
+	if err := h.CheckExportable(ctx); err != nil {
+		return nil, err
 	}
 	return transfer.Export(ctx, h.record, filepath.Clean(dir), ledger)
+}
+
+// CheckExportable refuses a chain that lacks lines at its end. Damage shows in a copy too, and that would not.
+func (h *Host) CheckExportable(ctx context.Context) error {
+	if err := h.Chain.Check(ctx); store.IsLoss(err) && !store.Differs(err) {
+		return interceptor.Errorf(interceptor.Denied, "nothing was exported: %w", err)
+	}
+	return nil
 }

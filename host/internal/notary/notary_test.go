@@ -67,7 +67,7 @@ func TestANotaryCanBeHeldToOneKey(t *testing.T) {
 	p.Checkpoint()
 	wantNotAudited(t, gate(t, trust, p.Notary.FindProof, sig), "which is not the notary's")
 	testkit.OK(t, gate(t, p.Notary.Trust, p.Notary.FindProof, sig))
-	testkit.Must(p.Keys.Revoke(t.Context(), "notary", ""))
+	testkit.Must(p.Keys.Revoke(t.Context(), "notary", "", ""))
 	wantNotAudited(t, gate(t, p.Notary.Trust, p.Notary.FindProof, sig), "is revoked")
 }
 

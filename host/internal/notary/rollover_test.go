@@ -146,7 +146,7 @@ func TestTheStateCarriesOverWithoutTheArchive(t *testing.T) {
 	restoreKeys := site.Backup("keys")
 	p.Seal()
 	receipt := p.Seal()
-	testkit.Must(p.Keys.Revoke(t.Context(), "k", ""))
+	testkit.Must(p.Keys.Revoke(t.Context(), "k", "", ""))
 	rollOver(t, p)
 	rollOver(t, p)
 	p.Close()

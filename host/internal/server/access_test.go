@@ -33,7 +33,7 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 	r := newRig(t, tokenCaller("signer", `"org-*"`, `"sign"`)+tokenCaller("certifier", `"org-*"`, `"certify"`)+
 		tokenCaller("sealer", `"org-*"`, `"seal"`)+tokenCaller("auditor", "", `"audit"`)+
 		tokenCaller("idle", `"*"`, "")+tokenCaller("outsider", `"other-*"`, `"sign", "certify", "seal"`))
-	strangers := []string{"", "wrong", "ADMIN", "e30.e30.e30", r.current.cfg.Server.Callers[0].TokenSHA256}
+	strangers := []string{"", "wrong", "ADMIN", "e30.e30.e30", r.current.cfg.Server.Callers[0].TokenSHA256[0]}
 	known := []string{"admin", "signer", "certifier", "sealer", "auditor", "idle", "outsider"}
 	anyone := slices.Concat(strangers, known)
 	seal := `POST /v1/psi/seal {"digest": "sha256:` + strings.Repeat("ab", 32) + `"}`

@@ -7,8 +7,10 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/access"
 	"github.com/sealhost/sealhost/host/internal/access/approval"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
+	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -38,6 +40,32 @@ func decideApproval(c *call) error {
 		return err
 	}
 	return c.replyApproval(c.host.Desk.Decide(c.ctx, c.r.PathValue("id"), body.Decision, body.Comment))
+}
+
+func withdraw(c *call) error {
+	body, err := decode[api.Decision](c)
+	if err != nil {
+		return err
+	}
+	return c.replyApproval(c.host.Withdraw(c.ctx, c.r.PathValue("id"), body.Comment))
+}
+
+func requestWindow(c *call) error {
+	req, err := decode[api.WindowRequest](c)
+	if err != nil {
+		return err
+	}
+	if err := registry.CheckIdentity(req.Identity); err != nil {
+		return err
+	}
+	var a *audit.Approval
+	if err = c.caller.PermitFor(access.Known, req.Identity); err == nil {
+		a, err = c.host.RequestWindow(c.ctx, req)
+	}
+	if interceptor.KindOf(err) == interceptor.Denied {
+		return c.refuse(api.ActionSign, &api.SignRequest{Identity: req.Identity, Subject: req.Subject}, err)
+	}
+	return c.replyApproval(a, err)
 }
 
 // replyApproval records the desk's refusals, which go by the rules' approvers.

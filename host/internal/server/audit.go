@@ -17,7 +17,7 @@ import (
 var (
 	logParams = []string{
 		"identity", "caller", "outcome", "purpose", "subject", "key_id", "sha256", "sha384", "sha512",
-		"approval_id", "since", "until", "origin", "from_seq", "limit",
+		"digest", "approval_id", "since", "until", "origin", "from_seq", "limit",
 	}
 	entriesParams = []string{"start", "limit"}
 	proofParams   = []string{"seq", "from", "signature", "signature_base64url", "run_id", "identity"}

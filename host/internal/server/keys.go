@@ -1,7 +1,10 @@
 package server
 
 import (
+	"cmp"
+
 	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/internal/access/approval"
 	"github.com/sealhost/sealhost/host/internal/format"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -30,6 +33,36 @@ func listKeys(c *call) error {
 		return notTheCallersFault(err)
 	}
 	return reply(c, api.KeyList{Keys: list})
+}
+
+func toChange(c *call) (*api.SignRequest, error) {
+	change, err := decode[api.KeyChange](c)
+	if err != nil {
+		return nil, err
+	}
+	return aboutChange(change), nil
+}
+
+func aboutChange(change *api.KeyChange) *api.SignRequest {
+	return &api.SignRequest{Identity: change.Identity, Subject: "key " + change.Action}
+}
+
+func changeKey(c *call) error {
+	change, err := decode[api.KeyChange](c)
+	if err != nil {
+		return err
+	}
+	permit := func(identities ...string) error { return c.caller.PermitFor(api.ActionAdmin, identities...) }
+	var key *api.Key
+	if err = cmp.Or(registry.CheckIdentity(change.Identity), permit(change.Identity)); err == nil {
+		key, err = c.host.Administer(c.ctx, change, permit)
+	}
+	if interceptor.KindOf(err) == interceptor.Denied && !approval.Waits(err) {
+		return c.refuse(api.ActionAdmin, aboutChange(change), err)
+	} else if err != nil {
+		return err
+	}
+	return reply(c, key)
 }
 
 // keyring returns that of the identity in the path.

@@ -39,8 +39,8 @@ func TestKeySetKeepsRetiredKeysAndDropsRevokedOnes(t *testing.T) {
 	generate(keys.Options{Rotate: true, Algorithm: interceptor.MLDSA65})
 	generate(keys.Options{Rotate: true, Algorithm: interceptor.Ed25519, Usage: []interceptor.Purpose{interceptor.Certificate}})
 	want(second, first)
-	testkit.Must(r.cli.RevokeKey(t.Context(), "tokens", first))
+	testkit.Must(r.cli.RevokeKey(t.Context(), "tokens", first, ""))
 	want(second)
-	testkit.Must(r.cli.RevokeKey(t.Context(), "tokens", second))
+	testkit.Must(r.cli.RevokeKey(t.Context(), "tokens", second, ""))
 	want()
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"math"
 	"net/http"
 	"strconv"
 	"sync"
@@ -29,18 +30,19 @@ func getMetrics(c *call) error {
 
 // metrics is what the server tells its operators.
 type metrics struct {
-	server    *Server
-	handler   http.Handler
-	requests  *prometheus.CounterVec
-	strangers prometheus.Counter
-	signing   *prometheus.HistogramVec
-	fsyncs    prometheus.Histogram
-	restarts  *prometheus.Desc
-	lag       *prometheus.Desc
-	witnesses *prometheus.Desc
-	unstamped *prometheus.Desc
-	broken    *prometheus.Desc
-	expiries  *prometheus.Desc
+	server                             *Server
+	handler                            http.Handler
+	requests                           *prometheus.CounterVec
+	strangers                          prometheus.Counter
+	signing                            *prometheus.HistogramVec
+	fsyncs                             prometheus.Histogram
+	restarts                           *prometheus.Desc
+	lag                                *prometheus.Desc
+	witnesses                          *prometheus.Desc
+	unstamped                          *prometheus.Desc
+	broken                             *prometheus.Desc
+	expiries                           *prometheus.Desc
+	callers, waiting, oldest, webhooks *prometheus.Desc
 	// earlier has the restarts under earlier configurations. Server.mu guards it.
 	earlier map[string]int64
 
@@ -87,6 +89,13 @@ func newMetrics(s *Server) *metrics {
 			"Identities whose keyring is damaged or behind the chain, or whose back end fails the pin.", nil, nil),
 		expiries: prometheus.NewDesc("sealhost_x509_expiry_timestamp_seconds",
 			"When the X.509 chain of an identity's active key expires.", []string{"identity"}, nil),
+		callers: prometheus.NewDesc("sealhost_caller_expiry_timestamp_seconds",
+			"When a caller's access ends.", []string{"caller"}, nil),
+		waiting: prometheus.NewDesc("sealhost_open_approvals", "Requests that wait for approval.", nil, nil),
+		oldest: prometheus.NewDesc("sealhost_oldest_approval_age_seconds",
+			"How long the oldest of those has waited.", nil, nil),
+		webhooks: prometheus.NewDesc("sealhost_webhook_failures",
+			"Tries in a row that have failed, by the webhook's place in the configuration.", []string{"webhook"}, nil),
 		earlier:   map[string]int64{},
 		logBudget: rate.NewLimiter(1, 20),
 	}
@@ -120,12 +129,11 @@ func (m *metrics) carryRestarts(old *node.Host) {
 
 // Describe implements [prometheus.Collector].
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	out <- m.restarts
-	out <- m.lag
-	out <- m.witnesses
-	out <- m.unstamped
-	out <- m.broken
-	out <- m.expiries
+	for _, desc := range []*prometheus.Desc{
+		m.restarts, m.lag, m.witnesses, m.unstamped, m.broken, m.expiries, m.callers, m.waiting, m.oldest, m.webhooks,
+	} {
+		out <- desc
+	}
 }
 
 // Collect implements [prometheus.Collector].
@@ -185,6 +193,22 @@ func (m *metrics) readGauges() {
 	}
 	for identity, expires := range g.host.Keys.X509Expiries(ctx) {
 		add(m.expiries, expires.Unix(), identity)
+	}
+	if waiting, err := g.host.Approvals(ctx); err == nil {
+		var age time.Duration
+		if len(waiting) > 0 {
+			age = time.Since(waiting[0].Requested)
+		}
+		add(m.waiting, int64(len(waiting)))
+		add(m.oldest, int64(math.Ceil(age.Seconds())))
+	}
+	for _, c := range g.cfg.Server.Callers {
+		if !c.Expires.At.IsZero() {
+			add(m.callers, c.Expires.At.Unix(), c.Name)
+		}
+	}
+	for i, hook := range g.webhooks {
+		add(m.webhooks, hook.Failures(), strconv.Itoa(i+1))
 	}
 	m.gauges.Store(&gauges)
 }

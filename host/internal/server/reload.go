@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"os"
 	"sync"
 	"time"
@@ -12,22 +13,27 @@ import (
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/access"
 	"github.com/sealhost/sealhost/host/internal/node"
+	"github.com/sealhost/sealhost/host/internal/server/webhook"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
 // A generation is everything that comes from one reading of the configuration.
 // A request stays with the one that it began under.
 type generation struct {
-	cfg     *config.Config
-	host    *node.Host
-	callers *access.Callers
-	tls     *tls.Config // nil for plain HTTP
+	cfg      *config.Config
+	host     *node.Host
+	callers  *access.Callers
+	tls      *tls.Config // nil for plain HTTP
+	webhooks []*webhook.Hook
 
 	timeout     time.Duration
 	maxBody     int64
 	maxInFlight int64
 
 	users sync.WaitGroup
+	// replaced ends when another takes over.
+	replaced context.Context
+	replace  context.CancelFunc
 }
 
 func (s *Server) newGeneration(cfg *config.Config, old *generation) (*generation, error) {
@@ -45,6 +51,13 @@ func (s *Server) newGeneration(cfg *config.Config, old *generation) (*generation
 		return nil, interceptor.Errorf(interceptor.Invalid, "%w", err).
 			WithHint("check tls_cert, tls_key and client_ca under [server]")
 	}
+	for i, settings := range cfg.Server.Webhooks {
+		hook, err := webhook.New(settings, s.log.With("webhook", i+1))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", cmp.Or(cfg.Locate(fmt.Sprintf("server.webhook.%d", i)), "a webhook"), err)
+		}
+		g.webhooks = append(g.webhooks, hook)
+	}
 	opts := s.opts.Host
 	opts.Config = cfg
 	open, before := node.New, (*access.Callers)(nil)
@@ -58,6 +71,7 @@ func (s *Server) newGeneration(cfg *config.Config, old *generation) (*generation
 	if g.tls != nil {
 		authorities = g.tls.ClientCAs
 	}
+	g.replaced, g.replace = context.WithCancel(context.Background())
 	g.callers = access.New(cfg.Server, authorities, before, s.log)
 	return g, nil
 }
@@ -101,6 +115,7 @@ func (s *Server) acquire() *generation {
 func (g *generation) release() { g.users.Done() }
 
 func (g *generation) close() {
+	g.replace()
 	g.users.Wait()
 	g.host.Close()
 }

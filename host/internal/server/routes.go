@@ -37,12 +37,15 @@ func (s *Server) routes() []route {
 		public, runs, known = needs(access.Public), needs(access.PublicRuns), needs(access.Known)
 		auditor             = needs(api.ActionAudit, api.ActionAuditOwn)
 		approver, sealer    = needs(api.ActionApprove), needs(api.ActionSeal)
+		party               = needs(api.ActionApprove, api.ActionSign, api.ActionCertify, api.ActionAdmin)
+		signer, exporter    = needs(api.ActionSign, api.ActionCertify), needs(api.ActionAudit)
 		l                   = &s.load
 	)
 	return []route{
-		{Route: api.Sign, needs: needs(api.ActionSign, api.ActionCertify), writes: true, handle: sign, about: toSign},
+		{Route: api.Sign, needs: signer, writes: true, handle: sign, about: toSign},
 
 		{Route: api.ListKeys, needs: known, handle: listKeys, pool: l.reading},
+		{Route: api.ChangeKey, needs: needs(api.ActionAdmin), writes: true, handle: changeKey, about: toChange},
 		{Route: api.GetKeyring, needs: known, handle: getKeyring},
 		{Route: api.StateKeys, needs: known, writes: true, handle: stateKeys},
 		{Route: api.GetPublicKey, needs: public, handle: getPublicKey, agentV: true},
@@ -69,13 +72,14 @@ func (s *Server) routes() []route {
 		{Route: api.GetEntries, needs: auditor, handle: getEntries, params: entriesParams, pool: l.auditing},
 		{Route: api.GetLog, needs: auditor, handle: getLog, params: logParams, pool: l.auditing},
 		{Route: api.GetProof, needs: auditor, handle: getAuditProof, params: proofParams, pool: l.proving},
+		{Route: api.GetExport, needs: exporter, handle: getExport, params: pieceParams[:1], pool: l.auditing},
+		{Route: api.GetExportLines, needs: exporter, handle: getExportLines, params: pieceParams, pool: l.auditing},
+		{Route: api.GetExportNotes, needs: exporter, handle: getExportNotes, params: notesParams, pool: l.auditing},
 
 		{Route: api.ListApprovals, needs: approver, handle: listApprovals, pool: l.reading},
-		{
-			Route: api.GetApproval, needs: needs(api.ActionApprove, api.ActionSign, api.ActionCertify),
-			handle: getApproval,
-			about:  toDecide, pool: l.reading,
-		},
+		{Route: api.GetApproval, needs: party, handle: getApproval, about: toDecide, pool: l.reading},
+		{Route: api.RequestWindow, needs: signer, writes: true, handle: requestWindow},
+		{Route: api.Withdraw, needs: party, writes: true, handle: withdraw, about: toDecide},
 		{Route: api.Decide, needs: approver, writes: true, handle: decideApproval, about: toDecide},
 
 		{Route: api.GetCaller, needs: known, handle: getCaller},

@@ -146,10 +146,11 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	s.log.Info("listening", "address", listener.Addr().String(), "tls", secure)
-	stopWatching, stopTending := s.watchRecord(ctx), s.tendCheckpoints(ctx)
+	background := []func(){s.watchRecord(ctx), s.tendCheckpoints(ctx), s.sendWebhooks(ctx), s.watchCallers(ctx)}
 	err = s.keepCheckpoints(ctx, failed)
-	stopWatching()
-	stopTending()
+	for _, stop := range background {
+		stop()
+	}
 	if err != nil {
 		return err
 	}

@@ -72,7 +72,7 @@ func TestKeyChangesTakeEffectAtOnce(t *testing.T) {
 	if got := r.want(200, "admin", signBlob).member("key_id"); got != next.ID {
 		t.Errorf("signed with %s", got)
 	}
-	testkit.Must(r.cli.RevokeKey(t.Context(), "org-blobs", ""))
+	testkit.Must(r.cli.RevokeKey(t.Context(), "org-blobs", "", ""))
 	r.want(403, "admin", signBlob)
 	r.want(404, "", "GET /v1/identity/org-blobs/public_key")
 

@@ -2,8 +2,11 @@ package server
 
 import (
 	"context"
+	"sync"
 	"time"
 
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/internal/server/webhook"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -49,6 +52,38 @@ func (s *Server) watchRecord(ctx context.Context) (stop func()) {
 				s.log.Info("the record takes entries again", "log", name)
 			}
 			stopped[name] = err != nil
+		}
+	})
+}
+
+// sendWebhooks runs those of each configuration, until that is replaced.
+func (s *Server) sendWebhooks(ctx context.Context) (stop func()) {
+	return repeat(ctx, func(ctx context.Context) {
+		g := s.acquire()
+		defer g.release()
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(g.replaced, cancel)()
+		record := webhook.Record{Chain: g.host.Chain, Lines: g.host.Lines, Cache: g.host.Store().Chain().Live()}
+		var hooks sync.WaitGroup
+		for _, hook := range g.webhooks {
+			hooks.Go(func() { hook.Run(ctx, record) })
+		}
+		hooks.Wait()
+	})
+}
+
+// watchCallers warns once a day of each caller whose access is about to end.
+func (s *Server) watchCallers(ctx context.Context) (stop func()) {
+	warned := map[string]time.Time{}
+	return repeat(ctx, func(context.Context) {
+		g := s.acquire()
+		defer g.release()
+		for _, c := range g.cfg.Server.Callers {
+			if api.EndsSoon(c.Expires.At) && time.Since(warned[c.Name]) > 24*time.Hour {
+				warned[c.Name] = time.Now()
+				s.log.Warn("a caller's access expires", "caller", c.Name, "expires", c.Expires.At)
+			}
 		}
 	})
 }

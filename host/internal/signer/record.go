@@ -2,11 +2,13 @@ package signer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/access/approval"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/text"
@@ -72,7 +74,9 @@ func (q *sequence) retraction(ok *audit.Entry, before journal.Head, cause error)
 // failure completes the entry for an attempt that ended with cause.
 func (q *sequence) failure(cause error) *audit.Entry {
 	q.entry.Outcome, q.entry.Error = audit.Failed, text.Clip(cause.Error(), maxErrorText)
-	if interceptor.KindOf(cause) == interceptor.Denied {
+	if approval.Waits(cause) {
+		q.entry.Outcome = audit.Waiting
+	} else if interceptor.KindOf(cause) == interceptor.Denied || errors.Is(cause, approval.ErrFull) {
 		q.entry.Outcome = audit.Refused
 	}
 	if proof := interceptor.ProofOf(cause); proof != nil && proofFits(proof) {

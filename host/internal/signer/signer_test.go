@@ -50,7 +50,7 @@ func TestARevocationWhileThePluginIsStalledWithholdsTheSignature(t *testing.T) {
 		reached, release := r.Backend.Signs.Stall(t)
 		wait := startSigning(t, r)
 		<-reached
-		testkit.Must(r.Another(t).Keys.Revoke(t.Context(), "k", ""))
+		testkit.Must(r.Another(t).Keys.Revoke(t.Context(), "k", "", ""))
 		if restored {
 			restore()
 		}
@@ -140,7 +140,7 @@ func TestNoSignatureFollowsARevocationUnderLoad(t *testing.T) {
 	r.Generate(t, "k")
 	failures := underLoad(t, r, func(awaitSome func()) {
 		awaitSome()
-		testkit.Must(r.Another(t).Keys.Revoke(t.Context(), "k", ""))
+		testkit.Must(r.Another(t).Keys.Revoke(t.Context(), "k", "", ""))
 		awaitSome()
 	})
 	if len(failures) == 0 {

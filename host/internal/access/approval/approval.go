@@ -6,13 +6,14 @@
 package approval
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"iter"
-	"reflect"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -20,7 +21,6 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
@@ -57,8 +57,8 @@ type Desk struct {
 }
 
 // New returns the desk of a process that has these rules in its configuration.
-func New(configured []config.Approval, c Chain, keys Keys, lines Lines) *Desk {
-	return &Desk{own: asRecorded(configured), chain: c, keys: keys, lines: lines}
+func New(own []audit.ApprovalRule, c Chain, keys Keys, lines Lines) *Desk {
+	return &Desk{own: own, chain: c, keys: keys, lines: lines}
 }
 
 // rules returns this process's rules for an entry's key, and those that a server has
@@ -81,90 +81,124 @@ func (d *Desk) Guards(ctx context.Context, identity string) bool {
 
 // Admit returns the ID of the approval that lets an attempt go on, or "" if it
 // needs none. Otherwise it opens a request, unless one is open, and refuses.
-// Content names the bytes, in whatever form they came. Other attempts for the same
-// wait until one that may go on has called leave, once its entry is written.
+// Content names the bytes, in whatever form they came, or the change. Other attempts for the
+// same wait until one that may go on has called leave, once its entry is written.
 func (d *Desk) Admit(ctx context.Context, attempt *audit.Entry, content string) (id string, leave func(), err error) {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", attempt.Caller, attempt.Identity, attempt.Purpose, content))
-	what := hex.EncodeToString(sum[:])
+	if id := caller.ApprovalOf(ctx); id != "" {
+		return id, func() {}, nil
+	}
+	what := nameOf(attempt, content)
 	queue, leave, err := d.queues.join(ctx, what)
 	if err != nil {
 		return "", nil, err
 	}
+	var found *audit.Approval
 	var refusal error
 	_, err = d.chain.Append(ctx, func(turn chain.Turn) (request *audit.Entry, _ error) {
 		rs, err := d.rules(ctx, turn.State, attempt)
 		if err != nil {
 			return nil, err
 		}
-		if r, _ := turn.State.Request(queue.approval); r.Used != 0 {
-			id, refusal = queue.approval, refusalOf(rs.judge(r, time.Now()))
+		if r, _ := turn.State.Request(queue.approval); r.Used != 0 && r.Asked.Window == nil {
+			found = rs.judge(r, time.Now())
+			refusal = refusalOf(found)
 		} else if len(rs) > 0 {
-			id, request, refusal = d.admit(ctx, turn.State, rs, attempt, what)
+			found, request, refusal = d.admit(ctx, turn.State, rs, attempt, what)
 		}
 		return request, nil
 	})
-	if err != nil {
-		leave()
-		return "", nil, err
+	if found != nil && err == nil {
+		id = found.ID
 	}
-	if refusal != nil {
+	if err = cmp.Or(err, refusal); err != nil {
 		leave()
-		return id, nil, refusal
+		return id, nil, err
 	}
 	queue.approval = id
 	return id, leave, nil
 }
 
+func nameOf(attempt *audit.Entry, content string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", attempt.Caller, attempt.Identity, attempt.Purpose, content))
+	return hex.EncodeToString(sum[:])
+}
+
+// admit returns the request that decides an attempt, and its entry if it is new.
 func (d *Desk) admit(
 	ctx context.Context, state *audit.State, rs rules, attempt *audit.Entry, what string,
-) (id string, request *audit.Entry, refusal error) {
-	if attempt.Purpose != interceptor.Blob && attempt.Purpose != interceptor.Certificate {
-		return "", nil, interceptor.Errorf(interceptor.Denied, "%q needs approval, and nobody can approve a %s",
+) (found *audit.Approval, request *audit.Entry, refusal error) {
+	if !slices.Contains([]interceptor.Purpose{"", interceptor.Blob, interceptor.Certificate}, attempt.Purpose) {
+		return nil, nil, interceptor.Errorf(interceptor.Denied, "%q needs approval, and nobody can approve a %s",
 			attempt.Identity, attempt.Purpose).
 			WithHint("use an identity that no [[approval]] covers")
 	}
 	now, open := time.Now(), 0
-	var same *audit.Approval
+	var exhausted *audit.Approval
 	for _, r := range state.Requests() {
 		if r.Asked.Caller != attempt.Caller {
 			continue
 		}
 		its, err := d.rules(ctx, state, r.Asked)
 		if err != nil {
-			return "", nil, err
+			return nil, nil, err
 		}
 		a := its.judge(r, now)
 		if a.State == audit.Pending || a.State == audit.Approved {
 			open++
 		}
-		// There are two only if a withheld signature gave the first back.
-		if r.Asked.ApprovalOf == what && a.State != audit.Used && a.State != audit.Expired &&
-			(same == nil || a.State == audit.Rejected) {
-			same = a
+		isSame := r.Asked.ApprovalOf == what
+		if a.Window != nil && a.State == audit.Used && now.Before(a.Expires) && isOwnWindow(r, attempt) {
+			exhausted = a
+		}
+		// A denied window does not stand in the way of one signature.
+		if (isSame || (fitsWindow(r, attempt) && a.State != audit.Rejected)) && rank(a) > rank(found) {
+			found = a
 		}
 	}
 	switch {
-	case same != nil:
-		return same.ID, nil, refusalOf(same)
+	case found != nil:
+		return found, nil, refusalOf(found)
 	case !rs.canBeMet(attempt.Caller):
-		return "", nil, interceptor.Errorf(interceptor.Denied,
+		return nil, nil, interceptor.Errorf(interceptor.Denied,
 			"%q needs more approvers than there are besides %s, who asks", attempt.Identity, attempt.Caller).
 			WithHint("nobody approves their own request; ask as another caller, or add an approver to the rule")
 	case open >= maxOpen:
-		return "", nil, interceptor.Errorf(interceptor.Throttled,
-			"%s has %d open requests for approval, which is the limit", attempt.Caller, open).
-			WithHint("have some denied, or used, or let them expire; sealhost approval list shows them")
+		return nil, nil, interceptor.Errorf(interceptor.Throttled,
+			"%s has %d open requests for approval, %w", attempt.Caller, open, ErrFull).
+			WithHint("withdraw some, or have them decided; sealhost approval list shows them")
 	}
 	e := *attempt
 	e.Event, e.Action, e.Outcome, e.Interceptor = audit.EventApproval, audit.ActionRequest, audit.OK, ""
 	e.ApprovalID, e.ApprovalOf, e.Expires = strings.ToLower(rand.Text()[:16]), what,
 		rs.expiry(now).UTC().Truncate(time.Microsecond)
 	e.Time = now // the chain sets it again
-	return e.ApprovalID, &e, refusalOf(rs.judge(audit.Request{Asked: &e}, now))
+	found = rs.judge(audit.Request{Asked: &e}, now)
+	if exhausted != nil {
+		return found, &e, fmt.Errorf("the window %s %w, so %w", exhausted.ID, ErrExhausted, refusalOf(found))
+	}
+	return found, &e, refusalOf(found)
 }
 
-// Confirm decides, under the chain's lock, whether the signature in ok may be
-// released, and has ok name the approvers and the words that they saw.
+// rank orders the requests that an attempt could go by. Those that have ended have 0. A denial
+// comes first, and the request that fixes the most is used before another.
+func rank(a *audit.Approval) int {
+	if a == nil {
+		return 0
+	}
+	byState := 3 * slices.Index([]audit.ApprovalState{audit.Pending, audit.Approved, audit.Rejected}, a.State)
+	switch {
+	case byState < 0:
+		return 0
+	case a.Window == nil:
+		return byState + 3
+	case len(a.Window.Files) > 0:
+		return byState + 2
+	}
+	return byState + 1
+}
+
+// Confirm decides, under the chain's lock, whether the signature or the change in ok may
+// go ahead. It has ok name the approvers, and one signature the words that they saw.
 func (d *Desk) Confirm(ctx context.Context, turn chain.Turn, ok *audit.Entry) error {
 	rs, err := d.rules(ctx, turn.State, ok)
 	if len(rs) == 0 || err != nil {
@@ -172,17 +206,24 @@ func (d *Desk) Confirm(ctx context.Context, turn chain.Turn, ok *audit.Entry) er
 	}
 	r, known := turn.State.Request(ok.ApprovalID)
 	if !known {
-		return interceptor.Errorf(interceptor.Denied, "%q needs approval, and this signature has none", ok.Identity).
+		return interceptor.Errorf(interceptor.Denied, "%q needs approval, and this has none", ok.Identity).
 			WithHint("ask again")
 	}
 	if err := refusalOf(rs.judge(r, time.Now())); err != nil {
 		return err
 	}
-	ok.Approvers, ok.Subject, ok.Metadata = rs.approvers(r), r.Asked.Subject, r.Asked.Metadata
+	switch {
+	case r.Asked.Window != nil && !fitsWindow(r, ok):
+		return interceptor.Errorf(interceptor.Denied, "the window %s has signed this file already", ok.ApprovalID).
+			WithHint("it signs each of its files once")
+	case r.Asked.Window == nil && r.Asked.Change == "":
+		ok.Subject, ok.Metadata = r.Asked.Subject, r.Asked.Metadata
+	}
+	ok.Approvers = rs.approvers(r)
 	return nil
 }
 
-// refusalOf returns nil for a request that may be signed. The error's proof has
+// refusalOf returns nil for a request that may be used. The error's proof has
 // the request's ID and state.
 func refusalOf(a *audit.Approval) error {
 	var err *interceptor.Error
@@ -194,18 +235,23 @@ func refusalOf(a *audit.Approval) error {
 			a.Identity, a.ID, a.Needs, strings.Join(a.Approvers, ", ")).
 			WithHint("approvers run: sealhost approval approve %s --server URL; then ask again for the same thing",
 				a.ID)
-	case audit.Rejected:
-		last := a.Decisions[len(a.Decisions)-1] // nothing is decided after a denial
-		text := fmt.Sprintf("request %s was denied by %s", a.ID, last.Caller)
+	case audit.Rejected, audit.Withdrawn:
+		last := a.Decisions[len(a.Decisions)-1] // nothing is decided after either
+		text := fmt.Sprintf("request %s was %s by %s", a.ID, a.State, last.Caller)
 		if last.Comment != "" {
 			text += fmt.Sprintf(": %q", last.Comment)
 		}
-		err = interceptor.Errorf(interceptor.Denied, "%s", text).
-			WithHint("the same can be asked again after %s", a.Expires.Format(time.RFC3339))
+		err = interceptor.Errorf(interceptor.Denied, "%s", text).WithHint("ask again")
+		if a.State == audit.Rejected {
+			err = err.WithHint("the same can be asked again after %s", a.Expires.Format(time.RFC3339))
+		}
 	case audit.Used:
 		err = interceptor.Errorf(interceptor.Denied, "the approval %s was used for the signature in entry %d",
 			a.ID, a.UsedSeq).
 			WithHint("an approval gives one signature; ask again for another")
+		if a.Window != nil || a.Change != "" {
+			err = interceptor.Errorf(interceptor.Denied, "the approval %s was used up", a.ID).WithHint("ask again")
+		}
 	default:
 		err = interceptor.Errorf(interceptor.Denied, "request %s has expired", a.ID).WithHint("ask again")
 	}
@@ -214,39 +260,16 @@ func refusalOf(a *audit.Approval) error {
 	})
 }
 
-// LostRules returns an entry that adds this process's rules to those of a state that
-// has lost lines, or nil if it has them. The next server to start has the last word.
-func (d *Desk) LostRules(ctx context.Context, state *audit.State) *audit.Entry {
-	all := slices.Clone(state.Settings().Rules)
-	had := len(all)
-	for _, rule := range d.own {
-		if !slices.ContainsFunc(all, func(r audit.ApprovalRule) bool { return reflect.DeepEqual(r, rule) }) {
-			all = append(all, rule)
-		}
-	}
-	if len(all) == had {
-		return nil
-	}
-	e := &audit.Entry{Event: audit.EventConfig, Outcome: audit.OK, Caller: caller.Of(ctx)}
-	e.Rules = all
-	return e
-}
+// These are wrapped by errors of [Desk.Admit].
+var (
+	// ErrFull says that the caller has too many open requests.
+	ErrFull = errors.New("which is the limit")
+	// ErrExhausted says that the attempt went past its window. It has a request of its own.
+	ErrExhausted = errors.New("is used up")
+)
 
-// RecordSettings writes the entry for a server's configuration, unless the last
-// such entry is of the same. It does so once, and again after a loss: replicas
-// whose configurations differ would otherwise write entries in turns.
-func (d *Desk) RecordSettings(ctx context.Context, describe func() *audit.Entry) error {
-	if d.recorded.Load() && d.chain.Recent().Settings().SHA256 != "" {
-		return nil
-	}
-	e := describe()
-	e.Rules = d.own
-	_, err := d.chain.Append(ctx, func(turn chain.Turn) (*audit.Entry, error) {
-		if last := turn.State.Settings(); last.SHA256 == e.ConfigSHA256 && reflect.DeepEqual(last.Rules, e.Rules) {
-			return nil, nil
-		}
-		return e, nil
-	})
-	d.recorded.Store(err == nil)
-	return err
+// Waits reports whether an error says only that a request is still open.
+func Waits(err error) bool {
+	return interceptor.ProofOf(err)[interceptor.ProofApprovalState] == string(audit.Pending) &&
+		!errors.Is(err, ErrExhausted)
 }

@@ -45,7 +45,8 @@ func (d *Desk) Get(ctx context.Context, id string) (*audit.Approval, error) {
 		return nil, err
 	}
 	r, rs, err := d.find(ctx, state, id)
-	if interceptor.KindOf(err) == interceptor.NotFound && id != "" {
+	isPast := interceptor.KindOf(err) == interceptor.NotFound && id != ""
+	if isPast {
 		r, rs, err = d.findUsed(ctx, state, id, err)
 	}
 	if err != nil {
@@ -55,7 +56,14 @@ func (d *Desk) Get(ctx context.Context, id string) (*audit.Approval, error) {
 		return nil, interceptor.Errorf(interceptor.Denied, "%s neither made that request nor is an approver for it",
 			name)
 	}
-	return rs.judge(r, time.Now()), nil
+	a := rs.judge(r, time.Now())
+	if isPast && (a.State == audit.Approved || a.State == audit.Pending) { // a loss has voided the rest of its window
+		a.State = audit.Expired
+	}
+	if a.Signed > 0 {
+		err = d.listSigned(ctx, a)
+	}
+	return a, err
 }
 
 func (d *Desk) find(ctx context.Context, state *audit.State, id string) (audit.Request, rules, error) {
@@ -82,7 +90,7 @@ func (d *Desk) findUsed(
 		}
 	}
 	r, _ := past.Request(strings.ToLower(id))
-	if r.Used == 0 {
+	if r.Used == 0 && r.Signed == 0 {
 		return r, nil, absent
 	}
 	rs, err := d.rules(ctx, state, r.Asked)
@@ -102,7 +110,7 @@ func (d *Desk) Decide(ctx context.Context, id, decision, comment string) (a *aud
 		Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx),
 	}
 	e.Comment = text.Clip(comment, maxComment)
-	if e.Action != audit.ActionApprove && e.Action != audit.ActionDeny {
+	if !slices.Contains([]string{audit.ActionApprove, audit.ActionDeny, audit.ActionWithdraw}, e.Action) {
 		return nil, interceptor.Errorf(interceptor.Invalid, "the decision must be approve or deny")
 	}
 	if len(comment) > maxComment {
@@ -135,18 +143,18 @@ func (d *Desk) Decide(ctx context.Context, id, decision, comment string) (a *aud
 
 func checkDecision(rs rules, r audit.Request, state audit.ApprovalState, e *audit.Entry) (repeated bool, err error) {
 	switch {
-	case !rs.lists(e.Caller):
+	case !rs.lists(e.Caller) && (e.Action != audit.ActionWithdraw || e.Caller != r.Asked.Caller):
 		return false, interceptor.Errorf(interceptor.Denied, "%s is no approver for that request", e.Caller).
 			WithHint("the server's configuration lists the approvers of each [[approval]]")
-	case e.Action == audit.ActionApprove && samePerson(e, r.Asked):
+	case e.Action == audit.ActionApprove && rs.samePerson(e, r.Asked):
 		return false, interceptor.Errorf(interceptor.Denied, "nobody approves their own request").
 			WithHint("ask another approver")
 	}
-	if earlier := denial(r); earlier != nil && e.Action == audit.ActionDeny && samePerson(earlier, e) {
+	if earlier := ending(r, e.Action); earlier != nil && e.Action != audit.ActionApprove && rs.samePerson(earlier, e) {
 		return true, nil
 	}
 	if state == audit.Pending || state == audit.Approved {
-		return e.Action == audit.ActionApprove && hasPerson(rs.counted(r), e), nil
+		return e.Action == audit.ActionApprove && rs.hasPerson(rs.counted(r), e), nil
 	}
 	return false, interceptor.Errorf(interceptor.Invalid, "request %s is %s, so %w",
 		r.Asked.ApprovalID, state, ErrSettled)

@@ -1,37 +1,18 @@
 package approval
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
-	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/record/journal"
 	"github.com/sealhost/sealhost/host/internal/text"
 )
 
 // The functions in this file judge a request, and do no I/O.
 
-const defaultExpiry = 24 * time.Hour
-
 // rules are those that cover one key. Each must be met.
 type rules []audit.ApprovalRule
-
-// asRecorded returns a configuration's rules as an entry has them.
-func asRecorded(configured []config.Approval) (all []audit.ApprovalRule) {
-	for _, rule := range configured {
-		quorum := len(rule.Approvers)
-		if rule.Quorum != nil {
-			quorum = *rule.Quorum
-		}
-		all = append(all, audit.ApprovalRule{
-			Identities: rule.Identities, Approvers: rule.Approvers, Quorum: quorum,
-			ExpiresMS: cmp.Or(rule.Expires.Duration, defaultExpiry).Milliseconds(),
-		})
-	}
-	return all
-}
 
 func rulesFor(all []audit.ApprovalRule, names []string) (covering rules) {
 	for _, rule := range all {
@@ -56,25 +37,32 @@ func (rs rules) expiry(asked time.Time) time.Time {
 	return asked.Add(life)
 }
 
+// isGroup reports whether each OIDC subject of an approver counts, under every rule that lists it.
+func (rs rules) isGroup(approver string) bool {
+	return rs.lists(approver) && !slices.ContainsFunc(rs, func(rule audit.ApprovalRule) bool {
+		return slices.Contains(rule.Approvers, approver) && !slices.Contains(rule.Groups, approver)
+	})
+}
+
 // canBeMet reports whether enough approvers are left besides the one who asks.
 func (rs rules) canBeMet(requester string) bool {
 	return !slices.ContainsFunc(rs, func(rule audit.ApprovalRule) bool {
 		others := len(rule.Approvers)
-		if slices.Contains(rule.Approvers, requester) {
+		if slices.Contains(rule.Approvers, requester) && !rs.isGroup(requester) {
 			others--
 		}
-		return others < rule.Quorum
+		return others < rule.Quorum && (rule.Each || len(rule.Groups) == 0)
 	})
 }
 
-// samePerson reports whether two entries are known to come from one person. One
-// person's OIDC tokens may prove two callers.
-func samePerson(a, b *audit.Entry) bool {
-	if a.Caller == b.Caller {
+// samePerson reports whether two entries may come from one person. One person's OIDC
+// tokens may prove two callers, and one caller may be a group.
+func (rs rules) samePerson(a, b *audit.Entry) bool {
+	named := a.Person() != "" && b.Person() != ""
+	if a.Caller == b.Caller && (!named || !rs.isGroup(a.Caller) || a.Auth.Issuer != b.Auth.Issuer) {
 		return true
 	}
-	x, y := a.Auth, b.Auth
-	return x != nil && y != nil && x.Subject != "" && x.Subject == y.Subject && x.Issuer == y.Issuer
+	return named && a.Person() == b.Person() && a.Auth.Issuer == b.Auth.Issuer
 }
 
 // judge holds a request against the rules as they are now. So an approver who has
@@ -85,6 +73,7 @@ func (rs rules) judge(r audit.Request, now time.Time) *audit.Approval {
 		ID: asked.ApprovalID, Caller: asked.Caller, Auth: asked.Auth, Identity: asked.Identity, Purpose: asked.Purpose,
 		Subject: asked.Subject, Metadata: asked.Metadata, SignedAs: asked.SignedAs,
 		ArtefactSHA256: asked.ArtefactSHA256, PayloadSHA256: asked.PayloadSHA256, PayloadKind: asked.PayloadKind,
+		Window: asked.Window, Change: asked.Change, Signed: r.Signed,
 		Requested: asked.Time, Expires: asked.Expires, Seq: asked.Seq, UsedSeq: r.Used,
 	}
 	if limit := rs.expiry(asked.Time); limit.Before(a.Expires) {
@@ -92,26 +81,29 @@ func (rs rules) judge(r audit.Request, now time.Time) *audit.Approval {
 	}
 	for _, d := range r.Decisions {
 		a.Decisions = append(a.Decisions,
-			audit.Decision{Caller: d.Caller, Decision: d.Action, Comment: d.Comment, Time: d.Time})
+			audit.Decision{Caller: d.Caller, Person: d.Person(), Decision: d.Action, Comment: d.Comment, Time: d.Time})
 	}
-	given := rs.approvers(r)
-	for _, rule := range rs {
-		others := slices.DeleteFunc(slices.Clone(rule.Approvers),
-			func(name string) bool { return slices.Contains(given, name) })
-		missing := rule.Quorum - (len(rule.Approvers) - len(others))
-		for _, name := range others {
-			if missing > 0 && name != asked.Caller && !slices.Contains(a.Approvers, name) {
-				a.Approvers = append(a.Approvers, name)
-			}
-		}
-		a.Needs = max(a.Needs, missing)
+	// Approvals past the quorum do not move a window.
+	counted, quorum := rs.counted(r), 0
+	for a.Needs, a.Approvers = rs.lacking(asked, nil); a.Needs > 0 && quorum < len(counted); {
+		quorum++
+		a.Needs, a.Approvers = rs.lacking(asked, counted[:quorum])
+	}
+	var window audit.Window
+	if asked.Window != nil {
+		window = rs.limit(asked.Window)
+	}
+	if window.ForMS > 0 && a.Needs == 0 && quorum > 0 && counted[quorum-1].Time.Before(a.Expires) {
+		a.Expires = counted[quorum-1].Time.Add(window.For())
 	}
 	switch {
-	case r.Used != 0:
+	case r.Used != 0 || (asked.Window != nil && r.Signed >= window.Count):
 		a.State = audit.Used
+	case ending(r, audit.ActionWithdraw) != nil:
+		a.State = audit.Withdrawn
 	case !now.Before(a.Expires):
 		a.State = audit.Expired
-	case denial(r) != nil:
+	case ending(r, audit.ActionDeny) != nil:
 		a.State = audit.Rejected
 	case a.Needs == 0:
 		a.State = audit.Approved
@@ -121,22 +113,48 @@ func (rs rules) judge(r audit.Request, now time.Time) *audit.Approval {
 	return a
 }
 
+// lacking returns how many more approvals than these a request needs at least, and who may give one.
+func (rs rules) lacking(asked *audit.Entry, given []*audit.Entry) (needs int, approvers []string) {
+	for _, rule := range rs {
+		missing := rule.Quorum
+		var others []string
+		for _, name := range rule.Approvers {
+			has := len(slices.DeleteFunc(slices.Clone(given), func(d *audit.Entry) bool { return d.Caller != name }))
+			if rule.Each {
+				has = min(has, 1)
+			}
+			missing -= has
+			mayGive := has == 0 && name != asked.Caller
+			if rs.isGroup(name) {
+				mayGive = has == 0 || !rule.Each
+			}
+			if mayGive && !slices.Contains(approvers, name) {
+				others = append(others, name)
+			}
+		}
+		if missing > 0 {
+			needs, approvers = max(needs, missing), append(approvers, others...)
+		}
+	}
+	return needs, approvers
+}
+
 // counted returns the approvals that count, one for each person.
 func (rs rules) counted(r audit.Request) (approvals []*audit.Entry) {
 	for _, d := range r.Decisions {
-		if d.Action == audit.ActionApprove && rs.lists(d.Caller) && !samePerson(r.Asked, d) &&
-			!hasPerson(approvals, d) {
+		if d.Action == audit.ActionApprove && rs.lists(d.Caller) && !rs.samePerson(r.Asked, d) &&
+			!rs.hasPerson(approvals, d) {
 			approvals = append(approvals, d)
 		}
 	}
 	return approvals
 }
 
-func hasPerson(entries []*audit.Entry, e *audit.Entry) bool {
-	return slices.ContainsFunc(entries, func(other *audit.Entry) bool { return samePerson(other, e) })
+func (rs rules) hasPerson(entries []*audit.Entry, e *audit.Entry) bool {
+	return slices.ContainsFunc(entries, func(other *audit.Entry) bool { return rs.samePerson(other, e) })
 }
 
-// approvers returns the callers whose approvals count.
+// approvers returns the callers whose approvals count. A group is there once for each person.
 func (rs rules) approvers(r audit.Request) (names []string) {
 	for _, d := range rs.counted(r) {
 		names = append(names, d.Caller)
@@ -144,8 +162,9 @@ func (rs rules) approvers(r audit.Request) (names []string) {
 	return names
 }
 
-func denial(r audit.Request) *audit.Entry {
-	if i := slices.IndexFunc(r.Decisions, func(d *audit.Entry) bool { return d.Action == audit.ActionDeny }); i >= 0 {
+// ending returns the decision with an action that ends a request, or nil.
+func ending(r audit.Request, action string) *audit.Entry {
+	if i := slices.IndexFunc(r.Decisions, func(d *audit.Entry) bool { return d.Action == action }); i >= 0 {
 		return r.Decisions[i]
 	}
 	return nil

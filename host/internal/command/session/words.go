@@ -10,6 +10,9 @@ import (
 	"sync/atomic"
 
 	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/record/journal"
+	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -74,6 +77,12 @@ func (w *words) add(req *api.SignRequest) *api.SignRequest {
 	if req.Purpose != interceptor.Certificate {
 		said.Subject = cmp.Or(w.subject, req.Subject)
 	}
+	// Only its subject has an image's digest, by which it is looked up.
+	if digests := journal.DigestsIn(req.Subject); w.subject != "" && len(digests) > 0 &&
+		!strings.HasPrefix(req.Subject, "cosign blob") {
+		named := " (sha256:" + digests[0] + ")"
+		said.Subject = text.Clip(w.subject, api.MaxSubject-len(named)) + named
+	}
 	said.Metadata = w.metadata
 	return &said
 }
@@ -90,6 +99,15 @@ func (w *words) SignStream(ctx context.Context, req *api.SignRequest, r io.Reade
 		return nil, w.bad
 	}
 	return w.note(w.Service.SignStream(ctx, w.add(req), r))
+}
+
+func (w *words) RequestWindow(ctx context.Context, req *api.WindowRequest) (*audit.Approval, error) {
+	if w.bad != nil {
+		return nil, w.bad
+	}
+	said := *req
+	said.Subject, said.Metadata = cmp.Or(w.subject, req.Subject), w.metadata
+	return w.Service.RequestWindow(ctx, &said)
 }
 
 func (w *words) note(sig *api.Signature, err error) (*api.Signature, error) {

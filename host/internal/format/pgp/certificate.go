@@ -20,21 +20,11 @@ const (
 	maxUserID = 256
 )
 
-// A Wish is what is to change in a key's certificate, or what a new one is to have.
-type Wish struct {
-	UserIDs []string
-	// Created is zero for the default. Expires is nil to leave it, and zero for never.
-	Created time.Time
-	Expires *time.Time
-	// Replace starts over, without the user IDs and the expiry.
-	Replace bool
-}
-
 // Plan returns the certificate that the key is to have. The user IDs that need signing have no signature.
 //
 // No date in it comes from the clock. So a second try signs the same bytes, which keeps its
 // approval, and the new signatures also cover the time of all that the key has signed since its pin.
-func Plan(identity string, key *registry.Key, wish Wish) (*registry.PGP, error) {
+func Plan(identity string, key *registry.Key, wish api.PGPChange) (*registry.PGP, error) {
 	if _, err := Algorithm(identity, key, 0); err != nil {
 		return nil, err
 	}

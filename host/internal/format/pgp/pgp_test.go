@@ -37,7 +37,7 @@ type keeper struct {
 func newKeeper(t testing.TB, algorithm interceptor.Algorithm, private crypto.Signer) *keeper {
 	k := &keeper{private: private}
 	k.key = testkit.Must(registry.NewKey(testkit.Must(x509.MarshalPKIXPublicKey(private.Public())), algorithm, nil))
-	plan := testkit.Must(Plan("k", k.key, Wish{UserIDs: []string{"Åse <a@example.com>"}}))
+	plan := testkit.Must(Plan("k", k.key, api.PGPChange{UserIDs: []string{"Åse <a@example.com>"}}))
 	testkit.OK(t, Certify(t.Context(), k, "k", k.key, plan))
 	k.key.PGP = plan
 	return k
@@ -150,7 +150,7 @@ func TestSignaturesAsPeopleSaveThem(t *testing.T) {
 func TestAPlanHasItsLimits(t *testing.T) {
 	key := newEdKeeper(t).key
 	past, far := time.Now().Add(-time.Minute), time.Date(2107, 1, 1, 0, 0, 0, 0, time.UTC)
-	for cause, wish := range map[string]Wish{
+	for cause, wish := range map[string]api.PGPChange{
 		"is no user ID":   {UserIDs: []string{"a\nb"}},
 		"limit of 8":      {UserIDs: strings.Fields("1 2 3 4 5 6 7 8")},
 		"needs a user ID": {Replace: true},

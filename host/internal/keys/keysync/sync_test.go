@@ -77,7 +77,7 @@ func (p *pair) wantStatuses(identity, want string) {
 }
 
 func (p *pair) revoke(r *hosttest.Process, identity, keyID string) {
-	testkit.Must(r.Keys.Revoke(p.t.Context(), identity, keyID))
+	testkit.Must(r.Keys.Revoke(p.t.Context(), identity, keyID, ""))
 }
 
 func (p *pair) wantServersDate() {

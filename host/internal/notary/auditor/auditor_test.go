@@ -47,7 +47,7 @@ func TestARestoredRegistryIsReported(t *testing.T) {
 	p := site.StartWithKeys()
 	restore := site.Backup("keys")
 	testkit.Must(p.Keys.Generate(t.Context(), "issuer", keys.Options{Rotate: true}))
-	testkit.Must(p.Keys.Revoke(t.Context(), "k", ""))
+	testkit.Must(p.Keys.Revoke(t.Context(), "k", "", ""))
 	restore()
 	p = site.Start()
 	report := p.Audit()
@@ -62,7 +62,7 @@ func TestARestoredRegistryIsReported(t *testing.T) {
 func TestPinsThatLackTheKeyAfterARevokedOneFail(t *testing.T) {
 	site := hosttest.NewSite(t, nil)
 	p := site.StartWithKeys()
-	testkit.Must(p.Keys.Revoke(t.Context(), "k", ""))
+	testkit.Must(p.Keys.Revoke(t.Context(), "k", "", ""))
 	restore := site.Backup("keys")
 	testkit.Must(p.Keys.Generate(t.Context(), "k", keys.Options{Rotate: true}))
 	restore()
@@ -76,7 +76,7 @@ func TestCheckpointsOfTheKeyAfterARevokedOneVerifyAfterARepair(t *testing.T) {
 	p := site.StartWithKeys()
 	p.Checkpoint()
 	restore := site.Backup("keys")
-	testkit.Must(p.Keys.Revoke(t.Context(), "notary", ""))
+	testkit.Must(p.Keys.Revoke(t.Context(), "notary", "", ""))
 	testkit.Must(p.Keys.Generate(t.Context(), "notary", keys.Options{Rotate: true}))
 	p.Checkpoint()
 	restore()
@@ -146,7 +146,7 @@ func TestArchivesAreHeldToTheNextGenesis(t *testing.T) {
 func TestASignatureAfterARevocationIsPointedOut(t *testing.T) {
 	p := hosttest.NewSite(t, nil).StartWithKeys()
 	p.Sign(1)
-	key := testkit.Must(p.Keys.Revoke(t.Context(), "k", ""))
+	key := testkit.Must(p.Keys.Revoke(t.Context(), "k", "", ""))
 	// The first release could write this.
 	testkit.Must(p.Chain.Record(t.Context(), &audit.Entry{Event: audit.EventSign, Outcome: audit.OK, Identity: "k", KeyID: key.ID}))
 	hosttest.WantPhrase(t, p.WantAuditOK().Warnings, "made 1 signature(s) after entry 5 revoked it")

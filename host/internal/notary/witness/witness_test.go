@@ -235,7 +235,7 @@ func TestNoProofIsGivenUnderARevokedKey(t *testing.T) {
 	testkit.Must(p.Notary.Rollover(t.Context(), p.Chain, ""))
 	live := p.Sign(1)[0]
 	old := p.Checkpoint()
-	testkit.Must(p.Keys.Revoke(t.Context(), "notary", ""))
+	testkit.Must(p.Keys.Revoke(t.Context(), "notary", "", ""))
 	testkit.Must(p.Keys.Generate(t.Context(), "notary", keys.Options{Rotate: true}))
 	queries := []api.ProofQuery{{Signature: archived.Bytes}, {Signature: live.Bytes}}
 	for _, q := range queries {

@@ -57,6 +57,19 @@ var local = sync.OnceValue(func() string {
 	return "local:" + strconv.Itoa(os.Getuid())
 })
 
+type approvalKey struct{}
+
+// Under returns a context whose signatures are a part of the change to a key that has this approval.
+func Under(ctx context.Context, approvalID string) context.Context {
+	return context.WithValue(ctx, approvalKey{}, approvalID)
+}
+
+// ApprovalOf returns what [Under] was given, or "".
+func ApprovalOf(ctx context.Context) string {
+	id, _ := ctx.Value(approvalKey{}).(string)
+	return id
+}
+
 // Request returns a request from the context's caller, with a fresh ID.
 func Request(ctx context.Context, identity string, purpose interceptor.Purpose, subject string) *interceptor.Request {
 	return &interceptor.Request{

@@ -3,6 +3,7 @@ package journal
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"strings"
 	"time"
 )
 
@@ -19,6 +20,22 @@ func DigestPayloads(digests ...string) (sums []string) {
 		}
 	}
 	return sums
+}
+
+// MaxDigestsIn is how many digests fit a subject.
+const MaxDigestsIn = 14
+
+// DigestsIn returns the hex of each "sha256:HEX" in a subject, as an image's has one.
+func DigestsIn(subject string) (digests []string) {
+	for found := true; len(digests) < MaxDigestsIn; {
+		if _, subject, found = strings.Cut(subject, "sha256:"); !found {
+			break
+		}
+		if rest := strings.TrimLeft(subject, "0123456789abcdef"); len(subject)-len(rest) == 2*sha256.Size {
+			digests = append(digests, subject[:2*sha256.Size])
+		}
+	}
+	return digests
 }
 
 // MaxNote is the size of the largest checkpoint. C2SP's signed-note asks for room

@@ -55,8 +55,10 @@ func termsOf(q audit.Query) (terms []tree.Term) {
 			terms = append(terms, term)
 		}
 	}
-	payloads := journal.DigestPayloads(q.File.SHA256, q.File.SHA384, q.File.SHA512)
-	add(tree.DigestKey, append(payloads, strings.ToLower(q.File.SHA256))...)
+	named, _ := audit.ParseDigest(q.Digest)
+	for _, d := range []audit.FileDigests{q.File, named} {
+		add(tree.DigestKey, append(journal.DigestPayloads(d.SHA256, d.SHA384, d.SHA512), strings.ToLower(d.SHA256))...)
+	}
 	add(tree.SubjectKey, q.Subject)
 	add(tree.CallerKey, q.Caller)
 	add(tree.ApprovalKey, strings.ToLower(q.ApprovalID))

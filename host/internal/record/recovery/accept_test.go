@@ -155,7 +155,7 @@ func TestEntriesAfterDamageAreKeptAndStillCount(t *testing.T) {
 	p := site.StartWithKeys()
 	restoreKeys := site.Backup("keys")
 	signatures := p.Sign(4)
-	testkit.Must(p.Keys.Revoke(t.Context(), "k", ""))
+	testkit.Must(p.Keys.Revoke(t.Context(), "k", "", ""))
 	p.Close()
 	lines := linesOf(site, hosttest.ChainFile)
 	site.Edit(hosttest.ChainFile, string(lines[signatures[1].AuditSeq]), "\x00\x00\x00\n")

@@ -158,7 +158,7 @@ func TestRestoreSaysWhatALaggingMirrorLacks(t *testing.T) {
 	testkit.OK(t, p.Mirror.Sync(t.Context()))
 	site.Bucket.Fail(false)
 	p.Sign(2)
-	testkit.Must(p.Keys.Revoke(t.Context(), "k", ""))
+	testkit.Must(p.Keys.Revoke(t.Context(), "k", "", ""))
 	p.Close()
 	site.Remove("audit")
 

@@ -29,8 +29,14 @@ type Part struct {
 // must tell of it: see [Away].
 type Reading []Part
 
+// Volumes are what a reader needs of a [Log].
+type Volumes interface {
+	Live() Volume
+	Archive(origin string) Volume
+}
+
 // Read goes back from the live volume until a genesis names no archive, or cannot be read.
-func Read(ctx context.Context, log Log) Reading {
+func Read(ctx context.Context, log Volumes) Reading {
 	r := Reading{ReadLive(ctx, log)}
 	for r[0].Genesis != nil {
 		end := r[0].Genesis.Previous
@@ -46,7 +52,7 @@ func Read(ctx context.Context, log Log) Reading {
 }
 
 // ReadLive returns the last part of a [Read], and opens no archive.
-func ReadLive(ctx context.Context, log Log) Part {
+func ReadLive(ctx context.Context, log Volumes) Part {
 	p := Part{Volume: log.Live(), Genesis: genesisOrNil(ctx, log.Live())}
 	if p.Genesis == nil {
 		return p

@@ -25,19 +25,29 @@ type Exported struct {
 // and its ledger if asked to. It refuses a log that has lost lines, since the
 // copy has no marks and would pass for whole.
 func Export(ctx context.Context, from store.Store, dir string, ledger bool) (*Exported, error) {
-	started, err := checkWhole(ctx, store.Chain, from.Chain())
-	if err == nil && ledger {
-		_, err = checkWhole(ctx, store.Ledger, from.Ledger())
-	}
+	record, err := whole(ctx, from, ledger)
 	if err != nil {
 		return nil, err
 	}
-	if !started {
-		return nil, interceptor.Errorf(interceptor.NotFound, "there is no audit chain at %s",
-			from.Chain().Live().Name()).
+	return export(ctx, record, dir)
+}
+
+func whole(ctx context.Context, from store.Store, ledger bool) (file.Record, error) {
+	record := file.Record{Chain: from.Chain(), Keyrings: from.Keyrings()}
+	started, err := checkWhole(ctx, store.Chain, from.Chain())
+	if err == nil && ledger {
+		record.Ledger = from.Ledger()
+		_, err = checkWhole(ctx, store.Ledger, from.Ledger())
+	}
+	if err == nil && !started {
+		err = interceptor.Errorf(interceptor.NotFound, "there is no audit chain at %s", from.Chain().Live().Name()).
 			WithHint("it begins with the first key or signature; check --root and the configuration")
 	}
-	done, err := file.Export(ctx, from, dir, ledger)
+	return record, err
+}
+
+func export(ctx context.Context, record file.Record, dir string) (*Exported, error) {
+	done, err := file.Export(ctx, record, dir)
 	if err != nil {
 		return nil, err
 	}

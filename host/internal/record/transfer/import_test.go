@@ -109,7 +109,7 @@ func TestAllOfARecordGoesToADatabaseAndBack(t *testing.T) {
 	storetest.Resume(t, p.Store().Chain(), "a branch\n", "another\n")
 	appendTo(t, site.Path(hosttest.ChainFile), "\x00\x00\n{\"torn\xff")
 	p.Seal()
-	testkit.Must(p.Keys.Revoke(ctx, "k", ""))
+	testkit.Must(p.Keys.Revoke(ctx, "k", "", ""))
 	p.Checkpoint()
 	p.Checkpoint()
 	testkit.OK(t, p.Store().Chain().Live().Save(ctx, store.MirrorCursor, []byte("cursor")))

@@ -16,7 +16,7 @@ import (
 )
 
 // keysInLine is the most postings that one line has.
-const keysInLine = 7
+const keysInLine = 7 + journal.MaxDigestsIn
 
 // A tail is lines that are in no segment yet.
 type tail struct {
@@ -76,6 +76,11 @@ func (t *tail) add(line *journal.Line) {
 	post(DigestKey, e.Payload)
 	if e.Artefact != e.Payload {
 		post(DigestKey, e.Artefact)
+	}
+	for _, named := range slices.Compact(slices.Sorted(slices.Values(journal.DigestsIn(e.Subject)))) {
+		if named != e.Payload && named != e.Artefact {
+			post(DigestKey, named)
+		}
 	}
 }
 

@@ -95,7 +95,7 @@ func TestARevokedKeyVouchesForNothing(t *testing.T) {
 	r.Generate(t, "k")
 	req := signedByK(t, r)
 	restore := r.Site.Backup("keys")
-	testkit.Must(r.Keys.Revoke(t.Context(), "k", ""))
+	testkit.Must(r.Keys.Revoke(t.Context(), "k", "", ""))
 	wantVerdict(t, r, "revoked", req, certificate.RevokedKey)
 	restore()
 	wantVerdict(t, r.Another(t), "with a restored registry", req, certificate.RevokedKey)
@@ -175,7 +175,7 @@ func TestAnOpaqueAlgorithmNeedsItsInterceptor(t *testing.T) {
 	wantVerdict(t, r, "another message", changed, certificate.BadSignature)
 	_, err := r.Another(t).Verifier.Verify(t.Context(), &req)
 	hosttest.WantError(t, err, interceptor.Unavailable, "only its interceptor can verify")
-	testkit.Must(r.Keys.Revoke(t.Context(), "k", ""))
+	testkit.Must(r.Keys.Revoke(t.Context(), "k", "", ""))
 	wantVerdict(t, r, "revoked", req, certificate.RevokedKey)
 }
 

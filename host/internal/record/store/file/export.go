@@ -26,10 +26,17 @@ func Exported(dir string) Folders {
 	return Folders{Chain: dir, Ledger: filepath.Join(dir, "ledger"), Keys: filepath.Join(dir, "keys"), ReadOnly: true}
 }
 
-// Export copies a store's chain, checkpoints and public keys, and its ledger if
-// asked to, into a folder. It adds only what the folder lacks and removes no
+// A Record is what an export reads.
+type Record struct {
+	// Ledger is nil to leave it out.
+	Chain, Ledger store.Volumes
+	Keyrings      store.Keyrings
+}
+
+// Export copies a record's lines, checkpoints and public keys
+// into a folder. It adds only what the folder lacks and removes no
 // line, so after a failure it can be run again.
-func Export(ctx context.Context, from store.Store, dir string, ledger bool) (*Copied, error) {
+func Export(ctx context.Context, from Record, dir string) (*Copied, error) {
 	e, to := &Copied{}, Exported(dir)
 	for _, folder := range []string{to.Chain, to.Ledger} {
 		for _, name := range []string{ChainName, LedgerName} {
@@ -39,7 +46,7 @@ func Export(ctx context.Context, from store.Store, dir string, ledger bool) (*Co
 			}
 		}
 	}
-	if sameFolder(to.Keys, from.Keyrings().Name()) {
+	if sameFolder(to.Keys, from.Keyrings.Name()) {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%s is the registry, which may have private keys", to.Keys).
 			WithHint("export to another folder")
 	}
@@ -52,17 +59,17 @@ func Export(ctx context.Context, from store.Store, dir string, ledger bool) (*Co
 		return nil, err
 	}
 	defer lock.Close()
-	if err := e.log(ctx, from.Chain(), Volume{dir: to.Chain, file: ChainName}); err != nil {
+	if err := e.log(ctx, from.Chain, Volume{dir: to.Chain, file: ChainName}); err != nil {
 		return nil, err
 	}
 	// These come after the chain, so that neither is behind it.
-	if ledger {
-		if err := e.log(ctx, from.Ledger(), Volume{dir: to.Ledger, file: LedgerName}); err != nil &&
+	if from.Ledger != nil {
+		if err := e.log(ctx, from.Ledger, Volume{dir: to.Ledger, file: LedgerName}); err != nil &&
 			!errors.Is(err, store.ErrMissing) {
 			return nil, err
 		}
 	}
-	return e, exportKeyrings(ctx, from.Keyrings(), to.Keys)
+	return e, exportKeyrings(ctx, from.Keyrings, to.Keys)
 }
 
 func sameFolder(a, b string) bool {
@@ -79,7 +86,7 @@ type Copied struct {
 	Away []string
 }
 
-func (e *Copied) log(ctx context.Context, from store.Log, to Volume) error {
+func (e *Copied) log(ctx context.Context, from store.Volumes, to Volume) error {
 	parts := store.Read(ctx, from)
 	wasLive, err := exportedLast(ctx, parts, to)
 	if err != nil {
