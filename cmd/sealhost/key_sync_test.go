@@ -60,7 +60,8 @@ func TestARevocationReachesTheRunner(t *testing.T) {
 			runner.run("gate", "--run-id", "new", "--audit", "--server", url)
 			runner.says(0, "on the word of org-audit", "audit", "log")
 
-			runner.says(0, "acted only locally", "key", "revoke", "org-release")
+			runner.says(exitFailed, "acted only locally", "key", "revoke", "org-release")
+			runner.says(0, "revoked", "key", "revoke", "org-release", "--local")
 			runner.run("key", "sync", "--server", url)
 			runner.says(exitFailed, "revoked_key", "gate", "--run-id", "new")
 			runner.run("audit", "verify")

@@ -84,9 +84,13 @@ func TestARunnerNeedsOnlyAnAddressAndAToken(t *testing.T) {
 	pinned.run("key", "pin", "runs")
 	pinned.run("verify-blob", "app.tar", "-i", "files")
 	pinned.run("gate", "--run-id", "nightly")
+	d.says(exitFailed, "action admin", "key", "generate", "k")
+	pinned.says(exitFailed, "action admin", "key", "revoke", "files")
+	pinned.run("key", "revoke", "files", "--local")
+	pinned.says(exitFailed, "revoked_key", "verify-blob", "app.tar", "-i", "files")
 
 	for _, args := range [][]string{
-		{"serve"}, {"store", "import"}, {"key", "generate", "k"}, {"key", "revoke", "files"}, {"audit", "rollover"}, {"plugin", "list"},
+		{"serve"}, {"store", "import"}, {"key", "repair"}, {"audit", "rollover"}, {"plugin", "list"},
 	} {
 		d.says(exitUsage, "SEALHOST_SERVER names a server", args...)
 	}

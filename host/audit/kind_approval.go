@@ -164,7 +164,9 @@ func (f *approvalFacts) spent(e *Entry) {
 	default:
 		return
 	}
-	f.Requests[e.ApprovalID] = r
+	if f.Requests[e.ApprovalID] = r; r.Used == 0 {
+		return
+	}
 
 	used, first := 0, e.ApprovalID
 	for id, r := range f.Requests {

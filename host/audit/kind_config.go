@@ -85,7 +85,8 @@ func listConfig(e *Entry) string {
 func (r ApprovalRule) String() string {
 	text := fmt.Sprintf("%s needs %d of %s", strings.Join(r.Identities, " "), r.Quorum, strings.Join(r.Approvers, ", "))
 	if r.MaxCount > 0 {
-		text += fmt.Sprintf(", with windows of up to %d in %v", r.MaxCount, time.Duration(r.MaxWindowMS)*time.Millisecond)
+		longest := time.Duration(r.MaxWindowMS) * time.Millisecond
+		text += fmt.Sprintf(", with windows of up to %d in %v", r.MaxCount, longest)
 	}
 	return text
 }

@@ -149,7 +149,8 @@ func (w *waiting[Answer]) sendOnceDecided(ctx context.Context, id string) (*Answ
 			return nil, interceptor.Errorf(interceptor.Denied, "request %s was withdrawn", id).WithHint("ask again")
 		case status.State == audit.Used && status.Window == nil:
 			return nil, interceptor.Errorf(interceptor.Denied,
-				"the approval %s was used for the server's entry %d, whose answer did not arrive here", id, status.UsedSeq).
+				"the approval %s was used for the server's entry %d, whose answer did not arrive here",
+				id, status.UsedSeq).
 				WithHint("another job may have asked for the same thing; ask again for another signature")
 		}
 		// After a denial this fetches the reason.

@@ -75,7 +75,7 @@ type Time struct{ At time.Time }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (t *Time) UnmarshalText(written []byte) (err error) {
-	t.At, err = text.ParseTime(string(written))
+	t.At, err = text.TypedTime(string(written))
 	return err
 }
 

@@ -64,7 +64,8 @@ func (v *validator) webhook(at string, w Webhook) {
 	v.need(IsSecure(w.URL) || interceptor.CheckSecretSource(w.URL) == nil, at+".url",
 		"url must be an https URL, or env:NAME or file:/path that has one")
 	isSlack := strings.EqualFold(w.Format, "slack")
-	v.need(isSlack || w.Format == "" || strings.EqualFold(w.Format, "json"), at+".format", "format must be json or slack")
+	v.need(isSlack || w.Format == "" || strings.EqualFold(w.Format, "json"), at+".format",
+		"format must be json or slack")
 	v.need(interceptor.CheckSecretSource(w.SecretSource) == nil || (isSlack && w.SecretSource == ""),
 		at+".secret_source", "secret_source must be env:NAME or file:/path")
 	v.need(w.Events == nil || len(w.Events) > 0, at+".events", "events is empty; leave it out for the default")

@@ -102,7 +102,7 @@ func (f *algorithmFlag) Set(text string) (err error) {
 	return nil
 }
 
-// A timeFlag is what [text.ParseTime] reads.
+// A timeFlag is what [text.TypedTime] reads.
 type timeFlag struct{ time.Time }
 
 func (t *timeFlag) Type() string { return "time" }
@@ -115,6 +115,6 @@ func (t *timeFlag) String() string {
 }
 
 func (t *timeFlag) Set(written string) (err error) {
-	t.Time, err = text.ParseTime(written)
+	t.Time, err = text.TypedTime(written)
 	return err
 }

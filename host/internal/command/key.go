@@ -47,7 +47,7 @@ func (a *app) pinCommand(name, short string) *cobra.Command {
 	var algorithms, usage []string
 	var local bool
 	change := &api.KeyChange{Action: name}
-	cmd := a.serviceCommand(name+" ID", short, func(ctx context.Context, s *session.Session, args []string) (err error) {
+	run := func(ctx context.Context, s *session.Session, args []string) (err error) {
 		change.Identity, change.Usage = args[0], typed[interceptor.Purpose](usage)
 		change.Algorithms = typed[interceptor.Algorithm](algorithms)
 		if name == "pin" && s.Server != nil && !local {
@@ -75,7 +75,8 @@ func (a *app) pinCommand(name, short string) *cobra.Command {
 				a.printf("back end: %s", describeBackend(s, pinned.Backend))
 			}
 		})
-	})
+	}
+	cmd := a.serviceCommand(name+" ID", short, run)
 	cmd.Flags().StringSliceVar(&algorithms, "algorithm", nil,
 		"the `name` of one of "+strings.Trim(fmt.Sprint(interceptor.Algorithms()), "[]")+
 			" (repeatable for RSA; the first is the default)")
@@ -91,7 +92,8 @@ func (a *app) pinCommand(name, short string) *cobra.Command {
 	}
 	switch name {
 	case "pin":
-		cmd.Flags().BoolVar(&local, "local", false, "pin the server's key on this machine, as any caller but an admin does")
+		cmd.Flags().BoolVar(&local, "local", false,
+			"pin the server's key on this machine, as any caller but an admin does")
 	case "import":
 		_ = cmd.MarkFlagRequired("public-key")
 	case "rotate":
@@ -178,8 +180,8 @@ func (a *app) revokeCommand() *cobra.Command {
 		}
 		if !local && s.Server == nil && s.Host.Keys.IsRemote(ctx, args[0], key.Key) {
 			return interceptor.Errorf(interceptor.Denied,
-				"this acted only locally: the server still signs with the key %.16s, and other machines trust it", key.ID).
-				WithHint("run it there, or as an admin with --server URL; if this machine is all that you mean, give --local")
+				"this acted only locally: the server still signs with the key, and other machines trust it").
+				WithHint("run it there, or as an admin with --server URL; for this machine alone, give --local")
 		}
 		key.Reason = change.Reason
 		return report(a, key, func() { a.printf("revoked %s: %s %s", args[0], key.Algorithm, key.ID) })

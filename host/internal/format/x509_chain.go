@@ -56,8 +56,9 @@ func X509Name(key *registry.Key) string {
 // String tells an approver of it.
 func (c *X509Chain) String() string {
 	leaf := c.members[0]
-	return fmt.Sprintf("of %d for %q, issued by %.300q until %s, whose DER has the SHA-256 %x", len(c.members), c.Name(),
-		leaf.Issuer, leaf.NotAfter.Format(time.DateOnly), sha256.Sum256(slices.Concat(c.DER()...)))
+	return fmt.Sprintf("of %d for %q, issued by %.300q until %s, whose DER has the SHA-256 %x",
+		len(c.members), c.Name(), leaf.Issuer,
+		leaf.NotAfter.Format(time.DateOnly), sha256.Sum256(slices.Concat(c.DER()...)))
 }
 
 // ReadX509Chain finds the key's chain in a file, whatever the order there.

@@ -61,7 +61,8 @@ func (h *Host) Administer(ctx context.Context, c *api.KeyChange, permit func(nam
 		return nil, err
 	}
 	asked := &audit.Entry{
-		Identity: c.Identity, KeyID: plan.of, Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx), Subject: "key " + c.Action,
+		Identity: c.Identity, KeyID: plan.of, Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx),
+		Subject: "key " + c.Action,
 	}
 	asked.Change = plan.text
 	id, leave, err := h.Desk.Admit(ctx, asked, "change: "+plan.text)
@@ -89,7 +90,8 @@ func (h *Host) oversee(
 		return nil, err
 	}
 	ring, err := h.Keyring(ctx, c.Identity)
-	if err != nil && (interceptor.KindOf(err) != interceptor.NotFound || (c.Action != "generate" && c.Action != "pin")) {
+	mayBeFirst := c.Action == "generate" || c.Action == "pin"
+	if err != nil && (interceptor.KindOf(err) != interceptor.NotFound || !mayBeFirst) {
 		return nil, err
 	}
 	o := &keys.Oversight{From: keys.ActiveID(ring)}

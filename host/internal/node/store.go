@@ -158,3 +158,6 @@ func (h *Host) CheckExportable(ctx context.Context) error {
 	}
 	return nil
 }
+
+// Offer returns what answers an export to another machine.
+func (h *Host) Offer() transfer.Offer { return transfer.Offer{Store: h.record} }

@@ -6,15 +6,12 @@ import (
 	"strconv"
 
 	"github.com/sealhost/sealhost/host/api"
-	"github.com/sealhost/sealhost/host/internal/record/transfer"
 )
 
 var (
 	pieceParams = []string{"ledger", "origin", "branch", "offset", "size"}
 	notesParams = []string{"ledger", "origin", "from"}
 )
-
-func (c *call) offer() transfer.Offer { return transfer.Offer{Store: c.host.Store()} }
 
 func (c *call) piece() (p api.Piece, err error) {
 	p.Origin, p.From = c.query.Get("origin"), c.query.Get("from")
@@ -33,7 +30,7 @@ func getExport(c *call) error {
 	if err = cmp.Or(err, c.host.CheckExportable(c.ctx)); err != nil {
 		return err
 	}
-	export, err := c.offer().Export(c.ctx, p.Ledger)
+	export, err := c.host.Offer().Export(c.ctx, p.Ledger)
 	if err != nil {
 		return err
 	}
@@ -45,7 +42,7 @@ func getExportLines(c *call) error {
 	if err != nil {
 		return err
 	}
-	data, err := c.offer().ExportLines(c.ctx, p)
+	data, err := c.host.Offer().ExportLines(c.ctx, p)
 	if err != nil {
 		return err
 	}
@@ -57,7 +54,7 @@ func getExportNotes(c *call) error {
 	if err != nil {
 		return err
 	}
-	notes, err := c.offer().ExportNotes(c.ctx, p)
+	notes, err := c.host.Offer().ExportNotes(c.ctx, p)
 	if err != nil {
 		return err
 	}

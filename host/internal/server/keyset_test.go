@@ -1,10 +1,11 @@
 package server
 
 import (
-	"encoding/json"
 	"net/http"
 	"slices"
 	"testing"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/go-jose/go-jose/v4"
 

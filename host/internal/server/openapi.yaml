@@ -130,6 +130,29 @@ paths:
         "502": {$ref: "#/components/responses/Error"}
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
+    post:
+      operationId: changeKey
+      summary: Generate, pin, rotate or revoke a key, or give it an X.509 chain or an OpenPGP certificate
+      description: >-
+        Needs the action admin, and each identity that has the key. Under an approval rule the answer is 403 with
+        approval_id, and the same request succeeds once after the quorum. Do not repeat a rotation that got no answer.
+      security: [{bearer: []}, {clientCertificate: []}]
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/KeyChange"}}
+      responses:
+        "200":
+          description: The key as it is now
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Key"}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "404": {$ref: "#/components/responses/Error"}
+        "413": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
   /v1/keys/statement:
     post:
       operationId: stateKeys
@@ -357,7 +380,7 @@ paths:
       security: [{bearer: []}, {clientCertificate: []}]
       parameters:
         - {name: identity, in: query, description: "A name or a pattern such as prod-*; repeatable", schema: {type: string}}
-        - {name: outcome, in: query, schema: {type: string, enum: [ok, refused, failed]}}
+        - {name: outcome, in: query, schema: {type: string, enum: [ok, refused, failed, pending]}}
         - {name: purpose, in: query, schema: {type: string, enum: [blob, certificate, receipt, checkpoint]}}
         - {name: subject, in: query, schema: {type: string}}
         - {name: caller, in: query, schema: {type: string}}
@@ -365,6 +388,7 @@ paths:
         - {name: key_id, in: query, description: At least its first 8 digits, schema: {type: string}}
         - {name: sha256, in: query, description: The hex digest of a signed file, schema: {type: string}}
         - {name: sha384, in: query, description: Finds it where only this digest was sent, schema: {type: string}}
+        - {name: digest, in: query, description: "sha256:HEX of a file, or of an image that a subject names", schema: {type: string}}
         - {name: sha512, in: query, description: Finds it where only this digest was sent, schema: {type: string}}
         - {name: since, in: query, schema: {type: string, format: date-time}}
         - {name: until, in: query, description: The first time that does not match, schema: {type: string, format: date-time}}
@@ -426,6 +450,67 @@ paths:
         "404": {$ref: "#/components/responses/Error"}
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
+  /v1/audit/export:
+    get:
+      operationId: getExport
+      summary: List the volumes, checkpoints and keyrings that an export copies
+      description: Needs the action audit, as the next two do. sealhost audit export uses all three.
+      security: [{bearer: []}, {clientCertificate: []}]
+      parameters:
+        - {name: ledger, in: query, description: Lists the receipt ledger too, schema: {type: boolean}}
+      responses:
+        "200":
+          description: What there is
+          content:
+            application/json: {schema: {type: object, required: [chain, ledger, keyrings]}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "404": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/audit/export/lines:
+    get:
+      operationId: getExportLines
+      summary: Get bytes of a volume
+      security: [{bearer: []}, {clientCertificate: []}]
+      parameters:
+        - {name: ledger, in: query, description: Of the receipt ledger, schema: {type: boolean}}
+        - {name: origin, in: query, required: true, schema: {type: string}}
+        - {name: branch, in: query, description: Counts from 1 for a branch beside an archive, schema: {type: integer}}
+        - {name: offset, in: query, schema: {type: integer}}
+        - {name: size, in: query, schema: {type: integer, maximum: 1048576}}
+      responses:
+        "200":
+          description: The bytes
+          content:
+            application/octet-stream: {schema: {}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "404": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/audit/export/checkpoints:
+    get:
+      operationId: getExportCheckpoints
+      summary: Get some of a volume's checkpoints, with their time stamps
+      security: [{bearer: []}, {clientCertificate: []}]
+      parameters:
+        - {name: ledger, in: query, description: Of the receipt ledger, schema: {type: boolean}}
+        - {name: origin, in: query, required: true, schema: {type: string}}
+        - {name: from, in: query, description: The name of the first, schema: {type: string}}
+      responses:
+        "200":
+          description: The text and stamp of each in base64, by its name
+          content:
+            application/json: {schema: {type: object}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "404": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
   /v1/approvals:
     get:
       operationId: listApprovals
@@ -445,6 +530,52 @@ paths:
         "400": {$ref: "#/components/responses/Error"}
         "401": {$ref: "#/components/responses/Error"}
         "403": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+    post:
+      operationId: requestWindow
+      summary: Ask for one approval of several signatures
+      description: Needs the identity, and the action sign or certify. Asking for the same again gives the open request.
+      security: [{bearer: []}, {clientCertificate: []}]
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/WindowRequest"}}
+      responses:
+        "200":
+          description: The request as it stands
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Approval"}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "404": {$ref: "#/components/responses/Error"}
+        "413": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/approvals/{id}/withdraw:
+    post:
+      operationId: withdrawApproval
+      summary: End a request, approved or not
+      description: For its approvers, and for the caller who asked. 409 means that it has ended otherwise.
+      security: [{bearer: []}, {clientCertificate: []}]
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {type: object, properties: {comment: {type: string}}}}
+      responses:
+        "200":
+          description: The request as it stands
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Approval"}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "404": {$ref: "#/components/responses/Error"}
+        "409": {$ref: "#/components/responses/Error"}
+        "413": {$ref: "#/components/responses/Error"}
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
   /v1/approvals/{id}:
@@ -591,13 +722,13 @@ components:
         kind: {type: string, enum: [not_found, denied, unavailable, throttled, invalid, unsupported]}
         hint: {type: string}
         approval_id: {type: string, description: "With 403, if the signature needs approval"}
-        approval_state: {type: string, enum: [pending, denied, used, expired]}
+        approval_state: {type: string, enum: [pending, denied, used, expired, withdrawn]}
     Approval:
       type: object
       required: [approval_id, state, needs, approvers, caller, identity, purpose, subject, requested, expires, decisions, seq]
       properties:
         approval_id: {type: string}
-        state: {type: string, enum: [pending, approved, denied, used, expired]}
+        state: {type: string, enum: [pending, approved, denied, used, expired, withdrawn]}
         needs: {type: integer, description: How many more approvals it lacks}
         approvers: {type: array, description: Who may still give one, items: {type: string}}
         caller: {type: string}
@@ -619,11 +750,52 @@ components:
             required: [caller, decision, time]
             properties:
               caller: {type: string}
-              decision: {type: string, enum: [approve, deny]}
+              person: {type: string, description: The subject of an OIDC token}
+              decision: {type: string, enum: [approve, deny, withdraw]}
               comment: {type: string}
               time: {type: string, format: date-time}
         seq: {type: integer, description: Of its entry}
-        used_seq: {type: integer, description: Of the signature's entry}
+        used_seq: {type: integer, description: Of the entry that used it up}
+        change: {type: string, description: What would change in the identity's keys}
+        window: {type: object, description: "count, for_ms and files, as in a WindowRequest"}
+        signed: {type: integer, description: How many signatures its window has given}
+        signatures: {type: array, description: "The first thousand, with seq, time, subject and artefact_sha256", items: {type: object}}
+    WindowRequest:
+      type: object
+      required: [identity]
+      properties:
+        identity: {type: string}
+        subject: {type: string, maxLength: 1024}
+        metadata: {$ref: "#/components/schemas/Metadata"}
+        count: {type: integer, description: In place of files}
+        for_ms: {type: integer, description: How long it lasts from its quorum}
+        files:
+          type: array
+          maxItems: 100
+          items:
+            type: object
+            required: [sha256]
+            properties: {sha256: {type: string}, sha384: {type: string}, sha512: {type: string}}
+    KeyChange:
+      type: object
+      description: The other members are the flags of sealhost key, for that action.
+      required: [identity, action]
+      properties:
+        identity: {type: string}
+        action: {type: string, enum: [generate, pin, rotate, revoke, x509, pgp]}
+        algorithms: {type: array, items: {type: string}}
+        usage: {type: array, items: {type: string}}
+        rsa_bits: {type: integer}
+        generate: {type: boolean}
+        key_id: {type: string}
+        reason: {type: string, maxLength: 1024}
+        x509: {type: string, contentEncoding: base64, description: The file that a CA sent}
+        self_sign: {type: string}
+        days: {type: integer}
+        user_ids: {type: array, items: {type: string}}
+        created: {type: string, format: date-time}
+        expires: {type: string, format: date-time, description: "0001-01-01T00:00:00Z is never"}
+        replace: {type: boolean}
     Certificate: {type: object, description: A Verification Certificate v3}
     CertificatePage:
       type: object
@@ -668,6 +840,7 @@ components:
         x509: {type: array, description: "Its X.509 chain in DER, leaf first", items: {type: string, contentEncoding: base64}}
         x509_expires: {type: string, format: date-time, description: Only in a KeyList}
         pgp: {type: object, description: "Its OpenPGP certificate, as formats.md describes it"}
+        reason: {type: string, description: Why it was revoked}
         amended: {type: string, format: date-time, description: When the pin last gained or changed one of those}
         backend: {type: string, description: The interceptor that holds it}
         purpose: {type: string, description: Absent while its first signature is still to decide}
@@ -696,6 +869,7 @@ components:
         name: {type: string}
         actions: {type: array, items: {type: string}}
         identities: {type: array, description: Patterns, items: {type: string}}
+        expires: {type: string, format: date-time}
     KeySet:
       type: object
       required: [keys]

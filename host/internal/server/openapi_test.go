@@ -149,7 +149,10 @@ func TestOpenAPIListsExactlyTheRoutes(t *testing.T) {
 	if operations != len(routes) {
 		t.Errorf("%d operations for %d routes", operations, len(routes))
 	}
-	for name, body := range map[string]reflect.Type{"SignRequest": reflect.TypeFor[api.SignRequest](), "CertifyRequest": reflect.TypeFor[api.CertifyRequest]()} {
+	for name, body := range map[string]reflect.Type{
+		"SignRequest": reflect.TypeFor[api.SignRequest](), "CertifyRequest": reflect.TypeFor[api.CertifyRequest](),
+		"WindowRequest": reflect.TypeFor[api.WindowRequest](), "KeyChange": reflect.TypeFor[api.KeyChange](),
+	} {
 		var members []string
 		for _, field := range reflect.VisibleFields(body) {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {

@@ -59,7 +59,7 @@ func requestOf(rt route, query string) string {
 
 func TestAnUnknownParameterIsRefusedOnEveryRoute(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, tokenCaller("all", `"*"`, allActions+`, "approve"`))
+	r := newRig(t, tokenCaller("all", `"*"`, allActions+`, "approve", "admin"`))
 	for _, rt := range r.routes() {
 		if a := r.want(400, "all", requestOf(rt, "?colour=red")); !strings.Contains(a.body, "colour") {
 			t.Errorf("%s: %s", rt.Path, a.body)

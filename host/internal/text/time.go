@@ -7,8 +7,9 @@ import (
 	"time"
 )
 
-// ParseTime reads an RFC 3339 time, which is in UTC if it has no zone, or only its date, or Unix seconds.
-func ParseTime(text string) (time.Time, error) {
+// TypedTime reads a time as people type it: RFC 3339, in UTC if it has no zone, or only its
+// date, or Unix seconds.
+func TypedTime(text string) (time.Time, error) {
 	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
 	// Fewer digits are more likely a date without its dashes.
 	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil && len(text) >= 9 {

@@ -56,7 +56,7 @@ func TestJudge(t *testing.T) {
 		if c.denier != "" {
 			r.Decisions = append(r.Decisions, by(c.denier, audit.ActionDeny))
 		}
-		a := rules(asRecorded(c.rules)).judge(r, r.Asked.Time.Add(c.age))
+		a := rules((&config.Config{Approvals: c.rules}).Rules()).judge(r, r.Asked.Time.Add(c.age))
 		if got := fmt.Sprintf("%s %d %v", a.State, a.Needs, a.Approvers); got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}

@@ -69,7 +69,8 @@ func checkWindow(w *audit.Window) error {
 	case len(w.Files) > 0 && (w.Count == 0 || w.Count == len(w.Files)):
 		w.Count = len(w.Files)
 	case len(w.Files) > 0 || w.Count < 1 || w.ForMS == 0:
-		return interceptor.Errorf(interceptor.Invalid, "a window needs either its files, or a count and how long it lasts")
+		return interceptor.Errorf(interceptor.Invalid,
+			"a window needs either its files, or a count and how long it lasts")
 	}
 	return nil
 }

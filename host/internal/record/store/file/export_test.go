@@ -34,11 +34,11 @@ func exported(t *testing.T, dir string) map[string]string {
 // catchUp exports to dir, which must then be like a first export.
 func catchUp(t *testing.T, s *Store, dir string) (added int64) {
 	t.Helper()
-	copied, err := Export(t.Context(), s, dir, true)
+	copied, err := Export(t.Context(), Record{s.Chain(), s.Ledger(), s.Keyrings()}, dir)
 	testkit.OK(t, err)
 	added = copied.Added
 	fresh := t.TempDir()
-	testkit.Must(Export(t.Context(), s, fresh, true))
+	testkit.Must(Export(t.Context(), Record{s.Chain(), s.Ledger(), s.Keyrings()}, fresh))
 	got, want := exported(t, dir), exported(t, fresh)
 	for path := range want {
 		storetest.Equal(t, path, got[path], want[path])
@@ -120,7 +120,7 @@ func TestAnExportLeavesOtherLinesAlone(t *testing.T) {
 	refuses := func(from *Store, dir string, kind interceptor.Kind, phrase string) {
 		t.Helper()
 		before := filesIn(t, dir)
-		_, err := Export(t.Context(), from, dir, true)
+		_, err := Export(t.Context(), Record{from.Chain(), from.Ledger(), from.Keyrings()}, dir)
 		storetest.WantError(t, err, kind, phrase)
 		storetest.Equal(t, "the folder is as it was", maps.Equal(filesIn(t, dir), before), true)
 	}
