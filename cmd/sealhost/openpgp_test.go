@@ -69,7 +69,7 @@ func TestTheLifeOfAnOpenPGPCertificate(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t)
 	w.write("blob", "text")
-	w.run("key", "generate", "k", "--rsa-bits", "2048")
+	w.run("key", "generate", "k", "--algorithm", "RSA-PSS-SHA256", "--rsa-bits", "2048")
 	w.says(exitFailed, "--algorithm RSA-PKCS1-SHA256", "key", "pgp", "k", "--user-id", "A")
 	w.says(exitFailed, "--algorithm RSA-PKCS1-SHA256", "sign-blob", "blob", "-i", "k", "--format", "pgp")
 	w.run("key", "pin", "k", "--algorithm", "RSA-PSS-SHA256,RSA-PKCS1-SHA256")

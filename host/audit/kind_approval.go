@@ -81,8 +81,8 @@ type Request struct {
 // FileFor returns the place of a file in the window that an entry is of, and that is
 // done or not, or else -1.
 func (r Request) FileFor(e *Entry, done bool) int {
-	for i, file := range r.Asked.Window.Files {
-		if slices.Contains(r.Done, i) == done && file.Signed(e) {
+	for i, listed := range r.Asked.Window.Files {
+		if slices.Contains(r.Done, i) == done && listed.Signed(e) {
 			return i
 		}
 	}

@@ -79,7 +79,7 @@ func Parse(name string, data []byte) (*Config, error) {
 	}
 	decoded := interceptor.DecodeText(data)
 	c := &Config{path: name, sum: sha256.Sum256(data)}
-	err := toml.NewDecoder(bytes.NewReader(decoded)).DisallowUnknownFields().Decode(c)
+	err := toml.NewDecoder(bytes.NewReader(decoded)).DisallowUnknownFields().EnableUnmarshalerInterface().Decode(c)
 	// The library's long form of an error quotes the file, which may hold a secret.
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()

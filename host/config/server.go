@@ -71,12 +71,15 @@ func (h *Hashes) UnmarshalText(text []byte) error {
 }
 
 // A Time is a TOML date or time, in quotes or not. Without a zone it is in UTC.
-type Time struct{ At time.Time }
+type Time struct {
+	At  time.Time
+	err error // for Validate, which knows the line
+}
 
-// UnmarshalText implements [encoding.TextUnmarshaler].
-func (t *Time) UnmarshalText(written []byte) (err error) {
-	t.At, err = text.TypedTime(string(written))
-	return err
+// UnmarshalTOML reads the value as it is written.
+func (t *Time) UnmarshalTOML(written []byte) error {
+	t.At, t.err = text.TypedTime(strings.Trim(string(written), `"' `))
+	return nil
 }
 
 // A Webhook is one [[server.webhook]].

@@ -82,6 +82,7 @@ func (v *validator) caller(at string, c Caller, s Server) {
 	for _, sum := range c.TokenSHA256 {
 		v.need(sha256Hex(sum), at+".token_sha256", "token_sha256 must be 64 hex digits, as from: sealhost token")
 	}
+	v.need(c.Expires.err == nil, at+".expires", "expires is no time; %v", c.Expires.err)
 	v.need(len(fmt.Sprintf("%#v", c.grant())) <= maxGrantSize, at, "the caller is larger than the limit of 24 KiB")
 	v.need(c.ClientName == "" || s.ClientCA != "", at+".client_name", "client_name needs client_ca under [server]")
 	v.need(c.Rate >= 0 && !math.IsInf(c.Rate, 0) && c.Burst >= 0, at+".rate", "rate and burst cannot be negative")

@@ -20,9 +20,9 @@ import (
 // TestEachRowKeepsOutWhoLacksItsAction needs no change for a new route.
 func TestEachRowKeepsOutWhoLacksItsAction(t *testing.T) {
 	t.Parallel()
-	settings := []string{"public_runs = []\n", tokenCaller("idle", `"*"`, "")}
+	settings := []string{"public_runs = []\n", tokenCaller("may-idle", `"*"`, "")}
 	for _, action := range api.Actions() {
-		settings = append(settings, tokenCaller(string(action), `"*"`, strconv.Quote(string(action))))
+		settings = append(settings, tokenCaller("may-"+string(action), `"*"`, strconv.Quote(string(action))))
 	}
 	r := newRig(t, strings.Join(settings, ""))
 	for _, rt := range r.routes() {
@@ -33,7 +33,7 @@ func TestEachRowKeepsOutWhoLacksItsAction(t *testing.T) {
 		open := slices.Contains([]api.Action{access.Public, access.PublicRuns, access.Known}, rt.needs[0])
 		for _, action := range append(api.Actions(), "idle") {
 			before := len(r.chain())
-			a := r.ask(string(action), request)
+			a := r.ask("may-"+string(action), request)
 			if open || slices.Contains(rt.needs, action) {
 				// The body of /v1/sign then chooses between its two actions.
 				if a.status == 401 || (a.status == 403 && rt.Route != api.Sign) {
@@ -42,7 +42,7 @@ func TestEachRowKeepsOutWhoLacksItsAction(t *testing.T) {
 				if added := len(r.chain()) - before; added > 0 && !rt.writes {
 					t.Errorf("%s wrote %d entries, and its row says that it writes none", request, added)
 				}
-			} else if e := r.lastEntry(); a.status != 403 || e.Outcome != audit.Refused || e.Caller != string(action) {
+			} else if e := r.lastEntry(); a.status != 403 || e.Outcome != audit.Refused || e.Caller != "may-"+string(action) {
 				t.Errorf("%s with only %s: %d, and the entry %+v", request, action, a.status, e)
 			}
 		}

@@ -82,7 +82,7 @@ func TestExplanations(t *testing.T) {
 		"eyJhbGciOiJFZERTQSJ9..AAAA":        "JWS",
 		`{"dsseEnvelope": {}}`:              "DSSE",
 		`{"error": "denied"}`:               "text, but not",
-		"-----BEGIN PGP SIGNATURE-----":     "OpenPGP",
+		"-----BEGIN PGP MESSAGE-----":       "OpenPGP",
 		strings.ToValidUTF8(good, "\uFFFD"): "saved as text",
 		string(testkit.Must(private.Sign(nil, digest[:], crypto.SHA512))): "Ed25519ph",
 	} {
