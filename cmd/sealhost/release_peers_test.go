@@ -25,7 +25,7 @@ func TestPeerAReleaseUnderOneApproval(t *testing.T) {
 		ci.sh(makePackages + "sealhost key show prod-app --format pgp > acme.asc")
 		ci.write("sealhost.cfg", "name = sealhost\nlibrary = "+testkit.Module(t)+"\n")
 
-		const count = "4" // three for the APK, and one for the RPM
+		const count = "5" // four for the APK, and one for the RPM
 		ci.run("approval", "request", "-i", "prod-app", "--count", count, "--for", "30m", "--subject", "release 4.2")
 		in.awaits(ci, "release 4.2.*ANY bytes")
 		id := firstGroup(`request (\w+) by ci`, in.all())
@@ -36,12 +36,12 @@ func TestPeerAReleaseUnderOneApproval(t *testing.T) {
 		wantPhrases(t, ci.sh(substitute(t, recipes("openpgp.md")["RPMs"][0], "name packages", "name prod-app")), "signatures OK")
 		g.up()
 		ci.says(exitFailed, "is used up", "sign-blob", "app.tar", "-i", "prod-app")
-		wantPhrases(t, ci.run("approval", "show", id), "used, with 4 of 4", `"java" at`, `"app.rpm" at`)
+		wantPhrases(t, ci.run("approval", "show", id), "used, with 5 of 5", `"java" at`, `"app.rpm" at`)
 		g.approved(ops, "key", "rotate", "prod-app", "--generate")
 
 		summary, rows := ci.run("audit", "summary"), ci.run("audit", "log", "--csv")
 		for text, patterns := range map[string][]string{
-			summary: {`prod-app +ci +4 +1 +0 +0`, id + ` +prod-app +ci +4 +approve by lead, approve by security`, `rotate prod-app RSA.* by ops.*approved by lead and security`},
+			summary: {`prod-app +ci +5 +1 +0 +0`, id + ` +prod-app +ci +5 +approve by lead, approve by security`, `rotate prod-app RSA.* by ops.*approved by lead and security`},
 			rows:    {`sign,,ok,prod-app,blob,ci,,app.rpm,.*` + id + `,lead security`, `sign,,refused,prod-app`, `key,rotate,ok,prod-app,,ops.*,lead security`},
 		} {
 			for _, pattern := range patterns {
