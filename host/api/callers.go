@@ -61,4 +61,15 @@ type Decision struct {
 	// Decision is "approve" or "deny".
 	Decision string `json:"decision"`
 	Comment  string `json:"comment"`
+	// Assertion is a passkey's, of the request's challenge.
+	Assertion *audit.Assertion `json:"assertion,omitzero"`
 }
+
+// A PasskeyChange is the request of [ChangePasskey].
+type PasskeyChange struct {
+	// Action is "confirm" or "remove".
+	Action string `json:"action"`
+}
+
+// ApprovalPath returns that of a request's page in the console.
+func ApprovalPath(id string) string { return "/console/approvals/" + id }

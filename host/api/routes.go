@@ -44,6 +44,9 @@ var (
 	Withdraw      = Route{"POST", "/v1/approvals/{id}/withdraw"}
 	Decide        = Route{"POST", "/v1/approvals/{id}"}
 
+	ListPasskeys  = Route{"GET", "/v1/passkeys"}
+	ChangePasskey = Route{"POST", "/v1/passkeys/{id}"}
+
 	GetCaller    = Route{"GET", "/v1/caller"}
 	GetHealth    = Route{"GET", "/healthz"}
 	GetReadiness = Route{"GET", "/readyz"}
@@ -59,6 +62,8 @@ type Error struct {
 	// ApprovalID and ApprovalState are set if a signature needs approval.
 	ApprovalID    string `json:"approval_id,omitzero"`
 	ApprovalState string `json:"approval_state,omitzero"`
+	// ApprovalURL is the request's page, if the server knows its own address.
+	ApprovalURL string `json:"approval_url,omitzero"`
 }
 
 // Readiness is the answer of [GetReadiness].

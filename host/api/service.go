@@ -39,6 +39,9 @@ type Service interface {
 	Approval(ctx context.Context, id string) (*audit.Approval, error)
 	RequestWindow(ctx context.Context, req *WindowRequest) (*audit.Approval, error)
 	Withdraw(ctx context.Context, id, comment string) (*audit.Approval, error)
+	// Passkeys returns the approvers', confirmed or not.
+	Passkeys(ctx context.Context) ([]audit.Passkey, error)
+	ChangePasskey(ctx context.Context, id, action string) (*audit.Passkey, error)
 
 	psi.Sealer
 	psi.Prover

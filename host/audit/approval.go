@@ -53,6 +53,10 @@ type Approval struct {
 	// give one that is lacking.
 	Needs     int      `json:"needs"`
 	Approvers []string `json:"approvers"`
+	// Challenge is what a passkey signs to approve, if a rule demands one.
+	Challenge []byte `json:"challenge,omitempty"`
+	// URL is that of its page in a server's console.
+	URL string `json:"url,omitzero"`
 
 	Caller   string              `json:"caller"`
 	Auth     *Auth               `json:"auth,omitzero"`
@@ -108,7 +112,9 @@ type Decision struct {
 	// Person is the subject of the caller's OIDC token.
 	Person string `json:"person,omitzero"`
 	// Decision is [ActionApprove], [ActionDeny] or [ActionWithdraw].
-	Decision string    `json:"decision"`
-	Comment  string    `json:"comment,omitzero"`
-	Time     time.Time `json:"time"`
+	Decision string `json:"decision"`
+	Comment  string `json:"comment,omitzero"`
+	// Passkey is the ID of the one that signed it.
+	Passkey string    `json:"passkey,omitzero"`
+	Time    time.Time `json:"time"`
 }

@@ -64,6 +64,8 @@ type Entry struct {
 	signMembers
 	keyMembers
 	approvalMembers
+	passkeyMembers
+	sessionMembers
 	configMembers
 	resumeMembers
 }
@@ -80,8 +82,12 @@ type kind struct {
 var kinds = map[string]kind{
 	EventGenesis: genesisKind, EventRecovered: recoveredKind, EventSign: signKind, EventKey: keyKind,
 	EventAccess: accessKind, EventApproval: approvalKind, EventConfig: configKind, EventCallers: callersKind,
+	EventPasskey: passkeyKind, EventSession: sessionKind,
 	EventRollover: rolloverKind, EventResume: resumeKind, EventRestate: restateKind,
 }
+
+// Events returns the names of all.
+func Events() []string { return slices.Sorted(maps.Keys(kinds)) }
 
 // Line returns the entry as the chain holds it, without a newline. It is the
 // reverse of [ParseEntry].
@@ -121,14 +127,6 @@ func (e *Entry) Person() string {
 		return ""
 	}
 	return e.Auth.Subject
-}
-
-// Who returns the caller, with the person if one is known.
-func (e *Entry) Who() string {
-	if e.Person() == "" {
-		return e.Caller
-	}
-	return fmt.Sprintf("%s (%s)", e.Caller, e.Person())
 }
 
 // Summary says in one line what happened. It has users' text, which whoever shows it must escape.

@@ -32,10 +32,17 @@ type approvalMembers struct {
 	// change to a key, which that spells out.
 	Window *Window `json:"window,omitzero"`
 	Change string  `json:"change,omitzero"`
+	// Assertion is that of a decision which was made with a passkey.
+	Assertion *Assertion `json:"assertion,omitzero"`
 }
 
 var approvalKind = kind{
-	apply: func(f *facts, e *Entry) { f.decided(e) },
+	apply: func(f *facts, e *Entry) {
+		// So every assertion in a state has been checked, whoever wrote its line.
+		if e.Assertion == nil || f.checkAssertion(e) == nil {
+			f.decided(e)
+		}
+	},
 	list: func(e *Entry) string {
 		text := fmt.Sprintf("%s %s by %s: %s", e.Action, e.ApprovalID, e.Caller, e.Identity)
 		switch {
@@ -47,6 +54,9 @@ var approvalKind = kind{
 			text += fmt.Sprintf(" %q", e.Subject)
 		default:
 			text += fmt.Sprintf(" %s %q, SHA-256 %s", e.Purpose, e.Subject, cmp.Or(e.ArtefactSHA256, "unknown"))
+		}
+		if e.Assertion != nil {
+			text += ", with the passkey " + e.Assertion.Passkey
 		}
 		if e.Comment != "" {
 			text += fmt.Sprintf(", with the comment %q", e.Comment)
@@ -89,8 +99,8 @@ func (r Request) FileFor(e *Entry, done bool) int {
 	return -1
 }
 
-// lastUse is when the request has ended at the latest.
-func (r Request) lastUse() time.Time {
+// LastUse is when the request has ended at the latest.
+func (r Request) LastUse() time.Time {
 	if r.Asked.Window == nil {
 		return r.Asked.Expires
 	}
@@ -139,7 +149,7 @@ func (f *approvalFacts) decided(e *Entry) {
 	isThis := func(d *Entry) bool { return d.Prev == e.Prev }
 	switch {
 	case e.Action == ActionRequest && !known:
-		maps.DeleteFunc(f.Requests, func(_ string, old Request) bool { return old.lastUse().Before(e.Time) })
+		maps.DeleteFunc(f.Requests, func(_ string, old Request) bool { return old.LastUse().Before(e.Time) })
 		r.Asked = new(*e)
 	case e.Action != ActionRequest && known && !slices.ContainsFunc(r.Decisions, isThis):
 		r.Decisions = append(slices.Clip(r.Decisions), new(*e))

@@ -62,6 +62,8 @@ type ApprovalRule struct {
 	// quorum is one person of every approver.
 	Groups []string `json:"groups,omitempty"`
 	Each   bool     `json:"each,omitzero"`
+	// Passkey makes an approval count only with an assertion.
+	Passkey bool `json:"passkey,omitzero"`
 	// MaxCount and MaxWindowMS limit a window that does not list its files.
 	MaxCount    int   `json:"max_count,omitzero"`
 	MaxWindowMS int64 `json:"max_window_ms,omitzero"`
@@ -84,6 +86,9 @@ func listConfig(e *Entry) string {
 
 func (r ApprovalRule) String() string {
 	text := fmt.Sprintf("%s needs %d of %s", strings.Join(r.Identities, " "), r.Quorum, strings.Join(r.Approvers, ", "))
+	if r.Passkey {
+		text += ", by passkey"
+	}
 	if r.MaxCount > 0 {
 		longest := time.Duration(r.MaxWindowMS) * time.Millisecond
 		text += fmt.Sprintf(", with windows of up to %d in %v", r.MaxCount, longest)

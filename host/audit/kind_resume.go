@@ -41,6 +41,7 @@ var rolloverKind = kind{
 var resumeKind = kind{
 	apply: func(f *facts, _ *Entry) {
 		clear(f.Requests) // the lines that spent or denied them may be lost
+		clear(f.Sessions)
 		f.Settings = &Settings{Rules: f.Settings.Rules}
 	},
 	list: func(e *Entry) string {

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
@@ -20,6 +21,16 @@ type Proof struct {
 	OldCheckpoint string      `json:"old_checkpoint,omitzero"`
 	Checkpoint    string      `json:"checkpoint"`
 	Hashes        []tlog.Hash `json:"hashes"`
+	// Approvals are the proofs of a signature's request for approval, and of its decisions.
+	Approvals []*Proof `json:"approvals,omitempty"`
+}
+
+// flatten returns each proof, and then those of its approvals.
+func flatten(proofs []*Proof) (all []*Proof) {
+	for _, p := range proofs {
+		all = append(append(all, p), p.Approvals...)
+	}
+	return slices.DeleteFunc(all, func(p *Proof) bool { return p == nil })
 }
 
 // ParseProof reads a proof's JSON.

@@ -40,7 +40,7 @@ const (
 // Their order means nothing, and each may be of another chain, so two proof
 // files joined are a proof file.
 func FormatProofs(proofs ...*Proof) ([]byte, error) {
-	if len(proofs) == 0 || len(proofs) > maxProofs {
+	if proofs = flatten(proofs); len(proofs) == 0 || len(proofs) > maxProofs {
 		return nil, interceptor.Errorf(interceptor.Invalid, "a proof file holds from 1 to %d proofs, not %d",
 			maxProofs, len(proofs))
 	}
@@ -88,6 +88,9 @@ func parseProofs(data []byte) (proofs []*Proof, err error) {
 	}
 	if err == nil && len(proofs) == 0 {
 		return nil, errors.New("it is empty")
+	}
+	if proofs = flatten(proofs); len(proofs) > maxProofs {
+		return nil, errTooManyProofs
 	}
 	return proofs, err
 }

@@ -1,11 +1,6 @@
 package audit
 
 import (
-	"crypto/sha256"
-	"crypto/sha512"
-	"encoding/hex"
-	"fmt"
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -19,6 +14,7 @@ import (
 type Query struct {
 	// Identities are patterns, such as "prod-*", of which one must match.
 	Identities      []string
+	Event           string
 	Outcome         Outcome
 	Purpose         interceptor.Purpose
 	Subject, Caller string
@@ -39,74 +35,13 @@ type Query struct {
 	FromSeq int64
 }
 
-// FileDigests are those of one file, in hex. The last two find it where a caller
-// sent only such a digest, and may be empty.
-type FileDigests struct {
-	SHA256 string `json:"sha256"`
-	SHA384 string `json:"sha384,omitzero"`
-	SHA512 string `json:"sha512,omitzero"`
-}
-
-// ParseDigest reads "sha256:HEX", the same with another SHA-2, bare hex, or an image's name
-// that ends in a digest.
-func ParseDigest(text string) (d FileDigests, err error) {
-	text = strings.ToLower(strings.TrimSpace(text[strings.LastIndex(text, "@")+1:]))
-	sum := text[strings.Index(text, ":")+1:]
-	into := map[int]*string{64: &d.SHA256, 96: &d.SHA384, 128: &d.SHA512}[len(sum)]
-	if into == nil || strings.Trim(sum, "0123456789abcdef") != "" ||
-		(text != sum && text != fmt.Sprintf("sha%d:%s", 4*len(sum), sum)) {
-		return d, interceptor.Errorf(interceptor.Invalid, "%.140q is no digest", text).
-			WithHint("write sha256: and 64 hex digits")
-	}
-	*into = sum
-	return d, nil
-}
-
-// Check returns an error unless each digest is empty, or has the form of one.
-func (d FileDigests) Check() error {
-	for size, digest := range map[int]string{sha256.Size: d.SHA256, sha512.Size384: d.SHA384, sha512.Size: d.SHA512} {
-		if _, err := hex.DecodeString(digest); digest != "" && (len(digest) != 2*size || err != nil) {
-			return interceptor.Errorf(interceptor.Invalid, "a SHA-%d digest has %d hex digits", 8*size, 2*size)
-		}
-	}
-	return nil
-}
-
-// matcher returns the test of whether an entry is of the file.
-func (d FileDigests) matcher() func(*Entry) bool {
-	payloads := journal.DigestPayloads(d.SHA256, d.SHA384, d.SHA512)
-	return func(e *Entry) bool {
-		return (e.PayloadKind == PayloadDigest && slices.Contains(payloads, e.PayloadSHA256)) || (d.SHA256 != "" &&
-			(e.ArtefactSHA256 == d.SHA256 || (e.PayloadKind == PayloadMessage && e.PayloadSHA256 == d.SHA256)))
-	}
-}
-
-// Signed reports whether an entry is of the file, and takes no caller's word for that.
-func (d FileDigests) Signed(e *Entry) bool {
-	if e.SignedAs != "" {
-		return e.SignedAs == "binary:SHA384:"+d.SHA384 || e.SignedAs == "binary:SHA512:"+d.SHA512
-	}
-	return d.matcher()(e)
-}
-
-// DigestFile reads a file for a [Query].
-func DigestFile(r io.Reader) (FileDigests, error) {
-	a, b, c := sha256.New(), sha512.New384(), sha512.New()
-	if _, err := io.Copy(io.MultiWriter(a, b, c), r); err != nil {
-		return FileDigests{}, err
-	}
-	return FileDigests{
-		hex.EncodeToString(a.Sum(nil)), hex.EncodeToString(b.Sum(nil)), hex.EncodeToString(c.Sum(nil)),
-	}, nil
-}
-
 // Matcher checks the query, and returns its test of an entry, which leaves Origin
 // and FromSeq aside. Hex, the outcome and the purpose may be in any letter case.
 func (q Query) Matcher() (func(*Entry) bool, error) {
 	q.Outcome = Outcome(strings.ToLower(string(q.Outcome)))
 	q.Purpose = interceptor.Purpose(strings.ToLower(string(q.Purpose)))
 	q.KeyID, q.File.SHA256 = strings.ToLower(q.KeyID), strings.ToLower(q.File.SHA256)
-	q.ApprovalID = strings.ToLower(q.ApprovalID)
+	q.ApprovalID, q.Event = strings.ToLower(q.ApprovalID), strings.ToLower(q.Event)
 	if err := q.check(); err != nil {
 		return nil, err
 	}
@@ -118,7 +53,7 @@ func (q Query) Matcher() (func(*Entry) bool, error) {
 	hasFile, hasDigest := q.File.matcher(), named.matcher()
 	return func(e *Entry) bool {
 		return is(q.Subject, e.Subject) && is(q.Caller, e.Caller) && is(string(q.Outcome), string(e.Outcome)) &&
-			is(string(q.Purpose), string(e.Purpose)) && is(q.ApprovalID, e.ApprovalID) &&
+			is(string(q.Purpose), string(e.Purpose)) && is(q.ApprovalID, e.ApprovalID) && is(q.Event, e.Event) &&
 			q.HasIdentity(e.Identity) && q.hasKey(e) && q.hasTime(e) && (q.File == FileDigests{} || hasFile(e)) &&
 			(q.Digest == "" || hasDigest(e) || slices.Contains(journal.DigestsIn(e.Subject), named.SHA256))
 	}, nil
@@ -137,6 +72,8 @@ func (q *Query) check() error {
 	switch {
 	case !slices.Contains([]Outcome{"", OK, Refused, Failed, Waiting}, q.Outcome):
 		return invalid("the outcome must be ok, refused, failed or pending")
+	case q.Event != "" && kinds[q.Event].list == nil:
+		return invalid("the event must be one of %s", strings.Join(Events(), ", "))
 	case q.Purpose != "" && !slices.Contains(interceptor.Purposes(), q.Purpose):
 		return invalid("the purpose must be blob, certificate, receipt or checkpoint")
 	case q.KeyID != "" && (len(q.KeyID) < 8 || len(q.KeyID) > 64 || !isHex(q.KeyID)):

@@ -11,7 +11,7 @@ import (
 func (q *Query) texts() map[string]*string {
 	return map[string]*string{
 		"outcome": (*string)(&q.Outcome), "purpose": (*string)(&q.Purpose), "subject": &q.Subject, "caller": &q.Caller,
-		"key_id": &q.KeyID, "approval_id": &q.ApprovalID, "origin": &q.Origin, "digest": &q.Digest,
+		"key_id": &q.KeyID, "approval_id": &q.ApprovalID, "origin": &q.Origin, "digest": &q.Digest, "event": &q.Event,
 		"sha256": &q.File.SHA256, "sha384": &q.File.SHA384, "sha512": &q.File.SHA512,
 	}
 }

@@ -23,6 +23,8 @@ type facts struct {
 	keyFacts
 	signFacts
 	approvalFacts
+	passkeyFacts
+	sessionFacts
 	configFacts
 }
 
@@ -35,7 +37,7 @@ type share interface {
 }
 
 func (f *facts) shares() []share {
-	return []share{&f.configFacts, &f.keyFacts, &f.signFacts, &f.approvalFacts}
+	return []share{&f.configFacts, &f.keyFacts, &f.signFacts, &f.approvalFacts, &f.passkeyFacts, &f.sessionFacts}
 }
 
 func (f *facts) merge(part *facts) {
@@ -52,6 +54,7 @@ func NewState() *State {
 	f.Current, f.names = map[string]string{}, map[string][]string{}
 	f.Uses, f.Receipts = map[string]Use{}, map[string]int64{}
 	f.Requests, f.Settings = map[string]Request{}, &Settings{}
+	f.Passkeys, f.Sessions = map[string]Passkey{}, map[string]*Entry{}
 	return s
 }
 

@@ -31,6 +31,7 @@ const (
 	CommitMismatch   Reason = "commit_mismatch"
 	Quorum           Reason = "quorum"
 	NotAudited       Reason = "not_audited"
+	NotApproved      Reason = "not_approved"
 )
 
 // A Failure is a negative verdict. Any other error means that there is none.

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,6 +52,20 @@ func (c *Client) Withdraw(ctx context.Context, id, comment string) (*audit.Appro
 	return post[audit.Approval](ctx, c, request{Route: api.Withdraw, id: id}, &api.Decision{Comment: comment})
 }
 
+// Passkeys returns all, or for an approver who is no admin and no auditor their own.
+func (c *Client) Passkeys(ctx context.Context) ([]audit.Passkey, error) {
+	list, err := ask[audit.PasskeyFile](ctx, c, request{Route: api.ListPasskeys, maxAnswer: maxApprovalList})
+	if err != nil {
+		return nil, err
+	}
+	return list.Passkeys, nil
+}
+
+// ChangePasskey confirms or removes one.
+func (c *Client) ChangePasskey(ctx context.Context, id, action string) (*audit.Passkey, error) {
+	return post[audit.Passkey](ctx, c, request{Route: api.ChangePasskey, id: id}, &api.PasskeyChange{Action: action})
+}
+
 // MayWait implements [api.Service].
 func (c *Client) MayWait(string) bool { return c.opts.WaitForApproval > 0 }
 
@@ -62,14 +77,17 @@ func pendingIn(err error) string {
 	return ""
 }
 
-func (c *Client) approveCommand(id string) string {
-	return fmt.Sprintf("sealhost approval approve %s --server %s", id, c.base)
+// howToApprove words it for the request that a refusal waits for.
+func (c *Client) howToApprove(err error) string {
+	id := pendingIn(err)
+	return fmt.Sprintf("approvers run: sealhost approval approve %s --server %s (or open %s)",
+		id, c.base, cmp.Or(statusOf(err).approvalURL, c.base+api.ApprovalPath(id)))
 }
 
 func (c *Client) withCommand(err error, then string) error {
-	if id := pendingIn(err); id != "" {
+	if pendingIn(err) != "" {
 		return interceptor.Errorf(interceptor.Denied, "%w", err).
-			WithHint("approvers run: %s; %s", c.approveCommand(id), then)
+			WithHint("%s; %s", c.howToApprove(err), then)
 	}
 	return err
 }
@@ -106,7 +124,7 @@ func onceApproved[Answer any](
 		id := pendingIn(err)
 		if c.opts.Waiting != nil {
 			left := time.Until(w.until).Round(time.Second)
-			c.opts.Waiting(fmt.Sprintf("waiting up to %v for approval; approvers run: %s", left, c.approveCommand(id)))
+			c.opts.Waiting(fmt.Sprintf("waiting up to %v for approval; %s", left, c.howToApprove(err)))
 		}
 		answer, err = w.sendOnceDecided(ctx, id)
 		if errors.Is(err, errWaitOver) {

@@ -32,7 +32,7 @@ type StatusError struct {
 	// state is no longer "pending", the same request can be made again.
 	ApprovalID, ApprovalState string
 
-	server, message string
+	server, message, approvalURL string
 }
 
 // Error says who answered what.
@@ -55,6 +55,7 @@ func (x *exchange) statusError(a *answer) error {
 	// The ID goes into a command that people are asked to run.
 	if body.ApprovalID != "" && isWord(body.ApprovalID) && isWord(body.ApprovalState) {
 		cause.ApprovalID, cause.ApprovalState = body.ApprovalID, body.ApprovalState
+		cause.approvalURL = x.quote(body.ApprovalURL)
 		proof[interceptor.ProofApprovalID], proof[interceptor.ProofApprovalState] = body.ApprovalID, body.ApprovalState
 	}
 	return err.WithProof(proof)

@@ -28,6 +28,8 @@ type Approval struct {
 	Quorum *int `toml:"quorum"`
 	// Expires is how long a request lasts, approved or not. The default is 24 hours.
 	Expires Duration `toml:"expires"`
+	// Passkey makes an approval count only if it is signed with one.
+	Passkey bool `toml:"passkey"`
 	// MaxCount and MaxWindow allow a window of so many signatures, and so long.
 	MaxCount  int      `toml:"max_count"`
 	MaxWindow Duration `toml:"max_window"`
@@ -60,7 +62,7 @@ func (c *Config) Rules() (all []audit.ApprovalRule) {
 			Identities: a.Identities, Approvers: a.Approvers, Quorum: a.needed(),
 			ExpiresMS: cmp.Or(a.Expires.Duration, defaultExpiry).Milliseconds(),
 			Groups:    groups, Each: a.Quorum == nil && groups != nil,
-			MaxCount: a.MaxCount, MaxWindowMS: a.MaxWindow.Milliseconds(),
+			MaxCount: a.MaxCount, MaxWindowMS: a.MaxWindow.Milliseconds(), Passkey: a.Passkey,
 		})
 	}
 	return all

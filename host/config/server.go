@@ -13,6 +13,9 @@ import (
 // Server is [server]. A zero value means the default.
 type Server struct {
 	Listen string `toml:"listen"`
+	// URL is the address at which people reach it.
+	URL     string   `toml:"url"`
+	Console *Console `toml:"console"`
 	// TLSCert and TLSKey are PEM files. ClientCA turns on client certificates.
 	TLSCert  string `toml:"tls_cert"`
 	TLSKey   string `toml:"tls_key"`
@@ -29,6 +32,23 @@ type Server struct {
 	// PublicRuns are the patterns of the runs whose certificates and verdicts need
 	// no token. Nil means all on loopback without BehindProxy, and else none.
 	PublicRuns []string `toml:"public_runs"`
+}
+
+// Console is [server.console]: the OIDC provider with which people sign in.
+type Console struct {
+	Issuer             string `toml:"issuer"`
+	ClientID           string `toml:"client_id"`
+	ClientSecretSource string `toml:"client_secret_source"`
+	// Scopes are asked for besides openid. The default is email and profile.
+	Scopes []string `toml:"scopes"`
+}
+
+// Link returns the public address of a path, or "" if there is no URL.
+func (s Server) Link(path string) string {
+	if s.URL == "" {
+		return ""
+	}
+	return strings.TrimSuffix(s.URL, "/") + path
 }
 
 // A Caller is one [[server.caller]]. It has exactly one way to prove itself.
@@ -88,7 +108,7 @@ type Webhook struct {
 	URL string `toml:"url"`
 	// SecretSource has the key that signs each delivery.
 	SecretSource string `toml:"secret_source"`
-	// Events are out of [WebhookEvents]. The default is the first three.
+	// Events are out of [WebhookEvents]. The default is the first four.
 	Events []string `toml:"events"`
 	// Format is "json", the default, or "slack".
 	Format string `toml:"format"`
@@ -96,7 +116,7 @@ type Webhook struct {
 
 // WebhookEvents returns all that a webhook can be told of.
 func WebhookEvents() []string {
-	return []string{"approval", "key", "refused", "failed", "sign", "config", "resume"}
+	return []string{"approval", "key", "passkey", "refused", "failed", "sign", "config", "resume", "session"}
 }
 
 // ID names a webhook, and tells nothing of its address.

@@ -25,6 +25,7 @@ func (v *validator) server(s Server) {
 		"max_body_bytes must be at most 128 MiB")
 	v.patterns("server.public_runs", s.PublicRuns)
 	v.need(s.MaxConnections >= 0 && s.MaxInFlight >= 0, "server", "a limit cannot be negative")
+	v.console(s)
 	names, proofs := map[string]bool{}, map[string]bool{}
 	for i, c := range s.Callers {
 		at := fmt.Sprintf("server.caller.%d", i)
@@ -60,6 +61,21 @@ func IsSecure(address string) bool {
 		(u.Scheme == "http" && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()))
 }
 
+func (v *validator) console(s Server) {
+	if s.URL != "" {
+		u, err := url.Parse(s.Link(""))
+		v.need(IsSecure(s.URL) && err == nil && *u == url.URL{Scheme: u.Scheme, Host: u.Host}, "server.url",
+			`url must be like "https://sign.example.com", without a path`)
+	}
+	if c := s.Console; c != nil {
+		v.need(s.URL != "", "server.console", "signing in needs url under [server], to which the provider leads back")
+		v.need(IsSecure(c.Issuer), "server.console.issuer", "issuer must be an https URL")
+		v.need(c.ClientID != "", "server.console", "it needs a client_id")
+		v.need(c.ClientSecretSource == "" || interceptor.CheckSecretSource(c.ClientSecretSource) == nil,
+			"server.console.client_secret_source", "client_secret_source must be env:NAME or file:/path")
+	}
+}
+
 func (v *validator) webhook(at string, w Webhook) {
 	v.need(IsSecure(w.URL) || interceptor.CheckSecretSource(w.URL) == nil, at+".url",
 		"url must be an https URL, or env:NAME or file:/path that has one")
@@ -93,7 +109,8 @@ func (v *validator) caller(at string, c Caller, s Server) {
 	}
 	if o := c.OIDC; o != nil {
 		v.need(IsSecure(o.Issuer), at+".oidc.issuer", "issuer must be an https URL")
-		v.need(o.Audience != "", at+".oidc", "oidc needs an audience")
+		v.need(o.Audience != "" || (s.Console != nil && s.Console.Issuer == o.Issuer), at+".oidc",
+			"oidc needs an audience, unless it is only for the console")
 		// A CI service issues tokens to all its customers, for any audience.
 		narrow := false
 		for _, value := range o.Claims {

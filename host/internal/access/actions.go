@@ -27,6 +27,8 @@ const (
 type Caller struct {
 	api.Caller
 	limiter *rate.Limiter // nil for no limit
+	// proofs are what proves it in the configuration: each token's hash, or its OIDC rule.
+	proofs []string
 }
 
 // Permit returns an error unless the caller has one of the actions.

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"math"
 	"net/http"
 	"strings"
@@ -59,6 +60,7 @@ func New(settings config.Server, authorities *x509.CertPool, old *Callers, log h
 		switch {
 		case s.OIDC != nil:
 			url := s.OIDC.Issuer
+			c.proofs = []string{fmt.Sprintf("%q %q", url, s.OIDC.Claims)}
 			if all.issuers[url] == nil {
 				all.issuers[url] = &issuer{provider: newProvider(url, func() time.Time { return all.Now() })}
 			}
@@ -68,7 +70,7 @@ func New(settings config.Server, authorities *x509.CertPool, old *Callers, log h
 		default:
 			for _, written := range s.TokenSHA256 {
 				sum, _ := hex.DecodeString(written) // validated with the configuration
-				all.byToken[[sha256.Size]byte(sum)] = c
+				all.byToken[[sha256.Size]byte(sum)], c.proofs = c, append(c.proofs, string(sum))
 			}
 		}
 	}
@@ -95,6 +97,11 @@ func (all *Callers) limiterFor(s config.Caller) *rate.Limiter {
 // Identify returns who sent r, and how that is known.
 func (all *Callers) Identify(r *http.Request) (*Caller, *audit.Auth, error) {
 	c, auth, err := all.identify(r)
+	return all.admit(r, c, auth, err)
+}
+
+// admit completes what any way of identifying has found.
+func (all *Callers) admit(r *http.Request, c *Caller, auth *audit.Auth, err error) (*Caller, *audit.Auth, error) {
 	if refusal, ok := errors.AsType[*tokenRefusal](err); ok && all.logBudget.Allow() {
 		all.log.Warn("refused an OIDC token", "issuer", forLog(refusal.issuer), "cause", forLog(refusal.cause))
 	}
@@ -127,7 +134,7 @@ func (all *Callers) identify(r *http.Request) (*Caller, *audit.Auth, error) {
 		}
 		url := claimedIssuer(token)
 		if issuer := all.issuers[url]; issuer != nil {
-			return issuer.identify(r.Context(), token)
+			return issuer.identify(r.Context(), token, nil)
 		}
 		if url != "" {
 			return nil, nil, &tokenRefusal{issuer: url, cause: "no caller has this issuer"}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/coreos/go-oidc/v3/oidc"
+
 	"github.com/go-json-experiment/json"
 
 	"github.com/sealhost/sealhost/host/audit"
@@ -38,8 +40,11 @@ func (*tokenRefusal) Unwrap() error { return ErrStranger }
 // forLog makes text from a token or an issuer short and safe to log.
 func forLog(s string) string { return interceptor.Excerpt(s, 512) }
 
-// identify returns the first caller whose audience and claims the token has.
-func (i *issuer) identify(ctx context.Context, raw string) (*Caller, *audit.Auth, error) {
+// identify returns the first caller whose audience and claims the token has. If it is from a
+// sign-in, signIn judges its audience instead.
+func (i *issuer) identify(
+	ctx context.Context, raw string, signIn func(*oidc.IDToken) bool,
+) (*Caller, *audit.Auth, error) {
 	ctx, cancel := context.WithTimeout(ctx, issuerTimeout)
 	defer cancel()
 	token, err := i.verify(ctx, raw)
@@ -52,7 +57,11 @@ func (i *issuer) identify(ctx context.Context, raw string) (*Caller, *audit.Auth
 	}
 	cause := fmt.Sprintf("no caller has the audience %q", token.Audience)
 	for _, c := range i.callers {
-		if !slices.Contains(token.Audience, c.OIDC.Audience) {
+		isForUs := c.OIDC.Audience != "" && slices.Contains(token.Audience, c.OIDC.Audience)
+		if signIn != nil {
+			isForUs = signIn(token)
+		}
+		if !isForUs {
 			continue
 		}
 		if kept, ok := claims.match(c.OIDC); ok {

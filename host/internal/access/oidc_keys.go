@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/oauth2"
+
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
@@ -46,6 +48,7 @@ type issuerKeys struct {
 	set        *oidc.RemoteKeySet
 	transport  *rationedTransport
 	algorithms []string
+	endpoint   oauth2.Endpoint
 	expires    time.Time
 }
 
@@ -128,6 +131,7 @@ func (p *provider) discover(ctx context.Context) (*issuerKeys, error) {
 	return &issuerKeys{
 		set:        oidc.NewRemoteKeySet(transport.useIn(context.Background()), document.KeysURL),
 		transport:  transport,
+		endpoint:   found.Endpoint(),
 		algorithms: slices.DeleteFunc(document.Algorithms, needsNoPrivateKey),
 		expires:    p.now().Add(issuerKeysLife),
 	}, nil

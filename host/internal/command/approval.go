@@ -15,7 +15,7 @@ import (
 func (a *app) approvalCommand() *cobra.Command {
 	return group("approval", "Ask for approval, and see and decide the requests",
 		a.approvalListCommand(), a.approvalShowCommand(),
-		a.approvalRequestCommand(),
+		a.approvalRequestCommand(), a.passkeysCommand(),
 		a.decideCommand(audit.ActionApprove, "Approve a request"),
 		a.decideCommand(audit.ActionDeny, "Deny a request, which ends it"),
 		a.decideCommand(audit.ActionWithdraw, "End a request that you made or may decide, approved or not"),

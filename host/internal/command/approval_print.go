@@ -57,6 +57,9 @@ func (a *app) printApproval(r *audit.Approval, matched []string) {
 		{"asked by", asker}, {"asked at", r.Requested.Format(time.RFC3339)},
 		{"expires", r.Expires.Format(time.RFC3339)}, {"identity", r.Identity},
 	}
+	if r.URL != "" {
+		rows = append(rows, []string{"page", r.URL})
+	}
 	if r.Purpose != "" {
 		digest := cmp.Or(checkedSHA256(r), "not known, as only another digest was sent; --file can check that")
 		rows = append(rows, []string{"purpose", string(r.Purpose)}, []string{"SHA-256", digest})
@@ -90,6 +93,9 @@ func (a *app) printApproval(r *audit.Approval, matched []string) {
 		text := fmt.Sprintf("by %s at %s", d.Caller, d.Time.Format(time.RFC3339))
 		if d.Person != "" {
 			text += fmt.Sprintf(", as %q", d.Person)
+		}
+		if d.Passkey != "" {
+			text += ", with the passkey " + d.Passkey
 		}
 		if d.Comment != "" {
 			text += ": " + strconv.Quote(d.Comment)

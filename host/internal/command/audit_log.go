@@ -53,6 +53,7 @@ func (a *app) auditLogCommand() *cobra.Command {
 	flags.StringVar(&q.ApprovalID, "approval", "", "only the entries of the request for approval with this `ID`")
 	flags.StringVar(&f.file, "file", "", "only attempts to sign the contents of this `file`")
 	flags.StringVar(&q.Digest, "digest", "", "only entries of the image or the file with this `digest`, as sha256:HEX")
+	flags.StringVar(&q.Event, "event", "", "only entries of this `event`, such as sign, key or approval")
 	flags.BoolVar(&f.csv, "csv", false, "print rows for a spreadsheet")
 	flags.Var(&f.since, "since", "only entries from this time on")
 	flags.Var(&f.until, "until", "only entries before this time")

@@ -17,6 +17,7 @@ import (
 	"github.com/sealhost/sealhost/host/internal/format/pgp"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/node"
+	"github.com/sealhost/sealhost/host/internal/notary"
 	"github.com/sealhost/sealhost/host/internal/signer/verifier"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -33,6 +34,8 @@ type blobVerdict struct {
 	Reasons   []certificate.Reason  `json:"reasons"`
 	// Proof is the one that shows the signature to be on record.
 	Proof *checkedProof `json:"proof,omitzero"`
+	// Approvers are those whose passkeys have approved it.
+	Approvers []audit.Owner `json:"approvers,omitempty"`
 }
 
 func (a *app) verifyBlobCommand() *cobra.Command {
@@ -42,8 +45,8 @@ func (a *app) verifyBlobCommand() *cobra.Command {
 		if args[0] == "-" && (signature == "" || signature == "-") {
 			return usagef("the file is standard input, so --signature must name a file")
 		}
-		if len(proofFiles) == 0 && (len(a.notaries) > 0 || a.demandsWitnesses()) {
-			return usagef("--notary and --witness go with --proof")
+		if len(proofFiles) == 0 && (len(a.notaries) > 0 || a.demandsWitnesses() || a.approvers != "") {
+			return usagef("--notary, --witness and --approvers go with --proof")
 		}
 		proofs, err := a.readProofs(proofFiles, args[0], signature)
 		if err != nil {
@@ -56,6 +59,9 @@ func (a *app) verifyBlobCommand() *cobra.Command {
 		}
 		err = a.verifyFile(ctx, check, args[0], signature)
 		key, proof := check.key, check.proof
+		if err == nil {
+			result.Approvers, err = s.Host.GateTrust().CheckApproved(ctx, check.signed, proof, proofs)
+		}
 		if failure, ok := errors.AsType[*certificate.Failure](err); ok {
 			result.Reasons = append(result.Reasons, failure.Reason)
 			return errors.Join(report(a, result, func() {}), interceptor.Errorf(interceptor.Denied, "%s: %w",
@@ -83,6 +89,9 @@ func (a *app) verifyBlobCommand() *cobra.Command {
 			if p := result.Proof; p != nil {
 				a.printf("on record as entry %d of %s, under the checkpoint at %d lines", *p.Seq, p.Origin, p.Size)
 			}
+			for _, person := range result.Approvers {
+				a.printf("approved by %v, with a passkey", person)
+			}
 		})
 	}
 	cmd := a.pinsCommand("verify-blob FILE", "Check a file's signature against the pinned keys", run)
@@ -94,6 +103,7 @@ func (a *app) verifyBlobCommand() *cobra.Command {
 		"demand that the signature is on record, by the proof in this `file` (repeatable)")
 	a.notaryFlag(cmd)
 	a.witnessFlags(cmd)
+	a.approverFlags(cmd)
 	return cmd
 }
 
@@ -106,6 +116,8 @@ type blobCheck struct {
 
 	key   *registry.Key
 	proof *audit.Proof
+	// signed is set only if approvals are demanded.
+	signed notary.Signed
 }
 
 func (a *app) verifyFile(ctx context.Context, c *blobCheck, path, signaturePath string) error {
@@ -113,11 +125,17 @@ func (a *app) verifyFile(ctx context.Context, c *blobCheck, path, signaturePath 
 	if err != nil {
 		return rejected(err)
 	}
-	in, err := a.open(path)
+	opened, err := a.open(path)
 	if err != nil {
 		return err
 	}
-	defer in.Close()
+	defer opened.Close()
+	var in io.Reader = opened
+	if a.approvers != "" { // the very bytes that are verified must be the ones that were approved
+		digests := audit.NewDigester()
+		in = io.TeeReader(in, digests)
+		defer func() { c.signed.FileDigests = digests.Sum() }()
+	}
 	switch {
 	case sig.pgp == nil:
 		return verifyReadings(ctx, c.host, c.identity, in, sig.file,
@@ -132,6 +150,7 @@ func (a *app) verifyFile(ctx context.Context, c *blobCheck, path, signaturePath 
 	if err != nil {
 		return rejected(err)
 	}
+	c.signed.Document = sig.text.Name()
 	return c.verifyPGP(ctx, sig.pgp, sig.text)
 }
 

@@ -65,6 +65,9 @@ func (a *app) gateCommand() *cobra.Command {
 		if a.demandsWitnesses() && policy.Audited == nil {
 			return usagef("--witness goes with --audit")
 		}
+		if a.approvers != "" && policy.Audited == nil {
+			return usagef("--approvers goes with --audit")
+		}
 		if len(g.proofs) > 0 {
 			if policy.Audited == nil {
 				return usagef("--proof goes with --audit")
@@ -81,6 +84,7 @@ func (a *app) gateCommand() *cobra.Command {
 	a.addVerifyFlags(cmd, &f)
 	a.notaryFlag(cmd)
 	a.witnessFlags(cmd)
+	a.approverFlags(cmd)
 	flags := cmd.Flags()
 	flags.Bool("verify-ledger", false, "accepted, as in AgentV; the ledger is always checked")
 	flags.BoolVar(&g.strictLedger, "strict-ledger", true, "fail if the run has a file that the ledger does not list")

@@ -92,5 +92,6 @@ func (a *app) hostOptions() (opts node.Options, err error) {
 		return opts, err
 	}
 	opts.Witnesses, opts.WitnessQuorum = a.witnesses, a.witnessQuorum
-	return opts, nil
+	opts.Approvers, err = a.readApprovers()
+	return opts, err
 }

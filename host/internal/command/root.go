@@ -27,6 +27,8 @@ type app struct {
 	json, offline       bool
 	notaries, witnesses []string
 	witnessQuorum       int
+	approvers           string // their file
+	approverQuorum      int
 	export              string // the folder to read in place of the record
 
 	// issuer is the identity that was given for receipts, and nil if none are issued.

@@ -34,6 +34,8 @@ const (
 	OK   Level = "ok"
 	Warn Level = "warn"
 	Fail Level = "fail"
+	// Off is for what is not set up. Only [Doctor.Wellness] has it.
+	Off Level = "off"
 )
 
 // A Finding is one thing that the doctor saw. Unless its level is OK, Hint says

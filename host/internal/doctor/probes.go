@@ -2,9 +2,15 @@ package doctor
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync"
 
+	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/plugin"
+	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // Probes are the quick checks of a running host, by name.
@@ -34,4 +40,23 @@ func (p Probes) Run(ctx context.Context) map[string]error {
 	}
 	wg.Wait()
 	return results
+}
+
+// AddBackends adds one for each back end that holds an active key. It asks for that key, and signs nothing.
+func (p Probes) AddBackends(r *plugin.Router, list []api.Key) {
+	for _, route := range r.Routes() {
+		i := slices.IndexFunc(list, func(k api.Key) bool { return k.Backend == route.Name && k.Status == registry.Active })
+		if i < 0 {
+			continue
+		}
+		p[route.Name] = func(ctx context.Context) error {
+			has, err := route.PublicKey(ctx, list[i].Identity)
+			if errors.Is(err, interceptor.ErrNotImplemented) || (err == nil && len(has.SPKI) == 0) {
+				return nil
+			} else if err == nil && interceptor.KeyID(has.SPKI) != list[i].ID {
+				return keys.Differs(list[i].Identity, interceptor.KeyID(has.SPKI), list[i].ID)
+			}
+			return err
+		}
+	}
 }

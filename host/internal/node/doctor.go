@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/sealhost/sealhost/host/internal/doctor"
@@ -39,6 +40,23 @@ func (h *Host) Health(ctx context.Context) map[string]error {
 		probes["mirror"] = h.Mirror.Sync
 	}
 	return probes.Run(ctx)
+}
+
+// ProbeBackends asks each back end that holds a key, and returns the results by interceptor.
+func (h *Host) ProbeBackends(ctx context.Context) (map[string]error, error) {
+	list, err := h.ListKeys(ctx)
+	probes := doctor.Probes{}
+	probes.AddBackends(h.Router, list)
+	return probes.Run(ctx), err
+}
+
+// Wellness returns what a person should know of a running host.
+func (h *Host) Wellness(ctx context.Context) []doctor.Finding {
+	health := h.Health(ctx)
+	backends, err := h.ProbeBackends(ctx)
+	health["registry"] = cmp.Or(health["registry"], err)
+	d := &doctor.Doctor{Config: h.Config, Notary: h.Notary, Mirror: h.Mirror}
+	return d.Wellness(ctx, health, backends)
 }
 
 // Watch is the part of [Host.Health] that looks at the chain and the ledger. A

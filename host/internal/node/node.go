@@ -68,7 +68,9 @@ type Options struct {
 	// default is the witnesses under [gate].
 	Witnesses     []string
 	WitnessQuorum int
-	Logger        hclog.Logger
+	// Approvers are those whose passkeys must have approved a signature, for a gate.
+	Approvers notary.Approvers
+	Logger    hclog.Logger
 
 	// Signed, if set, is told how each signing sequence ended, and Synced how
 	// long each fsync of the chain took.

@@ -11,6 +11,7 @@ import (
 	"github.com/sealhost/sealhost/host/internal/notary/cosig"
 	"github.com/sealhost/sealhost/host/internal/signer/verifier"
 	"github.com/sealhost/sealhost/host/registry"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 // Trust says whose checkpoints count, by the options and without the standing policy.
@@ -22,7 +23,7 @@ func (h *Host) Trust() notary.Trust {
 // and [gate].
 func (h *Host) GateTrust() notary.Trust {
 	trust := h.Trust()
-	trust.Witnesses = h.gateCosigners
+	trust.Witnesses, trust.Approvers = h.gateCosigners, h.opts.Approvers
 	if len(trust.Notaries) == 0 && h.Config.Audit.Identity != "" {
 		trust.Notaries = []certificate.TrustedSigner{{Identity: h.Config.Audit.Identity}}
 	}
@@ -78,4 +79,42 @@ func (h *Host) CheckOnRecord(
 	return h.GateTrust().CheckBlob(ctx, notary.Blob{
 		Identity: req.Identity, Key: key, Signature: req.Signature, Digest: notary.DigestOf(req.Payload),
 	}, proofs)
+}
+
+// ProveAt is ProveEntry for an entry of any chain of the record.
+func (h *Host) ProveAt(ctx context.Context, origin string, seq int64) (*audit.Proof, error) {
+	proof, err := h.Notary.ProveAt(ctx, origin, seq)
+	return h.withApprovals(ctx, proof, err)
+}
+
+// withApprovals gives the proof of an approved entry those of its request and its approvals.
+// It leaves out any that are in an archive which is away.
+func (h *Host) withApprovals(ctx context.Context, proof *audit.Proof, err error) (*audit.Proof, error) {
+	const maxApprovals = 32
+	if err != nil {
+		return nil, err
+	}
+	e, _ := audit.ParseEntry([]byte(proof.Entry)) // only an entry gets a proof
+	if len(e.Approvers) == 0 {
+		return proof, nil
+	}
+	c, _ := audit.ParseCheckpoint([]byte(proof.Checkpoint))
+	for line, err := range h.Lines(ctx, audit.Query{ApprovalID: e.ApprovalID, Event: audit.EventApproval}, false) {
+		var of *audit.Proof
+		switch {
+		case err != nil:
+		case line.Entry == nil || line.Aside || len(proof.Approvals) == maxApprovals:
+			continue
+		case line.Origin != c.Origin:
+			of, err = h.Notary.ProveAt(ctx, line.Origin, line.Entry.Seq)
+		case line.Entry.Seq < e.Seq:
+			of, err = h.Notary.ProveEntry(ctx, line.Entry.Seq, c)
+		}
+		if err != nil && interceptor.KindOf(err) != interceptor.NotFound {
+			return nil, err
+		} else if of != nil {
+			proof.Approvals = append(proof.Approvals, of)
+		}
+	}
+	return proof, nil
 }

@@ -64,7 +64,8 @@ func (h *Host) Lines(ctx context.Context, q audit.Query, follow bool) iter.Seq2[
 
 // ProveEntry implements [api.Service].
 func (h *Host) ProveEntry(ctx context.Context, seq int64, under *audit.Checkpoint) (*audit.Proof, error) {
-	return h.Notary.ProveEntry(ctx, seq, under)
+	proof, err := h.Notary.ProveEntry(ctx, seq, under)
+	return h.withApprovals(ctx, proof, err)
 }
 
 // ProveGrowth implements [api.Service].
@@ -74,7 +75,8 @@ func (h *Host) ProveGrowth(ctx context.Context, old, under *audit.Checkpoint) (*
 
 // FindProof implements [api.Service].
 func (h *Host) FindProof(ctx context.Context, q api.ProofQuery) (*audit.Proof, error) {
-	return h.Notary.FindProof(ctx, q)
+	proof, err := h.Notary.FindProof(ctx, q)
+	return h.withApprovals(ctx, proof, err)
 }
 
 // Approvals implements [api.Service].
@@ -96,7 +98,15 @@ func (h *Host) RequestWindow(ctx context.Context, req *api.WindowRequest) (*audi
 
 // Withdraw implements [api.Service].
 func (h *Host) Withdraw(ctx context.Context, id, comment string) (*audit.Approval, error) {
-	return h.Desk.Decide(ctx, id, audit.ActionWithdraw, comment)
+	return h.Desk.Decide(ctx, id, api.Decision{Decision: audit.ActionWithdraw, Comment: comment})
+}
+
+// Passkeys implements [api.Service].
+func (h *Host) Passkeys(ctx context.Context) ([]audit.Passkey, error) { return h.Desk.Passkeys(ctx) }
+
+// ChangePasskey implements [api.Service], for the operator at the host.
+func (h *Host) ChangePasskey(ctx context.Context, id, action string) (*audit.Passkey, error) {
+	return h.Desk.ChangePasskey(ctx, id, action, true)
 }
 
 // Seal implements [api.Service]. After an error a number may be left without a receipt.

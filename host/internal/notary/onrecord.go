@@ -1,6 +1,7 @@
 package notary
 
 import (
+	"bytes"
 	"context"
 	"crypto"
 	"fmt"
@@ -24,26 +25,44 @@ type AuditCheck = func(context.Context, *certificate.Certificate, certificate.Si
 // Nothing in the answer is taken on trust.
 func (t Trust) AuditedBy(find Finder) AuditCheck {
 	return func(ctx context.Context, c *certificate.Certificate, s certificate.Signature) error {
-		return notAudited(s.Identity, t.findAndCheck(ctx, find, certificateClaim(c, s)))
+		proof, err := t.findAndCheck(ctx, find, certificateClaim(c, s))
+		if err != nil {
+			return notAudited(s.Identity, err)
+		}
+		return t.checkCertificateApproved(ctx, c.Message(s), proof, nil)
 	}
 }
 
-func (t Trust) findAndCheck(ctx context.Context, find Finder, cl *claim) error {
+func (t Trust) findAndCheck(ctx context.Context, find Finder, cl *claim) (*audit.Proof, error) {
 	if err := t.Named(); err != nil {
-		return err
+		return nil, err
 	}
 	proof, err := find(ctx, api.ProofQuery{Signature: cl.signature, Identity: cl.identity, RunID: cl.runID})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return t.checkProofOf(ctx, cl, proof)
+	return proof, t.checkProofOf(ctx, cl, proof)
+}
+
+func (t Trust) checkCertificateApproved(
+	ctx context.Context, message []byte, proof *audit.Proof, others []*audit.Proof,
+) error {
+	if len(t.Approvers.Passkeys) == 0 {
+		return nil
+	}
+	digests, _ := audit.DigestFile(bytes.NewReader(message)) // memory can be read
+	_, err := t.CheckApproved(ctx, Signed{FileDigests: digests}, proof, others)
+	return err
 }
 
 // AuditedByProofs returns the check that each signature has one of the proofs.
 func (t Trust) AuditedByProofs(proofs []*audit.Proof) AuditCheck {
 	return func(ctx context.Context, c *certificate.Certificate, s certificate.Signature) error {
-		_, err := t.checkCarried(ctx, certificateClaim(c, s), proofs)
-		return notAudited(s.Identity, err)
+		proof, err := t.checkCarried(ctx, certificateClaim(c, s), proofs)
+		if err != nil {
+			return notAudited(s.Identity, err)
+		}
+		return t.checkCertificateApproved(ctx, c.Message(s), proof, proofs)
 	}
 }
 

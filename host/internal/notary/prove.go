@@ -92,6 +92,21 @@ func (n *Notary) ProveEntry(ctx context.Context, seq int64, under *audit.Checkpo
 	return n.proveEntry(view, seq, under)
 }
 
+// ProveAt proves an entry of any chain of the record, under that chain's latest checkpoint.
+func (n *Notary) ProveAt(ctx context.Context, origin string, seq int64) (*audit.Proof, error) {
+	parts := store.Read(ctx, n.Log)
+	i, err := parts.Find(ctx, origin)
+	if err != nil {
+		return nil, err
+	}
+	view, under, err := n.viewUnder(ctx, parts[i], seq, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer view.Close()
+	return n.proveEntry(view, seq, under)
+}
+
 func (n *Notary) proveEntry(view *tree.View, seq int64, under *audit.Checkpoint) (*audit.Proof, error) {
 	if seq >= under.Size {
 		whose := ""

@@ -31,6 +31,8 @@ type Trust struct {
 	Notaries []certificate.TrustedSigner
 	// Witnesses must have cosigned the checkpoint of a proof.
 	Witnesses cosig.Policy
+	// Approvers are those of [Trust.CheckApproved], which a certificate's audit includes.
+	Approvers Approvers
 }
 
 // Named returns an error of kind Invalid unless a notary is named. Without one, a

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/access"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
 )
@@ -51,6 +52,11 @@ func (c *call) run(rt *route) error {
 	c.ctx = ctx
 	defer c.endTurn()
 
+	if rt.page {
+		if err := c.guardPage(); err != nil {
+			return err
+		}
+	}
 	if err := c.admit(rt); err != nil {
 		return err
 	}
@@ -71,7 +77,7 @@ func (c *call) admit(rt *route) error {
 		return nil
 	}
 	anonymous := c.ctx
-	if err := c.authenticate(); err != nil {
+	if err := c.authenticate(rt); err != nil {
 		return err
 	}
 	if rt.writes {
@@ -92,9 +98,17 @@ func (c *call) admit(rt *route) error {
 	return c.refuse(rt.needs[0], refused, reason)
 }
 
-func (c *call) authenticate() error {
-	who, auth, err := c.callers.Identify(c.r)
-	if errors.Is(err, access.ErrStranger) {
+func (c *call) authenticate(rt *route) (err error) {
+	var who *access.Caller
+	var auth *audit.Auth
+	if rt.page {
+		who, auth, err = c.resume()
+	} else {
+		who, auth, err = c.callers.Identify(c.r)
+	}
+	if errors.Is(err, access.ErrStranger) && rt.page {
+		return &statusError{http.StatusUnauthorized, err}
+	} else if errors.Is(err, access.ErrStranger) {
 		c.metrics.strangers.Inc()
 		c.w.Header().Set("WWW-Authenticate", `Bearer realm="sealhost"`)
 		return &statusError{http.StatusUnauthorized, err}
@@ -121,6 +135,7 @@ func (c *call) readQuery(rt *route) (err error) {
 	}
 	for name, values := range c.query {
 		switch {
+		case rt.page: // a provider adds its own, and the record's page judges its filters
 		case !slices.Contains(rt.params, name) && len(rt.params) == 0:
 			return invalid("unknown parameter %.40q: this route takes none", name)
 		case !slices.Contains(rt.params, name):

@@ -39,7 +39,7 @@ func decideApproval(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.replyApproval(c.host.Desk.Decide(c.ctx, c.r.PathValue("id"), body.Decision, body.Comment))
+	return c.replyApproval(c.host.Desk.Decide(c.ctx, c.r.PathValue("id"), *body))
 }
 
 func withdraw(c *call) error {
@@ -68,16 +68,22 @@ func requestWindow(c *call) error {
 	return c.replyApproval(a, err)
 }
 
-// replyApproval records the desk's refusals, which go by the rules' approvers.
-func (c *call) replyApproval(a *audit.Approval, err error) error {
+// deskError records the desk's refusals, which go by the rules' approvers.
+func (c *call) deskError(err error) error {
 	switch {
 	case interceptor.KindOf(err) == interceptor.Denied:
 		req, _ := toDecide(c)
 		return c.refuse(api.ActionApprove, req, err)
 	case errors.Is(err, approval.ErrSettled):
 		return &statusError{http.StatusConflict, err}
-	case err != nil:
-		return err
 	}
+	return err
+}
+
+func (c *call) replyApproval(a *audit.Approval, err error) error {
+	if err != nil {
+		return c.deskError(err)
+	}
+	a.URL = c.cfg.Server.Link(api.ApprovalPath(a.ID))
 	return reply(c, a)
 }

@@ -17,7 +17,7 @@ import (
 var (
 	logParams = []string{
 		"identity", "caller", "outcome", "purpose", "subject", "key_id", "sha256", "sha384", "sha512",
-		"digest", "approval_id", "since", "until", "origin", "from_seq", "limit",
+		"digest", "event", "approval_id", "since", "until", "origin", "from_seq", "limit",
 	}
 	entriesParams = []string{"start", "limit"}
 	proofParams   = []string{"seq", "from", "signature", "signature_base64url", "run_id", "identity"}
@@ -89,22 +89,29 @@ func getAuditProof(c *call) error {
 	if err != nil {
 		return err
 	}
+	proof, err := c.prove(prove)
+	if err != nil {
+		return err
+	}
+	return reply(c, proof)
+}
+
+// prove signs a checkpoint, if the proof lacks one.
+func (c *call) prove(prove func() (*audit.Proof, error)) (*audit.Proof, error) {
 	proof, err := prove()
 	if interceptor.KindOf(err) == interceptor.NotFound && c.cfg.Audit.Identity == "" {
 		// Not of kind NotFound, which says that the chain lacks the signature.
-		return interceptor.Errorf(interceptor.Unsupported, "this server signs no checkpoints, so it has no proofs").
+		return nil, interceptor.Errorf(interceptor.Unsupported,
+			"this server signs no checkpoints, so it has no proofs").
 			WithHint("it needs identity under [audit]")
 	} else if interceptor.KindOf(err) == interceptor.NotFound {
 		// A gate asks right after signing, and cannot wait for the schedule.
 		if err := c.checkpoint(c.ctx); err != nil {
-			return interceptor.Errorf(interceptor.Unavailable, "cannot sign a checkpoint for the proof: %w", err)
+			return nil, interceptor.Errorf(interceptor.Unavailable, "cannot sign a checkpoint for the proof: %w", err)
 		}
 		proof, err = prove()
 	}
-	if err != nil {
-		return serversFault(err)
-	}
-	return reply(c, proof)
+	return proof, serversFault(err)
 }
 
 // prover reads which of the three kinds of proof is wanted.

@@ -93,6 +93,9 @@ func (c *call) fail(rt *route, err error) {
 	if proof := interceptor.ProofOf(err); c.status == http.StatusForbidden {
 		answer.ApprovalID = proof[interceptor.ProofApprovalID]
 		answer.ApprovalState = proof[interceptor.ProofApprovalState]
+		if answer.ApprovalID != "" {
+			answer.ApprovalURL = c.cfg.Server.Link(api.ApprovalPath(answer.ApprovalID))
+		}
 	}
 	if c.status == http.StatusServiceUnavailable || c.status == http.StatusTooManyRequests {
 		c.w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(c.retryAfter.Seconds())))))
@@ -107,7 +110,11 @@ func (c *call) fail(rt *route, err error) {
 			answer.Error, answer.Hint = "the server cannot answer now", "its log has the cause"
 		}
 	}
-	_ = reply(c, answer)
+	if rt.page {
+		c.showFailure(answer)
+	} else {
+		_ = reply(c, answer)
+	}
 }
 
 // intParam returns a query parameter from 0 to most, or else preset.

@@ -12,7 +12,9 @@ import (
 
 	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/access"
+	"github.com/sealhost/sealhost/host/internal/doctor"
 	"github.com/sealhost/sealhost/host/internal/node"
+	"github.com/sealhost/sealhost/host/internal/server/console"
 	"github.com/sealhost/sealhost/host/internal/server/webhook"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -23,12 +25,18 @@ type generation struct {
 	cfg      *config.Config
 	host     *node.Host
 	callers  *access.Callers
-	tls      *tls.Config // nil for plain HTTP
+	login    *access.Login // nil without a provider
+	tls      *tls.Config   // nil for plain HTTP
 	webhooks []*webhook.Hook
 
 	timeout     time.Duration
 	maxBody     int64
 	maxInFlight int64
+
+	// examining guards what the console's first page says of the host.
+	examining sync.Mutex
+	examined  time.Time
+	findings  []doctor.Finding
 
 	users sync.WaitGroup
 	// replaced ends when another takes over.
@@ -52,7 +60,7 @@ func (s *Server) newGeneration(cfg *config.Config, old *generation) (*generation
 			WithHint("check tls_cert, tls_key and client_ca under [server]")
 	}
 	for i, settings := range cfg.Server.Webhooks {
-		hook, err := webhook.New(settings, s.log.With("webhook", i+1))
+		hook, err := webhook.New(settings, cfg.Server.Link, s.log.With("webhook", i+1))
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", cmp.Or(cfg.Locate(fmt.Sprintf("server.webhook.%d", i)), "a webhook"), err)
 		}
@@ -73,6 +81,10 @@ func (s *Server) newGeneration(cfg *config.Config, old *generation) (*generation
 	}
 	g.replaced, g.replace = context.WithCancel(context.Background())
 	g.callers = access.New(cfg.Server, authorities, before, s.log)
+	if g.login, err = access.NewLogin(g.callers, cfg.Server, console.Root+"callback"); err != nil {
+		g.close()
+		return nil, fmt.Errorf("%s: %w", cmp.Or(cfg.Locate("server.console"), "[server.console]"), err)
+	}
 	return g, nil
 }
 

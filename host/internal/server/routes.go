@@ -7,6 +7,7 @@ import (
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/internal/access"
+	"github.com/sealhost/sealhost/host/internal/server/console"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -28,16 +29,25 @@ type route struct {
 	agentV, hashes bool
 	// pool is where it waits its turn: nil for signing and for what costs nothing.
 	pool *pool
+	// page marks the console's rows. They go by a session, and answer in HTML.
+	page bool
 }
 
 func needs(actions ...api.Action) []api.Action { return actions }
 
+// Who may do the same in the API and in the console.
+var (
+	auditors = needs(api.ActionAudit, api.ActionAuditOwn)
+	// parties are those who can make a request for approval, or decide one.
+	parties        = needs(api.ActionApprove, api.ActionSign, api.ActionCertify, api.ActionAdmin)
+	passkeyKeepers = needs(api.ActionAdmin, api.ActionApprove)
+	passkeyReaders = needs(api.ActionAdmin, api.ActionApprove, api.ActionAudit)
+)
+
 func (s *Server) routes() []route {
 	var (
 		public, runs, known = needs(access.Public), needs(access.PublicRuns), needs(access.Known)
-		auditor             = needs(api.ActionAudit, api.ActionAuditOwn)
 		approver, sealer    = needs(api.ActionApprove), needs(api.ActionSeal)
-		party               = needs(api.ActionApprove, api.ActionSign, api.ActionCertify, api.ActionAdmin)
 		signer, exporter    = needs(api.ActionSign, api.ActionCertify), needs(api.ActionAudit)
 		l                   = &s.load
 	)
@@ -69,18 +79,20 @@ func (s *Server) routes() []route {
 
 		{Route: api.GetHead, needs: needs(api.ActionCertify, api.ActionAudit), handle: getHead},
 		{Route: api.GetCheckpoint, needs: public, handle: getCheckpoint, pool: l.reading},
-		{Route: api.GetEntries, needs: auditor, handle: getEntries, params: entriesParams, pool: l.auditing},
-		{Route: api.GetLog, needs: auditor, handle: getLog, params: logParams, pool: l.auditing},
-		{Route: api.GetProof, needs: auditor, handle: getAuditProof, params: proofParams, pool: l.proving},
+		{Route: api.GetEntries, needs: auditors, handle: getEntries, params: entriesParams, pool: l.auditing},
+		{Route: api.GetLog, needs: auditors, handle: getLog, params: logParams, pool: l.auditing},
+		{Route: api.GetProof, needs: auditors, handle: getAuditProof, params: proofParams, pool: l.proving},
 		{Route: api.GetExport, needs: exporter, handle: getExport, params: pieceParams[:1], pool: l.auditing},
 		{Route: api.GetExportLines, needs: exporter, handle: getExportLines, params: pieceParams, pool: l.auditing},
 		{Route: api.GetExportNotes, needs: exporter, handle: getExportNotes, params: notesParams, pool: l.auditing},
 
 		{Route: api.ListApprovals, needs: approver, handle: listApprovals, pool: l.reading},
-		{Route: api.GetApproval, needs: party, handle: getApproval, about: toDecide, pool: l.reading},
+		{Route: api.GetApproval, needs: parties, handle: getApproval, about: toDecide, pool: l.reading},
 		{Route: api.RequestWindow, needs: signer, writes: true, handle: requestWindow},
-		{Route: api.Withdraw, needs: party, writes: true, handle: withdraw, about: toDecide},
+		{Route: api.Withdraw, needs: parties, writes: true, handle: withdraw, about: toDecide},
 		{Route: api.Decide, needs: approver, writes: true, handle: decideApproval, about: toDecide},
+		{Route: api.ListPasskeys, needs: passkeyReaders, handle: listPasskeys, pool: l.reading},
+		{Route: api.ChangePasskey, needs: passkeyKeepers, writes: true, handle: changePasskey},
 
 		{Route: api.GetCaller, needs: known, handle: getCaller},
 		{Route: api.GetHealth, needs: public, handle: getHealth},
@@ -103,7 +115,9 @@ func (s *Server) newMux(routes []route) (*http.ServeMux, error) {
 		}
 		for _, path := range paths {
 			mux.Handle(rt.Method+" "+path, s.handler(rt))
-			methods[path] = append(methods[path], rt.Method)
+			if !rt.page {
+				methods[path] = append(methods[path], rt.Method)
+			}
 		}
 	}
 	for path, allowed := range methods {
@@ -114,6 +128,10 @@ func (s *Server) newMux(routes []route) (*http.ServeMux, error) {
 			}
 		})))
 	}
+	mux.Handle("GET /{$}", http.RedirectHandler(console.Root, http.StatusSeeOther))
+	noPage := noRoute("other", func(*call) error { return interceptor.Errorf(interceptor.NotFound, "no such page") })
+	noPage.page = true
+	mux.Handle(console.Root, s.handler(noPage))
 	mux.Handle("/", s.handler(noRoute("other", func(*call) error {
 		// Not of kind NotFound, which a client with a wrong URL would take for a missing key.
 		return &statusError{http.StatusNotFound, interceptor.Errorf(interceptor.Unsupported, "no such route").

@@ -84,7 +84,7 @@ func New(opts Options) (*Server, error) {
 	if s.current, err = s.newGeneration(cmp.Or(opts.Host.Config, &config.Config{}), nil); err != nil {
 		return nil, err
 	}
-	if s.mux, err = s.newMux(s.routes()); err != nil {
+	if s.mux, err = s.newMux(append(s.routes(), s.pages()...)); err != nil {
 		s.Close()
 		return nil, err
 	}

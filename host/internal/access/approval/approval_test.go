@@ -61,7 +61,7 @@ func (r *rig) pending(_ *api.Signature, err error) string {
 
 func (r *rig) approve(id string, approvers ...string) {
 	for _, name := range approvers {
-		testkit.Must(r.Desk.Decide(caller.With(r.t.Context(), name), id, audit.ActionApprove, ""))
+		testkit.Must(r.Desk.Decide(caller.With(r.t.Context(), name), id, api.Decision{Decision: audit.ActionApprove}))
 	}
 }
 
@@ -87,12 +87,12 @@ func TestTwoCallersThatAreOnePerson(t *testing.T) {
 		return caller.WithAuth(t.Context(), name, &audit.Auth{Method: "oidc", Issuer: "https://id.example.com", Subject: subject})
 	}
 	id := r.pending(r.Signer.Sign(as("ci", "ana"), &api.SignRequest{Identity: "k"}))
-	_, err := r.Desk.Decide(as("a", "ana"), id, audit.ActionApprove, "")
+	_, err := r.Desk.Decide(as("a", "ana"), id, api.Decision{Decision: audit.ActionApprove})
 	hosttest.WantError(t, err, interceptor.Denied, "their own request")
-	testkit.Must(r.Desk.Decide(as("a", "kim"), id, audit.ActionApprove, ""))
-	testkit.Must(r.Desk.Decide(as("b", "kim"), id, audit.ActionApprove, ""))
+	testkit.Must(r.Desk.Decide(as("a", "kim"), id, api.Decision{Decision: audit.ActionApprove}))
+	testkit.Must(r.Desk.Decide(as("b", "kim"), id, api.Decision{Decision: audit.ActionApprove}))
 	hosttest.Equal(t, "after one person as two callers", r.state(id), audit.Pending)
-	testkit.Must(r.Desk.Decide(as("b", "lee"), id, audit.ActionApprove, ""))
+	testkit.Must(r.Desk.Decide(as("b", "lee"), id, api.Decision{Decision: audit.ActionApprove}))
 	hosttest.Equal(t, "after another person as the second caller", r.state(id), audit.Approved)
 }
 
@@ -132,7 +132,7 @@ func TestWhatHappensWhileTheBackEndSignsCounts(t *testing.T) {
 	for want, meanwhile := range map[string]func(other *rig, id string){
 		"was used": func(other *rig, _ string) { testkit.Must(other.sign()) },
 		"was denied": func(other *rig, id string) {
-			testkit.Must(other.Desk.Decide(caller.With(t.Context(), "c"), id, audit.ActionDeny, ""))
+			testkit.Must(other.Desk.Decide(caller.With(t.Context(), "c"), id, api.Decision{Decision: audit.ActionDeny}))
 		},
 		"lacks 1 of": func(other *rig, _ string) { other.another(rule(3, "a", "b", "c")).recordSettings("stricter") },
 		"has none":   func(other *rig, _ string) { other.resume() },

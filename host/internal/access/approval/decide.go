@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
 	"github.com/sealhost/sealhost/host/internal/record/caller"
 	"github.com/sealhost/sealhost/host/internal/record/chain"
@@ -21,7 +22,18 @@ var ErrSettled = errors.New("it takes no more decisions")
 
 // Waiting returns the requests that lack approvals, oldest first. A server's caller gets
 // those that it may decide.
-func (d *Desk) Waiting(ctx context.Context) (waiting []*audit.Approval, err error) {
+func (d *Desk) Waiting(ctx context.Context) ([]*audit.Approval, error) {
+	return d.list(ctx, func(rs rules, a *audit.Approval) bool { return a.State == audit.Pending && rs.shownTo(ctx) })
+}
+
+// Open returns the requests that wait or are approved, of those that the caller has made or may decide.
+func (d *Desk) Open(ctx context.Context) ([]*audit.Approval, error) {
+	return d.list(ctx, func(rs rules, a *audit.Approval) bool {
+		return (a.State == audit.Pending || a.State == audit.Approved) && (rs.shownTo(ctx) || a.Caller == caller.Of(ctx))
+	})
+}
+
+func (d *Desk) list(ctx context.Context, wanted func(rules, *audit.Approval) bool) (all []*audit.Approval, err error) {
 	state, err := d.chain.State(ctx)
 	if err != nil {
 		return nil, err
@@ -31,11 +43,22 @@ func (d *Desk) Waiting(ctx context.Context) (waiting []*audit.Approval, err erro
 		if err != nil {
 			return nil, err
 		}
-		if a := rs.judge(r, time.Now()); a.State == audit.Pending && rs.shownTo(ctx) {
-			waiting = append(waiting, a)
+		if a := rs.judge(r, time.Now()); wanted(rs, a) {
+			all = append(all, a)
 		}
 	}
-	return waiting, nil
+	return all, nil
+}
+
+// RulesOf returns those that cover an identity.
+func (d *Desk) RulesOf(ctx context.Context, identity string) (texts []string, err error) {
+	rs, err := d.rules(ctx, d.chain.Recent(), &audit.Entry{Identity: identity})
+	for _, rule := range rs {
+		if !slices.Contains(texts, rule.String()) {
+			texts = append(texts, rule.String())
+		}
+	}
+	return texts, err
 }
 
 // Get returns a request, or an error of kind NotFound.
@@ -82,15 +105,18 @@ func (d *Desk) findUsed(
 	ctx context.Context, state *audit.State, id string, absent error,
 ) (audit.Request, rules, error) {
 	past := audit.NewState()
+	var decisions []*audit.Entry // that state knows no passkey
 	for line, err := range d.lines(ctx, audit.Query{ApprovalID: id}, false) {
 		if err != nil && interceptor.KindOf(err) != interceptor.NotFound {
 			return audit.Request{}, nil, err
-		} else if line.Entry != nil {
-			past.Apply(line.Entry)
+		} else if e := line.Entry; e != nil && e.Event == audit.EventApproval && e.Action != audit.ActionRequest {
+			decisions = append(decisions, e)
+		} else if e != nil {
+			past.Apply(e)
 		}
 	}
 	r, _ := past.Request(strings.ToLower(id))
-	if r.Used == 0 && r.Signed == 0 {
+	if r.Decisions = decisions; r.Used == 0 && r.Signed == 0 {
 		return r, nil, absent
 	}
 	rs, err := d.rules(ctx, state, r.Asked)
@@ -104,16 +130,16 @@ func (rs rules) shownTo(ctx context.Context) bool {
 
 // Decide records the decision of the context's caller, and returns the request as
 // it is then. A decision that the same person has made already is no new entry.
-func (d *Desk) Decide(ctx context.Context, id, decision, comment string) (a *audit.Approval, err error) {
+func (d *Desk) Decide(ctx context.Context, id string, decision api.Decision) (a *audit.Approval, err error) {
 	e := &audit.Entry{
-		Event: audit.EventApproval, Outcome: audit.OK, Action: strings.ToLower(decision),
+		Event: audit.EventApproval, Outcome: audit.OK, Action: strings.ToLower(decision.Decision),
 		Caller: caller.Of(ctx), Auth: caller.AuthOf(ctx),
 	}
-	e.Comment = text.Clip(comment, maxComment)
+	e.Comment, e.Assertion = text.Clip(decision.Comment, maxComment), decision.Assertion
 	if !slices.Contains([]string{audit.ActionApprove, audit.ActionDeny, audit.ActionWithdraw}, e.Action) {
 		return nil, interceptor.Errorf(interceptor.Invalid, "the decision must be approve or deny")
 	}
-	if len(comment) > maxComment {
+	if len(decision.Comment) > maxComment {
 		return nil, interceptor.Errorf(interceptor.Invalid, "the comment is longer than the limit of 1,024 bytes")
 	}
 	_, err = d.chain.Append(ctx, func(turn chain.Turn) (*audit.Entry, error) {
@@ -131,6 +157,9 @@ func (d *Desk) Decide(ctx context.Context, id, decision, comment string) (a *aud
 		e.ApprovalID, e.Identity, e.Purpose, e.Subject = asked.ApprovalID, asked.Identity, asked.Purpose, asked.Subject
 		e.ArtefactSHA256, e.PayloadSHA256, e.PayloadKind = asked.ArtefactSHA256, asked.PayloadSHA256, asked.PayloadKind
 		e.SignedAs = asked.SignedAs
+		if err := rs.checkAssertion(turn.State, e); err != nil {
+			return nil, err
+		}
 		r.Decisions = append(slices.Clip(r.Decisions), e)
 		a = rs.judge(r, e.Time)
 		return e, nil

@@ -1,6 +1,7 @@
 package approval
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -35,6 +36,12 @@ func (rs rules) expiry(asked time.Time) time.Time {
 		life = min(life, time.Duration(rule.ExpiresMS)*time.Millisecond)
 	}
 	return asked.Add(life)
+}
+
+// needsPasskey reports whether a rule that lists an approver demands one.
+func (rs rules) needsPasskey(approver string) bool {
+	return slices.ContainsFunc(rs,
+		func(rule audit.ApprovalRule) bool { return rule.Passkey && slices.Contains(rule.Approvers, approver) })
 }
 
 // isGroup reports whether each OIDC subject of an approver counts, under every rule that lists it.
@@ -80,8 +87,13 @@ func (rs rules) judge(r audit.Request, now time.Time) *audit.Approval {
 		a.Expires = limit
 	}
 	for _, d := range r.Decisions {
-		a.Decisions = append(a.Decisions,
-			audit.Decision{Caller: d.Caller, Person: d.Person(), Decision: d.Action, Comment: d.Comment, Time: d.Time})
+		a.Decisions = append(a.Decisions, audit.Decision{
+			Caller: d.Caller, Person: d.Person(), Decision: d.Action, Comment: d.Comment, Time: d.Time,
+			Passkey: cmp.Or(d.Assertion, &audit.Assertion{}).Passkey,
+		})
+	}
+	if slices.ContainsFunc(rs, func(rule audit.ApprovalRule) bool { return rule.Passkey }) {
+		a.Challenge = asked.Challenge(audit.ActionApprove)
 	}
 	// Approvals past the quorum do not move a window.
 	counted, quorum := rs.counted(r), 0
@@ -143,7 +155,7 @@ func (rs rules) lacking(asked *audit.Entry, given []*audit.Entry) (needs int, ap
 func (rs rules) counted(r audit.Request) (approvals []*audit.Entry) {
 	for _, d := range r.Decisions {
 		if d.Action == audit.ActionApprove && rs.lists(d.Caller) && !rs.samePerson(r.Asked, d) &&
-			!rs.hasPerson(approvals, d) {
+			!rs.hasPerson(approvals, d) && (d.Assertion != nil || !rs.needsPasskey(d.Caller)) {
 			approvals = append(approvals, d)
 		}
 	}

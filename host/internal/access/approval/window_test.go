@@ -156,9 +156,9 @@ func TestEachSubjectOfAGroupCountsOnce(t *testing.T) {
 	r := under(rule(2, "a"))
 	id := r.pending(r.signText(oidc(t, "a", "ana", ""), "one"))
 	needs := func(group, person string) int {
-		return testkit.Must(r.Desk.Decide(oidc(t, group, person, ""), id, audit.ActionApprove, "")).Needs
+		return testkit.Must(r.Desk.Decide(oidc(t, group, person, ""), id, api.Decision{Decision: audit.ActionApprove})).Needs
 	}
-	_, err := r.Desk.Decide(oidc(t, "a", "ana", ""), id, audit.ActionApprove, "")
+	_, err := r.Desk.Decide(oidc(t, "a", "ana", ""), id, api.Decision{Decision: audit.ActionApprove})
 	hosttest.WantError(t, err, interceptor.Denied, "their own")
 	hosttest.Equal(t, "what it lacks", fmt.Sprint(needs("a", "kim"), needs("a", "kim"), needs("a", "lee")), "1 1 0")
 

@@ -63,11 +63,11 @@ func (s *Summary) Add(e *audit.Entry) {
 		s.count(e)
 	case audit.EventApproval:
 		if a := s.approval(e); e.Action == audit.ActionRequest {
-			a.Caller, a.Kind = e.Who(), (&audit.Approval{Window: e.Window, Change: e.Change}).Kind()
+			a.Caller, a.Kind = e.Owner().String(), (&audit.Approval{Window: e.Window, Change: e.Change}).Kind()
 		} else {
-			a.Decisions = append(a.Decisions, e.Action+" by "+e.Who())
+			a.Decisions = append(a.Decisions, e.Action+" by "+e.Owner().String())
 		}
-	case audit.EventGenesis, audit.EventRestate:
+	case audit.EventGenesis, audit.EventRestate, audit.EventSession:
 	default:
 		s.Changes = append(s.Changes, Change{e.Seq, e.Time, e.Event, e.Summary()})
 		s.use(e, 1)

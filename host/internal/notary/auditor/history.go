@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sealhost/sealhost/host/audit"
+	"github.com/sealhost/sealhost/host/internal/access/approval"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/registry"
 	"github.com/sealhost/sealhost/interceptor"
@@ -22,34 +23,45 @@ type history struct {
 	resumes []*audit.Entry
 	// pinned is told of each entry that pins a key.
 	pinned func(*audit.Entry)
+	// unapproved has what is wrong with the first entries that lack their passkeys' word, and counts all.
+	unapproved  []string
+	unapprovals int
+	// guarded is true while a rule demands passkeys. Every entry must then be read.
+	guarded bool
 }
 
 var (
-	keyEvent = []byte(`event":"key"`)
-	// resumeEvent is also how restate begins.
-	resumeEvent = []byte(`event":"res`)
+	eventMember = []byte(`"event":"`)
 	keyIDMember = []byte(`"key_id":"`)
 )
+
+const maxUnapproved = 20
 
 // visit parses only the few lines that can matter.
 func (h *history) visit(line []byte) {
 	revoked := h.namesRevokedKey(line)
-	if !revoked && !mayBeKeyOrResume(line) {
+	if !revoked && !h.guarded && isOnlyASignature(line) {
 		return
 	}
 	e, err := audit.ParseEntry(line)
 	if err != nil {
 		return
 	}
+	if err := approval.Recheck(h.state, e); err != nil {
+		if h.unapprovals++; h.unapprovals <= maxUnapproved {
+			h.unapproved = append(h.unapproved, fmt.Sprintf("the %s entry %d is made up: %v", e.Event, e.Seq, err))
+		}
+	}
+	if e.Event != audit.EventSign || h.guarded {
+		h.state.Apply(e)
+		h.guarded = approval.DemandsPasskeys(h.state)
+	}
 	switch {
 	case e.Event == audit.EventResume:
 		h.resumes = append(h.resumes, e)
 	case e.Event == audit.EventSign && e.Outcome == audit.OK && revoked:
 		h.late[e.KeyID]++
-	case e.Event == audit.EventRestate:
-		h.state.Apply(e)
 	case e.Event == audit.EventKey:
-		h.state.Apply(e)
 		if e.Action != audit.ActionRevoke && e.Outcome == audit.OK {
 			h.pinned(e)
 		}
@@ -70,9 +82,10 @@ func (h *history) namesRevokedKey(line []byte) bool {
 	return revoked
 }
 
-// mayBeKeyOrResume may be misled by a nested member, but misses no entry's own.
-func mayBeKeyOrResume(line []byte) bool {
-	return bytes.Contains(line, keyEvent) || bytes.Contains(line, resumeEvent)
+// isOnlyASignature is false if a nested member has an event's name, but misses no entry's own.
+func isOnlyASignature(line []byte) bool {
+	_, rest, _ := bytes.Cut(line, eventMember)
+	return bytes.HasPrefix(rest, []byte(`sign"`)) && !bytes.Contains(rest, eventMember)
 }
 
 // keyIDIn returns the value of the first member named key_id.
@@ -85,6 +98,10 @@ func keyIDIn(line []byte) []byte {
 // checkHistory reports the losses on record, and holds the registry against the
 // key entries.
 func (r *run) checkHistory(ctx context.Context) error {
+	r.report.Faults = append(r.report.Faults, r.history.unapproved...)
+	if more := r.history.unapprovals - maxUnapproved; more > 0 {
+		r.fault("so are %d more entries", more)
+	}
 	for _, e := range r.history.resumes {
 		if e.Lost != nil || e.Branches > 0 || e.Reason != "" {
 			r.warn("%s", describeResume(e))

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	cacheMagic = "sealhost state 5\n"
+	cacheMagic = "sealhost state 6\n"
 	// farBehind is the gap, in bytes, above which another process's cache is worth
 	// a look. An idle replica would otherwise fold hours of lines under the lock.
 	farBehind = 1 << 20

@@ -59,6 +59,7 @@ func termsOf(q audit.Query) (terms []tree.Term) {
 	for _, d := range []audit.FileDigests{q.File, named} {
 		add(tree.DigestKey, append(journal.DigestPayloads(d.SHA256, d.SHA384, d.SHA512), strings.ToLower(d.SHA256))...)
 	}
+	add(tree.KindKey, kindsOf(q)...)
 	add(tree.SubjectKey, q.Subject)
 	add(tree.CallerKey, q.Caller)
 	add(tree.ApprovalKey, strings.ToLower(q.ApprovalID))
@@ -67,6 +68,23 @@ func termsOf(q audit.Query) (terms []tree.Term) {
 		return terms
 	}
 	return append(terms, tree.Term{Identity: q.HasIdentity})
+}
+
+// kindsOf returns each pair of an event and an outcome that a query can match. It has none
+// for the outcome ok alone, which most lines have.
+func kindsOf(q audit.Query) (kinds []string) {
+	event, outcome := strings.ToLower(q.Event), strings.ToLower(string(q.Outcome))
+	switch {
+	case event != "" && outcome != "":
+		return []string{event + "." + outcome}
+	case event != "":
+		for _, outcome := range []audit.Outcome{"", audit.OK, audit.Refused, audit.Failed, audit.Waiting} {
+			kinds = append(kinds, event+"."+string(outcome))
+		}
+	case outcome != "" && outcome != string(audit.OK):
+		return []string{audit.EventSign + "." + outcome, audit.EventAccess + "." + outcome}
+	}
+	return kinds
 }
 
 func (w *walk) run(ctx context.Context) error {

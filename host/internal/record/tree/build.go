@@ -16,7 +16,7 @@ import (
 )
 
 // keysInLine is the most postings that one line has.
-const keysInLine = 7 + journal.MaxDigestsIn
+const keysInLine = 9 + journal.MaxDigestsIn
 
 // A tail is lines that are in no segment yet.
 type tail struct {
@@ -35,6 +35,8 @@ type tailLine struct {
 
 // indexed is what an entry can be found by.
 type indexed struct {
+	Outcome   string `json:"outcome"`
+	Purpose   string `json:"purpose"`
 	Identity  string `json:"identity"`
 	Caller    string `json:"caller"`
 	Subject   string `json:"subject"`
@@ -62,6 +64,8 @@ func (t *tail) add(line *journal.Line) {
 	}
 	t.lines[len(t.lines)-1].identity = e.Identity
 	post(IdentityKey, e.Identity)
+	post(KindKey, line.Header.Event+"."+e.Outcome)
+	post(DayKey, Day(line.Header.Time, line.Header.Event, e.Outcome, e.Purpose))
 	post(CallerKey, e.Caller)
 	post(SubjectKey, e.Subject)
 	post(ApprovalKey, e.Approval)

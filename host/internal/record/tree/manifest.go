@@ -12,7 +12,7 @@ import (
 // A manifest lists the segments: for each its level, its node, the number of
 // its postings and the size of its tally.
 const (
-	manifestMagic = "sealhost lookup 5\n"
+	manifestMagic = "sealhost lookup 6\n"
 	listedSize    = 1 + nodeSize + 8 + 4
 )
 

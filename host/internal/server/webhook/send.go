@@ -40,16 +40,19 @@ type Hook struct {
 	signer  *standardwebhooks.Webhook // nil if there is no secret
 	events  []string
 	isSlack bool
-	log     hclog.Logger
+	// link returns the public address of a path, or "".
+	link func(path string) string
+	log  hclog.Logger
 
 	failures atomic.Int64
 }
 
 // New reads a webhook's secrets.
-func New(settings config.Webhook, log hclog.Logger) (h *Hook, err error) {
+func New(settings config.Webhook, link func(path string) string, log hclog.Logger) (h *Hook, err error) {
 	h = &Hook{id: settings.ID(), url: settings.URL, isSlack: strings.EqualFold(settings.Format, "slack"), log: log}
+	h.link = link
 	if h.events = strings.Fields(strings.ToLower(strings.Join(settings.Events, " "))); len(h.events) == 0 {
-		h.events = config.WebhookEvents()[:3]
+		h.events = config.WebhookEvents()[:4]
 	}
 	if !config.IsSecure(h.url) {
 		if h.url, err = interceptor.ReadSecret(settings.URL); err != nil {
@@ -92,30 +95,36 @@ func (h *Hook) wants(e *audit.Entry) bool {
 }
 
 func (h *Hook) body(line api.Line) ([]byte, error) {
-	e := line.Entry
+	e, page := line.Entry, ""
+	if e.Event == audit.EventApproval {
+		page = h.link(api.ApprovalPath(e.ApprovalID))
+	}
 	if h.isSlack {
 		return json.Marshal(struct {
 			Text   string `json:"text"`
 			Unfurl bool   `json:"unfurl_links"`
-		}{Text: chatText(e)})
+		}{Text: chatText(e, page)})
 	}
 	return json.Marshal(struct {
 		Type      string         `json:"type"`
 		Timestamp time.Time      `json:"timestamp"`
 		Origin    string         `json:"origin"`
 		Summary   string         `json:"summary"`
+		URL       string         `json:"url,omitzero"`
 		Data      jsontext.Value `json:"data"`
-	}{typeOf(e), e.Time, line.Origin, interceptor.Printable(e.Summary()), line.Bytes})
+	}{typeOf(e), e.Time, line.Origin, interceptor.Printable(e.Summary()), page, line.Bytes})
 }
 
 // chatText puts users' text into a block of code, in which nothing is a mention, a link or
 // markup. Slack reads its own three characters there too.
-func chatText(e *audit.Entry) string {
+func chatText(e *audit.Entry, page string) string {
 	const maxText = 3000
 	plain := strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "`", "'")
 	text := fmt.Sprintf("sealhost: %s, entry %d\n```\n%s\n```",
 		typeOf(e), e.Seq, plain.Replace(interceptor.Excerpt(e.Summary(), maxText)))
-	if e.Event == audit.EventApproval && e.Action == audit.ActionRequest {
+	if page != "" {
+		text += "\n" + page
+	} else if e.Event == audit.EventApproval && e.Action == audit.ActionRequest {
 		text += fmt.Sprintf("\nTo look at it: `sealhost approval show %s`", e.ApprovalID)
 	}
 	return text
