@@ -13,24 +13,24 @@ import (
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
-// nodeModules returns the folder with the MCP SDK, its sample server and tsx.
-func nodeModules(t *testing.T) string {
-	dir := filepath.Join(testkit.Root(), ".tools", "mcp", "node_modules")
-	if _, err := os.Stat(filepath.Join(dir, "tsx")); err != nil {
-		testkit.Missing(t, "mcp, which .ci/need installs")
+// nodeModules returns the folder of a tool from npm, which has that package.
+func nodeModules(t *testing.T, tool, pkg string) string {
+	dir := filepath.Join(testkit.Root(), ".tools", tool, "node_modules")
+	if _, err := os.Stat(filepath.Join(dir, pkg)); err != nil {
+		testkit.Missing(t, tool+", which .ci/need installs")
 	}
 	return dir
 }
 
 func TestPeerTypeScriptExample(t *testing.T) {
 	t.Parallel()
-	runExample(t, "ts", "agent.mts", testkit.Tool(t, "node"), filepath.Join(nodeModules(t), "tsx", "dist", "cli.mjs"))
+	runExample(t, "ts", "agent.mts", testkit.Tool(t, "node"), filepath.Join(nodeModules(t, "mcp", "tsx"), "tsx", "dist", "cli.mjs"))
 }
 
 func TestPeerMCPClientSeesNoDifference(t *testing.T) {
 	t.Parallel()
 	w, node := newIssuer(t), testkit.Tool(t, "node")
-	testkit.OK(t, os.Symlink(nodeModules(t), w.path("node_modules")))
+	testkit.OK(t, os.Symlink(nodeModules(t, "mcp", "tsx"), w.path("node_modules")))
 	w.write("client.mjs", readDoc("testdata/mcp_client.mjs"))
 	w.env = append(w.env, "SEALHOST_TOKEN="+w.allowCaller())
 	answers := func(proxy ...string) string {

@@ -380,6 +380,7 @@ paths:
       security: [{bearer: []}, {clientCertificate: []}]
       parameters:
         - {name: identity, in: query, description: "A name or a pattern such as prod-*; repeatable", schema: {type: string}}
+        - {name: event, in: query, schema: {type: string}}
         - {name: outcome, in: query, schema: {type: string, enum: [ok, refused, failed, pending]}}
         - {name: purpose, in: query, schema: {type: string, enum: [blob, certificate, receipt, checkpoint]}}
         - {name: subject, in: query, schema: {type: string}}
@@ -613,6 +614,9 @@ paths:
               required: [decision]
               properties:
                 decision: {type: string, enum: [approve, deny]}
+                assertion:
+                  type: object
+                  description: "By a passkey, of the request's challenge: its ID as passkey, and in base64 authenticator_data, client_data_json and signature"
                 comment: {type: string, description: "At most 1,024 bytes"}
       responses:
         "200":
@@ -624,6 +628,53 @@ paths:
         "403": {$ref: "#/components/responses/Error"}
         "404": {$ref: "#/components/responses/Error"}
         "409": {$ref: "#/components/responses/Error"}
+        "413": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/passkeys:
+    get:
+      operationId: listPasskeys
+      summary: List the approvers' passkeys, confirmed or not
+      description: The actions admin and audit get all, and approve the caller's own.
+      security: [{bearer: []}, {clientCertificate: []}]
+      responses:
+        "200":
+          description: Oldest first
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [version, passkeys]
+                properties:
+                  version: {type: integer}
+                  passkeys: {type: array, items: {$ref: "#/components/schemas/Passkey"}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/passkeys/{id}:
+    post:
+      operationId: changePasskey
+      summary: Confirm or remove a passkey
+      description: Needs the action admin, but for removing one's own. Nobody confirms their own.
+      security: [{bearer: []}, {clientCertificate: []}]
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [action], properties: {action: {type: string, enum: [confirm, remove]}}}
+      responses:
+        "200":
+          description: The passkey
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Passkey"}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "404": {$ref: "#/components/responses/Error"}
         "413": {$ref: "#/components/responses/Error"}
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
@@ -722,6 +773,7 @@ components:
         kind: {type: string, enum: [not_found, denied, unavailable, throttled, invalid, unsupported]}
         hint: {type: string}
         approval_id: {type: string, description: "With 403, if the signature needs approval"}
+        approval_url: {type: string, description: "Its page in the console, if the server has a url"}
         approval_state: {type: string, enum: [pending, denied, used, expired, withdrawn]}
     Approval:
       type: object
@@ -753,13 +805,30 @@ components:
               person: {type: string, description: The subject of an OIDC token}
               decision: {type: string, enum: [approve, deny, withdraw]}
               comment: {type: string}
+              passkey: {type: string, description: The ID of the one that signed it}
               time: {type: string, format: date-time}
         seq: {type: integer, description: Of its entry}
+        challenge: {type: string, contentEncoding: base64, description: "What a passkey signs to approve, if a rule demands one"}
+        url: {type: string, description: Its page in the console}
         used_seq: {type: integer, description: Of the entry that used it up}
         change: {type: string, description: What would change in the identity's keys}
         window: {type: object, description: "count, for_ms and files, as in a WindowRequest"}
         signed: {type: integer, description: How many signatures its window has given}
         signatures: {type: array, description: "The first thousand, with seq, time, subject and artefact_sha256", items: {type: object}}
+    Passkey:
+      type: object
+      required: [id, public_key, credential_id, rp_id, name, caller, added]
+      properties:
+        id: {type: string}
+        public_key: {type: string, contentEncoding: base64, description: A SubjectPublicKeyInfo}
+        credential_id: {type: string, contentEncoding: base64}
+        rp_id: {type: string}
+        name: {type: string}
+        caller: {type: string}
+        issuer: {type: string}
+        person: {type: string, description: The subject of an OIDC token}
+        added: {type: string, format: date-time}
+        confirmed_by: {type: string}
     WindowRequest:
       type: object
       required: [identity]
@@ -1030,6 +1099,7 @@ components:
         seq: {type: integer, default: 0}
         entry: {type: string, description: The line without its newline}
         old_checkpoint: {type: string}
+        approvals: {type: array, description: The proofs of a signature's request and decisions, items: {type: object}}
         checkpoint: {type: string}
         hashes: {type: array, items: {type: string, contentEncoding: base64}}
     Health:

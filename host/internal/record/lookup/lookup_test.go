@@ -91,6 +91,19 @@ func paged(t *testing.T, f *lookup.Finder, q audit.Query, limit int) (hashes [][
 	return hashes
 }
 
+func newestFirst(t *testing.T, f *lookup.Finder, q audit.Query, limit int) (hashes [][sha256.Size]byte) {
+	for place := (lookup.Place{}); ; {
+		lines, next, err := f.Newest(t.Context(), q, place, limit, nil)
+		testkit.OK(t, err)
+		for _, line := range lines {
+			hashes = append(hashes, sha256.Sum256(line.Bytes))
+		}
+		if place = next; next.Origin == "" {
+			return hashes
+		}
+	}
+}
+
 func TestEveryQueryAgreesWithAPlainFilter(t *testing.T) {
 	onBothStores(t, func(t *testing.T, log store.Log) {
 		w := newWriter(1)
@@ -133,6 +146,9 @@ func TestEveryQueryAgreesWithAPlainFilter(t *testing.T) {
 			}
 			if got := paged(t, server, q, 1+len(want)/3); !slices.Equal(got, inOrder) {
 				t.Fatalf("%+v: the pages have %d lines, and the filter %d others", q, len(got), len(inOrder))
+			}
+			if slices.Reverse(inOrder); q.Origin == "" && !slices.Equal(newestFirst(t, server, q, 1+len(want)/3), inOrder) {
+				t.Fatalf("%+v: the pages from the end differ from the filter's %d lines", q, len(inOrder))
 			}
 		}
 	})
