@@ -7,6 +7,10 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/cookiejar"
+	"net/url"
 	"os"
 	"strings"
 	"testing"
@@ -89,12 +93,37 @@ func benchLookUps(b *testing.B, table *results) {
 		}
 	}
 	measure("files")
+	benchConsole(table, large, small)
 	server := pgtest.Start(b)
 	for _, w := range []*workspace{large, small} {
 		w.useDatabase(server)
 		w.run("store", "import")
 	}
 	measure("PostgreSQL")
+}
+
+func benchConsole(table *results, large, small *workspace) {
+	open := func(w *workspace) func(page string) func() float64 {
+		token, client := w.allowCaller(), &http.Client{Jar: testkit.Must(cookiejar.New(nil))}
+		server := w.serve()
+		w.t.Cleanup(server.kill)
+		testkit.Must(client.PostForm(server.url+"/console/sign-in", url.Values{"token": {token}})).Body.Close()
+		origin := firstGroup(`"origin":"(.*?)"`, w.run("audit", "log", "--json", "--event", "genesis"))
+		return func(page string) func() float64 {
+			return func() float64 {
+				start := time.Now()
+				resp := testkit.Must(client.Get(server.url + "/console/" + strings.ReplaceAll(page, "ORIGIN", origin)))
+				defer resp.Body.Close()
+				wantPhrases(w.t, string(testkit.Must(io.ReadAll(resp.Body))), `class="tag pass"`)
+				return time.Since(start).Seconds() * 1000
+			}
+		}
+	}
+	inLarge, inSmall := open(large), open(small)
+	for _, page := range []string{"", "record", "record?origin=ORIGIN&before=5000", "record?subject=oldest"} {
+		ms := medians(31, inLarge(page), inSmall(page))
+		table.add("/console/"+page+", a million entries", "10,000 entries", "ms", ms[0], ms[1], "<=", 2)
+	}
 }
 
 // benchIdentities signs in workspaces all of whose identities have signed.

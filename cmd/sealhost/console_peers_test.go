@@ -73,7 +73,7 @@ func TestPeerConsoleInABrowser(t *testing.T) {
 	v := g.verifierOf("release-app", "release-runs")
 	for _, file := range []string{"app.tar", "blob"} {
 		v.write("proof", g.machineOf("ci").run("audit", "prove", "--signature", g.path(file+".sig")))
-		wantPhrases(t, v.run(verifyApproved(g.path(file), "release-app")...), "approved by approvers (ann)", "approved by approvers (bob)")
+		wantPhrases(t, v.run(verifyApproved(g.path(file), "release-app")...), "approved by approvers (release-lead)", "approved by approvers (security-lead)")
 	}
 	v.write("proof", g.run("audit", "prove", "--run-id", "r"))
 	v.sh(fmt.Sprintf("cp -r %s %s .", g.path("runs"), g.path("reports")))

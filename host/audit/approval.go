@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sealhost/sealhost/interceptor"
@@ -32,6 +33,11 @@ type Window struct {
 // For returns ForMS.
 func (w *Window) For() time.Duration { return time.Duration(w.ForMS) * time.Millisecond }
 
+// span writes milliseconds as a duration, without the zeros at its end.
+func span(ms int64) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace((time.Duration(ms) * time.Millisecond).String())
+}
+
 // String tells an approver which kind of window it is.
 func (w *Window) String() string {
 	text := fmt.Sprintf("a window for up to %d signatures of ANY bytes", w.Count)
@@ -39,7 +45,7 @@ func (w *Window) String() string {
 		text = fmt.Sprintf("a window for %d listed files only", len(w.Files))
 	}
 	if w.ForMS > 0 {
-		text += fmt.Sprintf(", within %v of the quorum", w.For())
+		text += fmt.Sprintf(", within %s of the quorum", span(w.ForMS))
 	}
 	return text
 }

@@ -90,8 +90,7 @@ func (r ApprovalRule) String() string {
 		text += ", by passkey"
 	}
 	if r.MaxCount > 0 {
-		longest := time.Duration(r.MaxWindowMS) * time.Millisecond
-		text += fmt.Sprintf(", with windows of up to %d in %v", r.MaxCount, longest)
+		text += fmt.Sprintf(", with windows of up to %d in %s", r.MaxCount, span(r.MaxWindowMS))
 	}
 	return text
 }

@@ -104,7 +104,8 @@ func (p *Passkey) Key() (crypto.PublicKey, interceptor.Algorithm, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	for _, algorithm := range []interceptor.Algorithm{interceptor.ECDSAP256, interceptor.Ed25519, interceptor.RSAPKCS1} {
+	known := []interceptor.Algorithm{interceptor.ECDSAP256, interceptor.Ed25519, interceptor.RSAPKCS1}
+	for _, algorithm := range known {
 		if algorithm.Check(key) == nil {
 			return key, algorithm, nil
 		}

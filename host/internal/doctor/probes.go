@@ -45,7 +45,8 @@ func (p Probes) Run(ctx context.Context) map[string]error {
 // AddBackends adds one for each back end that holds an active key. It asks for that key, and signs nothing.
 func (p Probes) AddBackends(r *plugin.Router, list []api.Key) {
 	for _, route := range r.Routes() {
-		i := slices.IndexFunc(list, func(k api.Key) bool { return k.Backend == route.Name && k.Status == registry.Active })
+		isItsOwn := func(k api.Key) bool { return k.Backend == route.Name && k.Status == registry.Active }
+		i := slices.IndexFunc(list, isItsOwn)
 		if i < 0 {
 			continue
 		}

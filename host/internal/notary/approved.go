@@ -82,7 +82,8 @@ func (t Trust) CheckApproved(
 		return people, nil
 	}
 	return nil, &certificate.Failure{
-		Reason: certificate.NotApproved, Detail: fmt.Sprintf("the signature of %s is not approved: %s", e.Identity, why),
+		Reason: certificate.NotApproved,
+		Detail: fmt.Sprintf("the signature of %s is not approved: %s", e.Identity, why),
 	}
 }
 

@@ -9,7 +9,7 @@ import {createRequire} from 'node:module';
 const {SITE, MODULES, CHROMIUM, SCREENSHOTS} = process.env;
 const load = name => import(createRequire(MODULES).resolve(name));
 
-// startProvider returns the issuer. Every login is an account, and all but eve are approvers.
+// startProvider returns the issuer. Every login is an account, and all but "guest" are approvers.
 export async function startProvider() {
   const server = createServer().listen(0, '127.0.0.1').unref();
   await once(server, 'listening');
@@ -19,7 +19,7 @@ export async function startProvider() {
     pkce: {required: () => true},
     claims: {openid: ['sub'], profile: ['groups'], email: ['email']},
     conformIdTokenClaims: false,
-    findAccount: (_, sub) => ({accountId: sub, claims: () => ({sub, groups: [sub === 'eve' ? 'guests' : 'approvers']})}),
+    findAccount: (_, sub) => ({accountId: sub, claims: () => ({sub, groups: [sub === 'guest' ? 'guests' : 'approvers']})}),
   }).callback());
   return issuer;
 }

@@ -29,7 +29,8 @@ func (d *Desk) Waiting(ctx context.Context) ([]*audit.Approval, error) {
 // Open returns the requests that wait or are approved, of those that the caller has made or may decide.
 func (d *Desk) Open(ctx context.Context) ([]*audit.Approval, error) {
 	return d.list(ctx, func(rs rules, a *audit.Approval) bool {
-		return (a.State == audit.Pending || a.State == audit.Approved) && (rs.shownTo(ctx) || a.Caller == caller.Of(ctx))
+		isOpen := a.State == audit.Pending || a.State == audit.Approved
+		return isOpen && (rs.shownTo(ctx) || a.Caller == caller.Of(ctx))
 	})
 }
 

@@ -166,10 +166,15 @@ func (rs rules) hasPerson(entries []*audit.Entry, e *audit.Entry) bool {
 	return slices.ContainsFunc(entries, func(other *audit.Entry) bool { return rs.samePerson(other, e) })
 }
 
-// approvers returns the callers whose approvals count. A group is there once for each person.
+// approvers returns the callers whose approvals count. Where one stands for several people, it names them.
 func (rs rules) approvers(r audit.Request) (names []string) {
-	for _, d := range rs.counted(r) {
-		names = append(names, d.Caller)
+	counted := rs.counted(r)
+	for _, d := range counted {
+		name := d.Caller
+		if slices.ContainsFunc(counted, func(other *audit.Entry) bool { return other != d && other.Caller == name }) {
+			name = d.Owner().String()
+		}
+		names = append(names, name)
 	}
 	return names
 }
