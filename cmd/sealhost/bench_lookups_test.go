@@ -107,12 +107,15 @@ func benchConsole(table *results, large, small *workspace) {
 		token, client := w.allowCaller(), &http.Client{Jar: testkit.Must(cookiejar.New(nil))}
 		server := w.serve()
 		w.t.Cleanup(server.kill)
-		testkit.Must(client.PostForm(server.url+"/console/sign-in", url.Values{"token": {token}})).Body.Close()
+		resp, err := client.PostForm(server.url+"/console/sign-in", url.Values{"token": {token}})
+		testkit.OK(w.t, err)
+		resp.Body.Close()
 		origin := firstGroup(`"origin":"(.*?)"`, w.run("audit", "log", "--json", "--event", "genesis"))
 		return func(page string) func() float64 {
 			return func() float64 {
 				start := time.Now()
-				resp := testkit.Must(client.Get(server.url + "/console/" + strings.ReplaceAll(page, "ORIGIN", origin)))
+				resp, err := client.Get(server.url + "/console/" + strings.ReplaceAll(page, "ORIGIN", origin))
+				testkit.OK(w.t, err)
 				defer resp.Body.Close()
 				wantPhrases(w.t, string(testkit.Must(io.ReadAll(resp.Body))), `class="tag pass"`)
 				return time.Since(start).Seconds() * 1000

@@ -103,11 +103,11 @@ func TestPeerCleartextHoldsAgainstGPG(t *testing.T) {
 	pieces := []string{"-", "- ", "-----BEGIN PGP SIGNATURE-----", "From ", "a", "é", "\uFEFF", " ", "\t", "\n", "\n", "\r\n", "\r\n", "\r"}
 	texts, random := []string{"", "\n", "a", strings.Repeat("-", 19_000)}, rand.New(rand.NewPCG(1, 2))
 	for range 60 {
-		text := ""
+		var text strings.Builder
 		for range random.IntN(16) {
-			text += pieces[random.IntN(len(pieces))]
+			text.WriteString(pieces[random.IntN(len(pieces))])
 		}
-		texts = append(texts, text)
+		texts = append(texts, text.String())
 	}
 	plain := func(text string) string {
 		return regexp.MustCompile(`[ \t\r]*\n`).ReplaceAllString(strings.TrimSuffix(text, "\n")+"\n", "\n")
@@ -130,7 +130,7 @@ func TestPeerAKeyFromGPGKeepsItsFingerprint(t *testing.T) {
 	t.Cleanup(func() { testkit.OK(t, exec.Command("gpgconf", "--homedir", w.path("gnupg"), "--kill", "all").Run()) })
 	w.write("text", "- one \r\ntwo")
 	listing := w.sh(`gpg --batch --passphrase '' --faked-system-time 1700000000 --quick-generate-key K nistp256 sign never
-		gpg --export-secret-keys > secret.pgp; gpg -b text; gpg --clearsign -o clear text; gpg --list-keys --with-colons`)
+		gpg --export-secret-keys > secret.pgp; gpg --faked-system-time 1710000000 -b text; gpg --clearsign -o clear text; gpg --list-keys --with-colons`)
 	secret := testkit.Must(openpgp.ReadKeyRing(strings.NewReader(w.read("secret.pgp"))))[0].PrivateKey.PrivateKey.(*pgpecdsa.PrivateKey)
 	der := testkit.Must(x509.MarshalPKCS8PrivateKey(testkit.Must(ecdsa.ParseRawPrivateKey(elliptic.P256(), secret.D.FillBytes(make([]byte, 32))))))
 	w.env = append(w.env, "AES_PRIVATE_KEY_K="+base64.StdEncoding.EncodeToString(der))
@@ -138,5 +138,6 @@ func TestPeerAKeyFromGPGKeepsItsFingerprint(t *testing.T) {
 	w.says(0, firstGroup(`fpr:+(\w+)`, listing), "key", "pgp", "k", "--user-id", "K", "--created", firstGroup(`pub(?::[^:]*){4}:(\d+)`, listing))
 	w.run("verify-blob", "text", "-i", "k")
 	w.run("verify-blob", "text", "-i", "k", "--signature", "clear")
+	w.sh("sealhost key show k --format pgp > new.asc; sqv --keyring new.asc text.sig text")
 	w.sh(`mkdir first; ln -s "$(command -v gpg-sealhost)" first/gpg; PATH=$PWD/first:$PATH; gpg -ba text; gpg --verify text.asc text`)
 }

@@ -72,7 +72,11 @@ func TestTheLifeOfAnOpenPGPCertificate(t *testing.T) {
 	w.run("key", "generate", "k", "--algorithm", "RSA-PSS-SHA256", "--rsa-bits", "2048")
 	w.says(exitFailed, "--algorithm RSA-PKCS1-SHA256", "key", "pgp", "k", "--user-id", "A")
 	w.says(exitFailed, "--algorithm RSA-PKCS1-SHA256", "sign-blob", "blob", "-i", "k", "--format", "pgp")
+	w.says(0, "OpenPGP", "audit", "log", "--file", "blob")
 	w.run("key", "pin", "k", "--algorithm", "RSA-PSS-SHA256,RSA-PKCS1-SHA256")
+	for _, bad := range []string{"A <a@b", "bad\xff"} {
+		w.says(exitUsage, "no user ID", "key", "pgp", "k", "--user-id", bad)
+	}
 	w.says(exitUsage, "--user-id", "key", "pgp", "k")
 	fingerprint := firstGroup(`([0-9A-F]{40})`, w.run("key", "pgp", "k", "--user-id", "A", "--expires", "20d"))
 	w.says(0, "OpenPGP certificate expires", "doctor")
@@ -103,7 +107,7 @@ func TestTheLifeOfAnOpenPGPCertificate(t *testing.T) {
 	certificate, keyID := w.run("key", "show", "k", "--format", "pgp"), w.blobEntries("k")[0].KeyID
 	w.run("key", "rotate", "k", "--generate")
 	w.says(exitUsage, "no OpenPGP certificate", "key", "show", "k", "--format", "pgp")
-	w.says(0, certificate, "key", "show", "k", "--format", "pgp", "--key-id", keyID)
+	w.says(0, certificate, "key", "show", "k", "--format", "pgp", "--key-id", keyID[:16])
 	w.says(0, "retired", "verify-blob", "blob", "-i", "k")
 	w.run("key", "revoke", "k", "--key-id", keyID)
 	w.says(exitFailed, "revoked_key", "verify-blob", "blob", "-i", "k")
@@ -144,4 +148,13 @@ func TestASecondTryAtAnOpenPGPSignatureUsesItsApproval(t *testing.T) {
 		}
 		g.run("audit", "verify")
 	}})
+}
+
+func TestARestoredPinSignsWithTheNewestFingerprint(t *testing.T) {
+	s := newSite(t, nil)
+	s.start()
+	restore := s.backUp(".aes/keys")
+	s.run("key", "pgp", "k", "--user-id", "A")
+	restore()
+	s.run("sign-blob", "blob", "-i", "k", "--format", "pgp", "--server", s.server.url, "--token-source", "file:"+s.path("ci.token"))
 }

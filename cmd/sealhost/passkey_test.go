@@ -48,7 +48,8 @@ func (v *visitor) sees(text, page string, form ...string) {
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	req.Header.Set("Origin", "https://sign.example")
 	req.Header.Set("Sec-Fetch-Site", "same-origin")
-	resp := testkit.Must(v.client.Do(req))
+	resp, err := v.client.Do(req)
+	testkit.OK(v.g.t, err)
 	defer resp.Body.Close()
 	if body := string(testkit.Must(io.ReadAll(resp.Body))); !strings.Contains(body, text) {
 		v.g.t.Fatalf("%s %s lacks %q:\n%s", method, page, text, body)

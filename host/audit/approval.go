@@ -71,7 +71,7 @@ type Approval struct {
 	// Subject and Metadata are the caller's word on what is to be signed. Nothing checks them.
 	Subject  string            `json:"subject"`
 	Metadata map[string]string `json:"metadata,omitempty"`
-	// These are as in its entry. They are of the very bytes, unless there is SignedAs.
+	// These are as in its entry. With SignedAs there is no ArtefactSHA256.
 	SignedAs       string `json:"signed_as,omitzero"`
 	ArtefactSHA256 string `json:"artefact_sha256,omitzero"`
 	PayloadSHA256  string `json:"payload_sha256"`

@@ -91,3 +91,11 @@ func (d *Digester) Sum() FileDigests {
 		hex.EncodeToString(d.a.Sum(nil)), hex.EncodeToString(d.b.Sum(nil)), hex.EncodeToString(d.c.Sum(nil)),
 	}
 }
+
+// CheckedSHA256 returns the artefact's, or "" if that is only a caller's word.
+func (e *Entry) CheckedSHA256() string {
+	if e.SignedAs != "" {
+		return ""
+	}
+	return e.ArtefactSHA256
+}

@@ -53,7 +53,7 @@ var approvalKind = kind{
 		case e.Purpose == "":
 			text += fmt.Sprintf(" %q", e.Subject)
 		default:
-			text += fmt.Sprintf(" %s %q, SHA-256 %s", e.Purpose, e.Subject, cmp.Or(e.ArtefactSHA256, "unknown"))
+			text += fmt.Sprintf(" %s %q, SHA-256 %s", e.Purpose, e.Subject, cmp.Or(e.CheckedSHA256(), "unknown"))
 		}
 		if e.Assertion != nil {
 			text += ", with the passkey " + e.Assertion.Passkey

@@ -19,7 +19,7 @@ type PGP struct {
 	Users []PGPUser `json:"user_ids"`
 }
 
-// A PGPUser is a user ID, and the packet in which the key has signed it.
+// A PGPUser is a user ID, and the packets in which the key has signed it.
 type PGPUser struct {
 	ID        string `json:"user_id"`
 	Signature []byte `json:"signature"`

@@ -47,7 +47,7 @@ func (a *app) listPasskeys(ctx context.Context, s *session.Session, _ []string) 
 	rows := [][]string{{"ID", "OWNER", "NAME", "ADDED", "CONFIRMED BY"}}
 	for _, p := range all {
 		rows = append(rows, []string{
-			p.ID, p.Owner.String(), strconv.Quote(p.Name), p.Added.Format(time.RFC3339), cmp.Or(p.ConfirmedBy, "-"),
+			p.ID, p.String(), strconv.Quote(p.Name), p.Added.Format(time.RFC3339), cmp.Or(p.ConfirmedBy, "-"),
 		})
 	}
 	return report(a, all, func() { a.printTable(rows) })

@@ -30,7 +30,7 @@ func (a *app) printApprovals(list []*audit.Approval) {
 		}
 		rows = append(rows, []string{
 			r.ID, r.Caller, r.Identity, what, strconv.Itoa(r.Needs), r.Expires.Format(time.RFC3339),
-			cmp.Or(checkedSHA256(r), "-"), strconv.Quote(r.Subject),
+			cmp.Or(r.ArtefactSHA256, "-"), strconv.Quote(r.Subject),
 		})
 	}
 	a.printTable(rows)
@@ -61,7 +61,7 @@ func (a *app) printApproval(r *audit.Approval, matched []string) {
 		rows = append(rows, []string{"page", r.URL})
 	}
 	if r.Purpose != "" {
-		digest := cmp.Or(checkedSHA256(r), "not known, as only another digest was sent; --file can check that")
+		digest := cmp.Or(r.ArtefactSHA256, "not known, as only another digest was sent; --file can check that")
 		rows = append(rows, []string{"purpose", string(r.Purpose)}, []string{"SHA-256", digest})
 	}
 	for _, f := range cmp.Or(r.Window, &audit.Window{}).Files {
@@ -110,12 +110,4 @@ func (a *app) printApproval(r *audit.Approval, matched []string) {
 		rows = append(rows, []string{"signed", fmt.Sprintf("%d more: sealhost audit log --approval %s", more, r.ID)})
 	}
 	a.printTable(rows)
-}
-
-// checkedSHA256 leaves out one that is only the requester's claim.
-func checkedSHA256(r *audit.Approval) string {
-	if r.SignedAs != "" {
-		return ""
-	}
-	return r.ArtefactSHA256
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -25,6 +26,9 @@ func (a *app) keyPGPCommand() *cobra.Command {
 	run := func(ctx context.Context, s *session.Session, args []string) error {
 		if revocation {
 			return a.printRevocation(ctx, s, args[0])
+		}
+		if err := pgp.CheckUserIDs(change.UserIDs); err != nil { // JSON would change what is not UTF-8
+			return err
 		}
 		change.Identity, change.Created, change.Expires = args[0], created.Time, expires.time
 		key, err := s.ChangeKey(ctx, change)
@@ -95,6 +99,9 @@ func (e *expiryFlag) Set(text string) error {
 		when.Time = time.Now().UTC().Truncate(24*time.Hour).AddDate(of["y"], of["m"], 7*of["w"]+of["d"]+1)
 	} else if text != "never" && text != "0" && when.Set(text) != nil {
 		return errors.New("write it like 2029-01-31, 90d, 2y or never")
+	}
+	if when.Unix() > math.MaxUint32 {
+		return errors.New("OpenPGP has no time past 2106")
 	}
 	e.time = &when.Time
 	return nil

@@ -6,6 +6,7 @@ import (
 	"crypto/ed25519"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -68,8 +69,12 @@ func trustedKey(ctx context.Context, s api.Keyrings, identity, keyID string) (*r
 	if err != nil {
 		return nil, err
 	}
-	if key := ring.Find(keyID); key != nil && key.Status != registry.Revoked {
-		return key, nil
+	const shortID = 16 // as other commands print it
+	for _, key := range ring.Keys {
+		isMeant := len(keyID) >= shortID && strings.HasPrefix(key.ID, strings.ToLower(keyID))
+		if isMeant && key.Status != registry.Revoked {
+			return key, nil
+		}
 	}
 	return nil, usagef("%q has no key %.64q, or it is revoked", identity, keyID).
 		WithHint("sealhost key show %s has each ID", identity)

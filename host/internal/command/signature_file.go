@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/internal/format/pgp"
@@ -44,10 +45,15 @@ func (a *app) readSignature(path string) (sig signatureFile, err error) {
 
 // signatureOf returns where a file's signature is, if no flag says.
 func (a *app) signatureOf(path string) string {
-	for _, beside := range []string{path + ".sig", path + ".asc"} {
-		if _, err := os.Stat(beside); err == nil {
-			return beside
-		}
+	found := slices.DeleteFunc([]string{path + ".sig", path + ".asc"}, func(beside string) bool {
+		_, err := os.Stat(beside)
+		return err != nil
+	})
+	if len(found) > 1 {
+		a.notef("note: this checks %s; for %s, give --signature", found[0], found[1])
+	}
+	if len(found) > 0 {
+		return found[0]
 	}
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 		if in, err := a.open(path); err == nil {

@@ -33,11 +33,11 @@ func (d *Doctor) Wellness(ctx context.Context, health, backends map[string]error
 		}
 	}
 	lags := func(subject string, lag int64, err error, hint string) {
-		if f.failed(subject, hint, err) {
-			return
-		} else if lag > 0 {
+		switch {
+		case f.failed(subject, hint, err):
+		case lag > 0:
 			f.add(Warn, subject, hint, "it is behind by %d entries", lag)
-		} else {
+		default:
 			f.add(OK, subject, "", "it is up to date")
 		}
 	}

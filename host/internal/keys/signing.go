@@ -74,10 +74,7 @@ func (k *Keys) signingKey(
 	if status, at := StatusInChain(state, ring, key); status != registry.Active {
 		return nil, behindError(identity, status, at)
 	}
-	if later := state.Key(identity, key.ID).Additions; later.Amended.After(key.Amended) {
-		key = new(*key) // the registry's is shared
-		key.CatchUp(later)
-	}
+	key = amendedIn(state, identity, key)
 	revoked, err := k.revoked(ctx, key.ID)
 	if err != nil {
 		return nil, err
@@ -101,6 +98,23 @@ func (k *Keys) signingKey(
 		return key, checkNoOtherKey(state, identity, key.ID)
 	}
 	return key, nil
+}
+
+// Amended returns a key with the additions that the chain has now, which a restored registry may lack.
+func (k *Keys) Amended(ctx context.Context, identity string, key *registry.Key) (*registry.Key, error) {
+	state, err := k.chain.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return amendedIn(state, identity, key), nil
+}
+
+func amendedIn(state *audit.State, identity string, key *registry.Key) *registry.Key {
+	if later := state.Key(identity, key.ID).Additions; later.Amended.After(key.Amended) {
+		key = new(*key) // the registry's is shared
+		key.CatchUp(later)
+	}
+	return key
 }
 
 func behindError(identity string, status registry.Status, at audit.Stamp) error {

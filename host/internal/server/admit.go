@@ -106,11 +106,11 @@ func (c *call) authenticate(rt *route) (err error) {
 	} else {
 		who, auth, err = c.callers.Identify(c.r)
 	}
-	if errors.Is(err, access.ErrStranger) && rt.page {
-		return &statusError{http.StatusUnauthorized, err}
-	} else if errors.Is(err, access.ErrStranger) {
-		c.metrics.strangers.Inc()
-		c.w.Header().Set("WWW-Authenticate", `Bearer realm="sealhost"`)
+	if errors.Is(err, access.ErrStranger) {
+		if !rt.page {
+			c.metrics.strangers.Inc()
+			c.w.Header().Set("WWW-Authenticate", `Bearer realm="sealhost"`)
+		}
 		return &statusError{http.StatusUnauthorized, err}
 	} else if err != nil {
 		return err

@@ -18,7 +18,8 @@ func (r *rig) browse(cookie, request, site string) answer {
 	parts := append(strings.SplitN(request, " ", 3), "")
 	req := testkit.Must(http.NewRequest(parts[0], r.url+parts[1], strings.NewReader(parts[2])))
 	req.Header = http.Header{"Cookie": {cookie}, "Sec-Fetch-Site": {site}, "Content-Type": {"application/x-www-form-urlencoded"}}
-	resp := testkit.Must(r.client.Transport.RoundTrip(req))
+	resp, err := r.client.Transport.RoundTrip(req)
+	testkit.OK(r.t, err)
 	defer resp.Body.Close()
 	return answer{resp.StatusCode, resp.Header, string(testkit.Must(io.ReadAll(resp.Body)))}
 }
@@ -30,11 +31,11 @@ func (r *rig) signIn(token string) (cookie string) {
 
 func TestEachPageKeepsOutWhoLacksItsAction(t *testing.T) {
 	t.Parallel()
-	settings := ""
+	var settings []string
 	for _, action := range api.Actions() {
-		settings += tokenCaller("may-"+string(action), `"*"`, strconv.Quote(string(action)))
+		settings = append(settings, tokenCaller("may-"+string(action), `"*"`, strconv.Quote(string(action))))
 	}
-	r := newRig(t, settings)
+	r := newRig(t, strings.Join(settings, ""))
 	cookies := map[api.Action]string{}
 	for _, rt := range r.pages() {
 		request := strings.NewReplacer("{$}", "", "{name}", "console.js").Replace(requestOf(rt, ""))

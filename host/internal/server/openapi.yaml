@@ -790,7 +790,7 @@ components:
         subject: {type: string, description: "The caller's claim, which nothing checks"}
         metadata: {$ref: "#/components/schemas/Metadata"}
         artefact_sha256: {type: string, description: Absent if only a SHA-384 or SHA-512 digest was sent}
-        signed_as: {type: string, description: "If present, artefact_sha256 is the caller's word, and this is the hash that is signed"}
+        signed_as: {type: string, description: "In place of artefact_sha256, the hash that an OpenPGP signature is of"}
         payload_sha256: {type: string}
         payload_kind: {type: string, enum: [message, digest]}
         requested: {type: string, format: date-time}

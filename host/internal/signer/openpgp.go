@@ -2,6 +2,7 @@ package signer
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"time"
 
@@ -17,7 +18,13 @@ func (s *Signer) signOpenPGP(ctx context.Context, req *api.SignRequest) (*api.Si
 	if err != nil {
 		return nil, err
 	}
-	if err := q.findKey(ctx, req.KeyID); err != nil {
+	if len(req.OpenPGP.SHA256) == sha256.Size { // so that a refusal is found by its file
+		q.note(known{artefact: req.OpenPGP.SHA256})
+	}
+	if err = q.findKey(ctx, req.KeyID); err == nil {
+		q.key, err = s.Keys.Amended(ctx, req.Identity, q.key)
+	}
+	if err != nil {
 		return nil, q.fail(ctx, err)
 	}
 	c, err := pgp.Complete(req.Identity, q.key, req.OpenPGP, time.Now())

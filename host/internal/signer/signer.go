@@ -36,6 +36,7 @@ type Chain interface {
 // Keys say which key may sign.
 type Keys interface {
 	ForSigning(ctx context.Context, identity string, purpose interceptor.Purpose) (*registry.Key, error)
+	Amended(ctx context.Context, identity string, key *registry.Key) (*registry.Key, error)
 	PinFirstUse(ctx context.Context, identity string, route *plugin.Route) error
 	RecordPin(ctx context.Context, identity string, key *registry.Key) error
 	CheckRoute(ctx context.Context, identity string, key *registry.Key, route *plugin.Route) error

@@ -79,7 +79,7 @@ func (rs rules) judge(r audit.Request, now time.Time) *audit.Approval {
 	a := &audit.Approval{
 		ID: asked.ApprovalID, Caller: asked.Caller, Auth: asked.Auth, Identity: asked.Identity, Purpose: asked.Purpose,
 		Subject: asked.Subject, Metadata: asked.Metadata, SignedAs: asked.SignedAs,
-		ArtefactSHA256: asked.ArtefactSHA256, PayloadSHA256: asked.PayloadSHA256, PayloadKind: asked.PayloadKind,
+		ArtefactSHA256: asked.CheckedSHA256(), PayloadSHA256: asked.PayloadSHA256, PayloadKind: asked.PayloadKind,
 		Window: asked.Window, Change: asked.Change, Signed: r.Signed,
 		Requested: asked.Time, Expires: asked.Expires, Seq: asked.Seq, UsedSeq: r.Used,
 	}

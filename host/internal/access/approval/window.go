@@ -138,7 +138,7 @@ func (d *Desk) listSigned(ctx context.Context, a *audit.Approval) error {
 			return nil
 		case e.Outcome == audit.OK:
 			a.Signatures = append(a.Signatures,
-				audit.Signed{Seq: e.Seq, Time: e.Time, Subject: e.Subject, ArtefactSHA256: e.ArtefactSHA256})
+				audit.Signed{Seq: e.Seq, Time: e.Time, Subject: e.Subject, ArtefactSHA256: e.CheckedSHA256()})
 		}
 	}
 	return nil

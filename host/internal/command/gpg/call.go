@@ -68,14 +68,14 @@ func Parse(args []string) (*Call, error) {
 	flags.StringVar(&c.User, "default-key", "", "")
 	flags.BoolP("sign", "s", false, "")
 	users, digest := flags.StringArrayP("local-user", "u", nil, ""), flags.String("digest-algo", "", "")
-	detach, clear := flags.BoolP("detach-sign", "b", false, ""), flags.Bool("clearsign", false, "")
+	detach, isClear := flags.BoolP("detach-sign", "b", false, ""), flags.Bool("clearsign", false, "")
 	text, armour := flags.BoolP("textmode", "t", false, ""), flags.BoolP("armor", "a", false, "")
 	flags.BoolFunc("no-armor", "", func(string) error { *armour = false; return nil })
 	status, passphrase := flags.Int("status-fd", -1, ""), flags.Int("passphrase-fd", -1, "")
-	for _, name := range strings.Fields(ignoredSwitches) {
+	for name := range strings.FieldsSeq(ignoredSwitches) {
 		flags.BoolP(name, map[string]string{"quiet": "q"}[name], false, "")
 	}
-	for _, name := range strings.Fields(ignoredOptions) {
+	for name := range strings.FieldsSeq(ignoredOptions) {
 		flags.String(name, "", "")
 	}
 	const hint = "gpg-sealhost only signs, with --detach-sign or --clearsign, and passes on --verify; see its --help"
@@ -86,7 +86,7 @@ func Parse(args []string) (*Call, error) {
 	switch {
 	case c.About:
 		return c, nil
-	case *detach == *clear:
+	case *detach == *isClear:
 		return nil, invalid("give either --detach-sign or --clearsign").WithHint(hint)
 	case *detach && *text:
 		return nil, invalid("--textmode does not go with --detach-sign here: a file is signed as it is")
@@ -100,14 +100,14 @@ func Parse(args []string) (*Call, error) {
 	case len(*users) == 1:
 		c.User = (*users)[0]
 	}
-	c.chooseOutput(*clear, *armour)
+	c.chooseOutput(*isClear, *armour)
 	return c, c.openStatus(*status)
 }
 
-func (c *Call) chooseOutput(clear, armour bool) {
+func (c *Call) chooseOutput(isClear, armour bool) {
 	extension := ".asc"
 	switch {
-	case clear:
+	case isClear:
 		c.Form = pgp.Clear
 	case armour:
 		c.Form = pgp.Armoured

@@ -53,7 +53,7 @@ func TestFindKey(t *testing.T) {
 	for name, want := range map[string]string{
 		"rpm": "rpm", "plain": "plain", "acme rpm": "rpm", "RPM@acme.example": "rpm", "<deb@acme.example>": "deb", "CI <deb@acme.example>": "deb",
 		"=Acme RPM <rpm@acme.example>": "rpm", "0x00000000000000ab!": "rpm", "000000CD": "deb", strings.Repeat("0000 ", 9) + "00AB": "rpm",
-		"all@acme.example": "more than one key: rpm, deb", "": "more than one", "000000a0": "retired", "Acme R": "no key", "00AB": "no key", "=": "no key",
+		"all@acme.example": "more than one key: rpm (", "": "more than one", "000000a0": "retired", "Acme R": "no key", "00AB": "no key", "=": "no key",
 	} {
 		got, err := FindKey(list, name)
 		if got.Identity != want && (err == nil || !strings.Contains(err.Error(), want) || len(want) < 6) {

@@ -1,6 +1,7 @@
 package gpg
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -19,7 +20,7 @@ func FindKey(list []api.Key, name string) (api.Key, error) {
 		switch {
 		case key.Identity != name && (key.PGP == nil || (name != "" && !fits(key.PGP, name))):
 		case key.Status == registry.Active:
-			active, names = append(active, key), append(names, key.Identity)
+			active, names = append(active, key), append(names, describe(key))
 		default:
 			past = interceptor.Errorf(interceptor.Denied, "%.300q is a %s key of %q", name, key.Status, key.Identity).
 				WithHint("a new key needs a certificate of its own; see: sealhost key show %s", key.Identity)
@@ -28,14 +29,24 @@ func FindKey(list []api.Key, name string) (api.Key, error) {
 	switch {
 	case len(active) == 1:
 		return active[0], nil
+	case len(active) > 1 && name == "":
+		return api.Key{}, invalid("no key is named, and there is more than one: %s", strings.Join(names, ", ")).
+			WithHint("name one with --local-user or SEALHOST_IDENTITY")
 	case len(active) > 1:
 		return api.Key{}, invalid("%.300q fits more than one key: %s", name, strings.Join(names, ", ")).
-			WithHint("name one by its identity or its fingerprint, with --local-user or SEALHOST_IDENTITY")
+			WithHint("name one by its fingerprint")
 	case past != nil:
 		return api.Key{}, past
 	}
 	return api.Key{}, interceptor.Errorf(interceptor.NotFound, "no key with an OpenPGP certificate fits %.300q", name).
 		WithHint("sealhost key list shows the identities; is SEALHOST_SERVER or PROJECT_ROOT missing?")
+}
+
+func describe(key api.Key) string {
+	if key.PGP == nil {
+		return key.Identity
+	}
+	return fmt.Sprintf("%s (%v)", key.Identity, key.PGP.Fingerprint)
 }
 
 // fits takes whole names only. gpg also takes any part of one, which could choose a key by chance.

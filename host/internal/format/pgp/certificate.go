@@ -65,11 +65,23 @@ func Plan(identity string, key *registry.Key, wish api.PGPChange) (*registry.PGP
 
 func isUnsigned(user registry.PGPUser) bool { return user.Signature == nil }
 
-func check(c *registry.PGP) error {
-	for _, id := range c.UserIDs() {
-		if id == "" || len(id) > maxUserID || interceptor.Printable(id) != id {
-			return invalid("%.300q is no user ID", id).WithHint("write 'Name <mail>', in up to 256 bytes of UTF-8")
+// CheckUserIDs refuses one that is too long, or would not be shown as it is.
+func CheckUserIDs(ids []string) error {
+	joiners := strings.NewReplacer("\u200c", "", "\u200d", "") // some scripts need them
+	for _, id := range ids {
+		shown := joiners.Replace(strings.TrimSpace(id))
+		if shown == "" || len(id) > maxUserID || interceptor.Printable(shown) != shown ||
+			strings.Count(id, "<") != strings.Count(id, ">") {
+			return invalid("%.300q is no user ID", id).
+				WithHint("write 'Name <mail>', in up to 256 bytes of UTF-8 without control characters")
 		}
+	}
+	return nil
+}
+
+func check(c *registry.PGP) error {
+	if err := CheckUserIDs(c.UserIDs()); err != nil {
+		return err
 	}
 	switch now := time.Now(); {
 	case len(c.Users) == 0:
@@ -100,12 +112,20 @@ func Certify(ctx context.Context, service api.Signing, identity string, key *reg
 		}
 		named := slices.Concat([]byte{0xb4}, seconds(int64(len(user.ID))), []byte(user.ID))
 		req := &api.SignRequest{Identity: identity, Subject: subject.PGPUser(user.ID, plan.Expiry())}
-		signature, err := signKey(ctx, service, req, key, plan, ofUserID, named, more)
-		// After a refusal it goes on, so that all the approvals that it needs are asked for at once.
-		if err != nil && interceptor.ProofOf(err)[interceptor.ProofApprovalID] == "" {
-			return err
+		dates := []registry.PGP{*plan}
+		// A key from gpg has signed before its pin, and Sequoia wants a self-signature of that time too.
+		if i == 0 && plan.Signed.Sub(plan.Created) > time.Hour {
+			dates = append(dates, *plan)
+			dates[1].Signed = plan.Created
 		}
-		plan.Users[i].Signature, first = signature, cmp.Or(first, err)
+		for _, dated := range dates {
+			signature, err := signKey(ctx, service, req, key, &dated, ofUserID, named, more)
+			// After a refusal it goes on, so that all the approvals that it needs are asked for at once.
+			if err != nil && interceptor.ProofOf(err)[interceptor.ProofApprovalID] == "" {
+				return err
+			}
+			plan.Users[i].Signature, first = append(plan.Users[i].Signature, signature...), cmp.Or(first, err)
+		}
 	}
 	return first
 }

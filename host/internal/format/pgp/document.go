@@ -51,8 +51,8 @@ func (d *Document) addLine(line []byte) {
 
 func trimEnd(line []byte) []byte { return bytes.TrimRight(line, " \t\r\n") }
 
-// hashDocument reads a file. If it is text, its lines go to clear as a cleartext signature has them.
-func hashDocument(r io.Reader, h crypto.Hash, isText bool, clear io.Writer) (*Document, error) {
+// hashDocument reads a file. If it is text, shown gets its lines as a cleartext signature has them.
+func hashDocument(r io.Reader, h crypto.Hash, isText bool, shown io.Writer) (*Document, error) {
 	d := &Document{hash: h, sum: h.New(), isText: isText}
 	if !isText {
 		if _, err := io.Copy(d.sum, r); err != nil {
@@ -80,7 +80,7 @@ func hashDocument(r io.Reader, h crypto.Hash, isText bool, clear io.Writer) (*Do
 		if bytes.HasPrefix(line, []byte("-")) {
 			escape = "- "
 		}
-		if _, err := fmt.Fprintf(clear, "%s%s\n", escape, bytes.TrimSuffix(line, []byte("\n"))); err != nil {
+		if _, err := fmt.Fprintf(shown, "%s%s\n", escape, bytes.TrimSuffix(line, []byte("\n"))); err != nil {
 			return nil, err
 		}
 	}

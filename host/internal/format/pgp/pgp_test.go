@@ -124,8 +124,8 @@ func TestNoByteOfASignatureCanChange(t *testing.T) {
 
 func TestSignaturesAsPeopleSaveThem(t *testing.T) {
 	k := newEdKeeper(t)
-	detached, clear := string(k.signed(Armoured, "file")), string(k.signed(Clear, "one\n-two\n"))
-	for _, text := range []string{detached, clear} {
+	detached, cleartext := string(k.signed(Armoured, "file")), string(k.signed(Clear, "one\n-two\n"))
+	for _, text := range []string{detached, cleartext} {
 		for _, saved := range []string{
 			text, "\uFEFF" + text, "\n\n" + text + "\n\n", strings.TrimSpace(text), strings.ReplaceAll(text, "\n", " \r\n"),
 			strings.Replace(text, beginSignature, beginSignature+"\nComment: ours", 1),
@@ -136,10 +136,10 @@ func TestSignaturesAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 	for _, forged := range []string{
-		"unsigned\n" + clear, clear + "unsigned\n", clear + clear, clear + detached, detached + detached,
-		strings.Replace(clear, "\n\n", "\nComment: unsigned\n\n", 1), strings.Replace(clear, "one", "one\n", 1),
-		strings.Replace(clear, "- -two", "-two", 1), strings.Replace(clear, "SHA256", "SHA512", 1),
-		clear[:strings.Index(clear, beginSignature)] + string(k.signed(Armoured, "one\r\n-two")),
+		"unsigned\n" + cleartext, cleartext + "unsigned\n", cleartext + cleartext, cleartext + detached, detached + detached,
+		strings.Replace(cleartext, "\n\n", "\nComment: unsigned\n\n", 1), strings.Replace(cleartext, "one", "one\n", 1),
+		strings.Replace(cleartext, "- -two", "-two", 1), strings.Replace(cleartext, "SHA256", "SHA512", 1),
+		strings.Split(cleartext, beginSignature)[0] + string(k.signed(Armoured, "one\r\n-two")),
 	} {
 		if k.accepts([]byte(forged), "file") {
 			t.Errorf("accepted:\n%s", forged)

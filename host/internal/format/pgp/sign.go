@@ -77,12 +77,12 @@ func Sign(
 	return sig, out.Flush()
 }
 
-func request(r io.Reader, h crypto.Hash, isText bool, clear io.Writer) (*api.OpenPGP, error) {
+func request(r io.Reader, h crypto.Hash, isText bool, shown io.Writer) (*api.OpenPGP, error) {
 	own := sha256.New()
 	if !isOwnSHA256(h, isText) {
 		r = io.TeeReader(r, own)
 	}
-	d, err := hashDocument(r, h, isText, clear)
+	d, err := hashDocument(r, h, isText, shown)
 	if err != nil {
 		return nil, err
 	}

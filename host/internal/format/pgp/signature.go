@@ -206,7 +206,7 @@ func (s *Signature) Algorithm() interceptor.Algorithm {
 func (s *Signature) Payload(d *Document) (interceptor.Payload, error) {
 	if s.of != signatureType(d.isText) {
 		return interceptor.Payload{}, denied("the OpenPGP signature is not of a file as it is (its type is %d)", s.of).
-			WithHint("check it with gpg --verify")
+			WithHint("a cleartext signature must stay in UTF-8; check any other with gpg --verify")
 	}
 	d.sum.Write(withTrailer(s.hashed))
 	digest := d.sum.Sum(nil)

@@ -72,7 +72,7 @@ func find(data []byte) (*Key, error) {
 	}
 	switch {
 	case bytes.Contains(text, []byte("BEGIN PGP ")), bytes.HasPrefix(text, []byte("untrusted comment:")):
-		return nil, invalid("it is a key of OpenPGP or minisign, whose signatures only that tool checks")
+		return nil, invalid("it is a key of OpenPGP or minisign, which cannot be pinned in that form")
 	case bytes.Contains(text, []byte("-BEGIN ")):
 		return nil, invalid("its PEM block is cut short or damaged").WithHint("it needs all from BEGIN to END")
 	case bytes.Contains(text, []byte(`":`)):

@@ -27,7 +27,8 @@ const MaxDigestsIn = 14
 
 // DigestsIn returns the hex of each "sha256:HEX" in a subject, as an image's has one.
 func DigestsIn(subject string) (digests []string) {
-	for found := true; len(digests) < MaxDigestsIn; {
+	for len(digests) < MaxDigestsIn {
+		var found bool
 		if _, subject, found = strings.Cut(subject, "sha256:"); !found {
 			break
 		}
