@@ -1,6 +1,8 @@
 package main
 
 import (
+	"crypto/sha256"
+	"crypto/sha512"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -112,4 +114,27 @@ func TestACallersTokensAndExpiry(t *testing.T) {
 	g.shows("/metrics", fmt.Sprintf(`sealhost_caller_expiry_timestamp_seconds{caller="two"} %g`, float64(soon.Unix())))
 	g.server.await(`(access expires.*"two")`)
 	g.says(0, "two may sign as t-* until "+soon.Format(time.RFC3339), "audit", "log")
+}
+
+func TestAKeyThatWasMadeIsPinnedDespiteALateDenial(t *testing.T) {
+	g := startGuarded(t, nil, withAdmin)
+	g.run("key", "generate", "prod-a")
+	ops, rotate := g.machineOf("ops"), []string{"key", "rotate", "prod-a", "--generate", "--algorithm", "RSA-PSS-SHA256"}
+	id := firstGroup(`approve (\w+)`, ops.exits(exitFailed, rotate...))
+	g.approve(id)
+	rotation := ops.command(rotate...)
+	testkit.OK(t, rotation.Start())
+	time.Sleep(50 * time.Millisecond)
+	_ = g.command(g.as("release", "deny", id)...).Run() // it may come before, during or after
+	_ = rotation.Wait()
+	g.says(0, "matches its pin", "doctor")
+}
+
+func TestAWindowWithLongerDigestsNeedsItsFiles(t *testing.T) {
+	g := startGuarded(t, nil)
+	good, other := sha256.Sum256([]byte("text")), sha512.Sum384([]byte("other"))
+	_, answer := g.ask("/v1/approvals", fmt.Sprintf(`{"identity": "k", "files": [{"sha256": "%x", "sha384": "%x"}]}`, good, other))
+	id := firstGroup(`"approval_id":"(\w+)"`, answer)
+	g.says(exitUsage, "give --file", g.as("lead", "approve", id)...)
+	g.says(exitFailed, "of other bytes", g.as("lead", "approve", id, "--file", "blob")...)
 }

@@ -146,14 +146,36 @@ func TestOnlyAConfirmedPasskeyApproves(t *testing.T) {
 		id = firstGroup(`approve (\w+)`, ci.exits(exitFailed, sign...))
 		lead.approves("Needs 1 more", id)
 		security.approves("is approved", id)
+		window := firstGroup(`"approval_id": "(\w+)"`, ci.run("approval", "request", "-i", "k", "--file", g.path("ci.token"), "--for", "1h", "--json"))
+		lead.approves("Needs 1 more", window)
 		lead.sees("Passkeys", "passkeys/"+lead.id, "action", "remove")
 		ci.says(exitFailed, "lacks 1", sign...)
+		security.sees("has expired", "approvals/"+window)
 
 		g.write("hsm/config.toml", strings.Replace(g.read("hsm/config.toml"), hashOfToken(g, "lead"), strings.Repeat("0", 64), 1))
 		g.reload()
 		lead.sees("Sign in with the token", "keys")
 		security.sees("Sign out", "keys")
 	}})
+}
+
+func TestAPasskeyNeedsConfirmingAfterALossOrItsCallersRemoval(t *testing.T) {
+	g, lead, security := startWithPasskeys(t, nil)
+	before := g.read("hsm/config.toml")
+	for _, config := range []string{strings.ReplaceAll(before, `"security"`, `"successor"`), before} {
+		g.write("hsm/config.toml", config)
+		g.reload()
+	}
+	security.sees("Sign in with the token", "keys")
+	if file := g.run("approval", "passkeys"); strings.Contains(file, security.id) || !strings.Contains(file, lead.id) {
+		t.Errorf("the approvers are %s", file)
+	}
+	g.kill()
+	restore := g.backUp(".aes/audit")
+	g.run("approval", "passkeys", "remove", lead.id)
+	restore()
+	g.run("audit", "accept-loss", "--reason", "a backup")
+	g.says(exitUsage, "no passkey is confirmed", "approval", "passkeys")
 }
 
 func hashOfToken(g *guarded, name string) string {
@@ -186,6 +208,14 @@ func TestAMadeUpApprovalIsFound(t *testing.T) {
 		"with another's": func(g *guarded, _ string) {
 			g.forge(audit.EventApproval, audit.ActionApprove, func(e *audit.Entry) { e.Caller = "security" })
 		},
+		"in a restated state": func(g *guarded, id string) {
+			g.forge(audit.EventApproval, audit.ActionApprove, func(e *audit.Entry) {
+				e.Caller = "security"
+				state := fmt.Sprintf(`{"requests":{%q:{"decisions":[%s]}}}`, id, testkit.Must(e.Line()))
+				*e = audit.Entry{Seq: e.Seq, Time: e.Time, Prev: e.Prev, Event: audit.EventRestate, Outcome: audit.OK}
+				e.State = []byte(state)
+			})
+		},
 		"by a passkey of the forger's": func(g *guarded, id string) {
 			forger := g.visitor("security").enrol()
 			a := forger.assert(id, "https://sign.example", userVerified)
@@ -197,7 +227,7 @@ func TestAMadeUpApprovalIsFound(t *testing.T) {
 			v, id := g.verifierOf("k"), g.request()
 			lead.approves("Needs 1 more", id)
 			forge(g, id)
-			g.says(exitFailed, "passkey", "audit", "verify")
+			g.says(exitFailed, "is made up", "audit", "verify")
 			g.sign(http.StatusForbidden)
 
 			// Whoever can write the record can also sign with the key itself, and have that notarised.

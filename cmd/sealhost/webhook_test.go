@@ -105,3 +105,20 @@ func TestWebhooksComeInOrderThroughAnOutage(t *testing.T) {
 		t.Errorf("%d more deliveries", in.tries.Load()-tries)
 	}
 }
+
+func TestAWebhookTellsOfALoss(t *testing.T) {
+	in := newInbox(t)
+	s := newSite(t, func(w *workspace) { in.subscribe(w, `events = ["resume", "key", "sign"]`) })
+	s.start()
+	s.sign(200)
+	restore := s.backUp(".aes/audit")
+	s.sign(200)
+	s.server.drain()
+	restore()
+	s.run("key", "revoke", "k")
+	s.run("audit", "accept-loss", "--reason", "a backup")
+	s.run("key", "revoke", "k", "--reason", "it leaked")
+	s.says(0, "it leaked", "key", "show", "k")
+	s.start()
+	in.awaits(s.workspace, `(?s)resume.*key\.revoke.*it leaked`)
+}

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,12 @@ type Window struct {
 	ForMS int64 `json:"for_ms,omitzero"`
 	// Files, if there are any, are all that it signs, each once.
 	Files []FileDigests `json:"files,omitempty"`
+}
+
+// HasLongerDigests reports whether w, which may be nil, lists a SHA-384 or a SHA-512. Only the file
+// shows that one is of the same bytes as the SHA-256 beside it.
+func (w *Window) HasLongerDigests() bool {
+	return w != nil && slices.ContainsFunc(w.Files, func(f FileDigests) bool { return f.SHA384+f.SHA512 != "" })
 }
 
 // For returns ForMS.

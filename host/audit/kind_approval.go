@@ -214,7 +214,9 @@ func (f *approvalFacts) merge(part *facts) {
 			continue
 		}
 		for _, decision := range r.Decisions {
-			f.decided(decision)
+			if decision != nil && decision.ApprovalID == id {
+				f.decided(decision)
+			}
 		}
 	}
 }

@@ -3,6 +3,8 @@ package audit
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 )
@@ -69,7 +71,18 @@ type ApprovalRule struct {
 	MaxWindowMS int64 `json:"max_window_ms,omitzero"`
 }
 
-var configKind = kind{apply: (*facts).configured, list: listConfig}
+var configKind = kind{
+	apply: func(f *facts, e *Entry) {
+		f.configured(e)
+		isGone := func(name string) bool {
+			isListed := slices.ContainsFunc(e.Callers, func(g Grant) bool { return g.Name == name })
+			return !isListed && e.CallerCount > 0 && e.CallerCount == len(e.Callers)
+		}
+		maps.DeleteFunc(f.Sessions, func(_ string, began *Entry) bool { return isGone(began.Caller) })
+		f.doubt(func(p Passkey) bool { return isGone(p.Caller) })
+	},
+	list: listConfig,
+}
 
 var callersKind = kind{list: listConfig}
 

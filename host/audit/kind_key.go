@@ -151,8 +151,11 @@ func (f *facts) revoked(e *Entry) {
 		key := f.Keys[e.Identity][""]
 		key.Withdrawn = at
 		f.set(e.Identity, "", key)
-	} else if f.Revoked[e.KeyID].IsZero() {
+	} else if first := f.Revoked[e.KeyID]; first.IsZero() {
 		f.Revoked[e.KeyID] = at
+	} else if e.Reason != "" {
+		first.Reason = e.Reason
+		f.Revoked[e.KeyID] = first
 	}
 }
 

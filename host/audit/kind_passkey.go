@@ -75,13 +75,34 @@ func (f *facts) enrolled(e *Entry) {
 		f.Passkeys[e.Passkey.ID] = *e.Passkey
 		return
 	}
-	// It may have been stolen, so what it has approved stands no longer.
 	delete(f.Passkeys, e.Passkey.ID)
-	isIts := func(d *Entry) bool { return d.Assertion != nil && d.Assertion.Passkey == e.Passkey.ID }
+	f.void(e.Passkey.ID)
+}
+
+// void ends what a passkey has approved, since it may have been stolen. A window goes whole:
+// another approval would start its time anew.
+func (f *facts) void(passkey string) {
+	isIts := func(d *Entry) bool { return d.Assertion != nil && d.Assertion.Passkey == passkey }
+	isEnd := func(d *Entry) bool { return d.Action != ActionApprove }
 	for id, r := range f.Requests {
-		if r.Used == 0 && slices.ContainsFunc(r.Decisions, isIts) {
+		switch {
+		case r.Used != 0 || !slices.ContainsFunc(r.Decisions, isIts):
+		case r.Asked.Window != nil && !slices.ContainsFunc(r.Decisions, isEnd):
+			delete(f.Requests, id)
+		default:
 			r.Decisions = slices.DeleteFunc(slices.Clone(r.Decisions), isIts)
 			f.Requests[id] = r
+		}
+	}
+}
+
+// doubt has some passkeys wait for a confirmation again.
+func (f *facts) doubt(which func(Passkey) bool) {
+	for id, p := range f.Passkeys {
+		if which(p) {
+			p.ConfirmedBy = ""
+			f.Passkeys[id] = p
+			f.void(id)
 		}
 	}
 }

@@ -39,10 +39,11 @@ var rolloverKind = kind{
 }
 
 var resumeKind = kind{
-	apply: func(f *facts, _ *Entry) {
+	apply: func(f *facts, e *Entry) {
 		clear(f.Requests) // the lines that spent or denied them may be lost
 		clear(f.Sessions)
-		f.Settings = &Settings{Rules: f.Settings.Rules}
+		f.doubt(func(Passkey) bool { return e.Log == "chain" && (e.Action == "accept_loss" || e.Lost != nil) })
+		f.Settings = &Settings{Rules: f.Settings.Rules, Webhooks: f.Settings.Webhooks}
 	},
 	list: func(e *Entry) string {
 		text := fmt.Sprintf("%s of the %s by %s", e.Action, e.Log, e.Caller)

@@ -149,9 +149,9 @@ type PasskeyFile struct {
 // ParsePasskeys reads a [PasskeyFile].
 func ParsePasskeys(data []byte) ([]Passkey, error) {
 	var file PasskeyFile
-	err := json.Unmarshal(interceptor.DecodeText(data), &file)
-	if err == nil && (file.Version != 1 || len(file.Passkeys) == 0) {
-		err = errors.New("it needs version 1, and a list of passkeys")
+	var err error
+	if json.Unmarshal(interceptor.DecodeText(data), &file) != nil || file.Version != 1 || len(file.Passkeys) == 0 {
+		err = errors.New("it must be a JSON object, with version 1 and a list of passkeys")
 	}
 	for _, p := range file.Passkeys {
 		_, _, bad := p.Key()

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -37,12 +38,21 @@ type share interface {
 }
 
 func (f *facts) shares() []share {
-	return []share{&f.configFacts, &f.keyFacts, &f.signFacts, &f.approvalFacts, &f.passkeyFacts, &f.sessionFacts}
+	// The passkeys come before the decisions that they have signed.
+	return []share{&f.configFacts, &f.keyFacts, &f.signFacts, &f.passkeyFacts, &f.approvalFacts, &f.sessionFacts}
 }
 
 func (f *facts) merge(part *facts) {
 	for _, s := range f.shares() {
 		s.merge(part)
+	}
+	for id := range part.Requests {
+		if r, known := f.Requests[id]; known {
+			r.Decisions = slices.DeleteFunc(slices.Clone(r.Decisions), func(d *Entry) bool {
+				return d == nil || d.ApprovalID != id || (d.Assertion != nil && f.checkAssertion(d) != nil)
+			})
+			f.Requests[id] = r
+		}
 	}
 }
 

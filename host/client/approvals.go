@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sealhost/sealhost/host/api"
@@ -80,8 +81,11 @@ func pendingIn(err error) string {
 // howToApprove words it for the request that a refusal waits for.
 func (c *Client) howToApprove(err error) string {
 	id := pendingIn(err)
-	return fmt.Sprintf("approvers run: sealhost approval approve %s --server %s (or open %s)",
-		id, c.base, cmp.Or(statusOf(err).approvalURL, c.base+api.ApprovalPath(id)))
+	page := cmp.Or(statusOf(err).approvalURL, c.base+api.ApprovalPath(id))
+	if strings.Contains(interceptor.HintOf(err), "passkey") {
+		return fmt.Sprintf("approvers approve %s with their passkeys, at %s", id, page)
+	}
+	return fmt.Sprintf("approvers run: sealhost approval approve %s --server %s (or open %s)", id, c.base, page)
 }
 
 func (c *Client) withCommand(err error, then string) error {

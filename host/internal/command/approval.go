@@ -59,8 +59,8 @@ func (a *app) decideCommand(decision, short string) *cobra.Command {
 		case s.Server == nil:
 			return usagef("a decision needs --server").WithHint("only the server can tell who you are, by your token")
 		default:
-			if len(files) > 0 {
-				_, err = a.approvalFor(ctx, s, args[0], files)
+			if decision == audit.ActionApprove {
+				err = a.checkBeforeApproving(ctx, s, args[0], files)
 			}
 			if err == nil {
 				r, err = s.Server.Decide(ctx, args[0], &api.Decision{Decision: decision, Comment: comment})

@@ -35,6 +35,19 @@ func (a *app) approvalFor(ctx context.Context, s api.Service, id string, files [
 	return r, nil
 }
 
+// checkBeforeApproving demands the files of a window whose SHA-256s do not say all that it allows.
+func (a *app) checkBeforeApproving(ctx context.Context, s api.Service, id string, files []string) error {
+	r, err := a.approvalFor(ctx, s, id, files)
+	switch {
+	case len(files) > 0:
+		return err
+	case err == nil && r.Window.HasLongerDigests():
+		return usagef("request %s lists longer digests too, and only the files show that those are theirs", id).
+			WithHint("give --file for each")
+	}
+	return nil // the decision meets the same error, and is on record
+}
+
 func (a *app) digestFile(path string) (audit.FileDigests, error) {
 	in, err := a.open(path)
 	if err != nil {
@@ -58,6 +71,10 @@ func (a *app) checkFiles(r *audit.Approval, paths []string) error {
 		isOwn := func(f audit.FileDigests) bool {
 			return f.SHA256 == own.SHA256 && cmp.Or(f.SHA384, own.SHA384) == own.SHA384 &&
 				cmp.Or(f.SHA512, own.SHA512) == own.SHA512
+		}
+		if slices.ContainsFunc(unseen, func(f audit.FileDigests) bool { return f.SHA256 == own.SHA256 && !isOwn(f) }) {
+			return interceptor.Errorf(interceptor.Denied,
+				"request %s has the SHA-256 of %s, with a longer digest of other bytes", r.ID, path).WithHint("deny it")
 		}
 		if !slices.ContainsFunc(r.Window.Files, isOwn) {
 			return interceptor.Errorf(interceptor.Denied, "request %s is not for %s, whose SHA-256 is %s",

@@ -67,7 +67,7 @@ func (a *app) printApproval(r *audit.Approval, matched []string) {
 	for _, f := range cmp.Or(r.Window, &audit.Window{}).Files {
 		rows = append(rows, []string{"SHA-256", f.SHA256})
 		if longer := strings.TrimSpace(f.SHA384 + " " + f.SHA512); longer != "" {
-			rows = append(rows, []string{"  or the digest", longer})
+			rows = append(rows, []string{"  or the digest", longer + " (of the same file, if --file says so)"})
 		}
 	}
 	if r.Change == "" {

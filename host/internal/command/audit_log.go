@@ -101,7 +101,7 @@ func (a *app) printLog(lines iter.Seq2[api.Line, error], f *logFlags) error {
 		}
 		found = found || line.Entry != nil
 		if f.csv && line.Entry != nil {
-			rows.Add(line.Entry)
+			rows.Add(line.Origin, line.Entry)
 		} else {
 			a.printLine(out, line, onTerminal)
 		}

@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -183,6 +184,11 @@ func (a *app) judge(ctx context.Context, s *session.Session, f *verifyFlags, pol
 	finish()
 	if result == nil {
 		return unfinished
+	}
+	for i, check := range result.Checks {
+		if by := s.Host.GateTrust().Approvers; check.Name == "audit" && result.OK && len(by.Passkeys) > 0 {
+			result.Checks[i].Detail += fmt.Sprintf(", and approved by %d or more of %v", by.Needed(), by.People())
+		}
 	}
 	var written error
 	err = verdict(a, result.OK, result, func() { written = result.WriteText(a.stdout, a.color()) })

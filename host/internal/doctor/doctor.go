@@ -139,14 +139,33 @@ func (d *Doctor) checkConfiguration(f *findings) {
 	for _, c := range d.Config.Interceptors {
 		checkSecretFiles(f, "plugin "+c.Name, c.Program)
 	}
+	for i, w := range d.Config.Server.Webhooks {
+		checkSource(f, fmt.Sprint("webhook ", i+1), "url", w.URL)
+		checkSource(f, fmt.Sprint("webhook ", i+1), "secret_source", w.SecretSource)
+	}
+	if c := d.Config.Server.Console; c != nil {
+		checkSource(f, "console", "client_secret_source", c.ClientSecretSource)
+	}
 	f.mode(subject, d.Config.Server.TLSKey, disk.SecretBits)
+}
+
+// checkSource checks a setting of the server's, if it names a secret.
+func checkSource(f *findings, subject, name, source string) {
+	if interceptor.CheckSecretSource(source) != nil {
+		return
+	}
+	if _, err := interceptor.ReadSecret(source); err != nil {
+		f.add(Warn, subject, "the server does not start without it", "%s: %v", name, err)
+	} else if path, ok := strings.CutPrefix(source, "file:"); ok {
+		f.mode(subject, path, disk.SecretBits)
+	}
 }
 
 // checkAccess warns of a caller in its last two weeks, and after.
 func checkAccess(f *findings, name string, expires time.Time) {
 	if api.EndsSoon(expires) {
 		f.add(Warn, "caller "+name, "move its expires in the server's configuration, or remove it",
-			"its access ends at %s", expires.Format(time.RFC3339))
+			"its access ends, or has ended, at %s", expires.Format(time.RFC3339))
 	}
 }
 

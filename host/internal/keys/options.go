@@ -53,6 +53,11 @@ func (o *Options) Check(generates bool) (err error) {
 	if err := o.parseAlgorithms(); err != nil {
 		return err
 	}
+	if o.Algorithm != "" {
+		if _, err := (&change{Options: *o}).sizeToAsk(nil); err != nil {
+			return err
+		}
+	}
 	if o.Usage, err = registry.ParseUsage(o.Usage); err == nil && !audit.Limits(o.Usage) {
 		return interceptor.Errorf(interceptor.Invalid,
 			"blob goes with no other usage: whoever may sign blobs could forge the rest").

@@ -100,9 +100,7 @@ func adopt(ring *registry.Keyring, key *registry.Key, rotate bool) (adoption, er
 	active := ring.Active()
 	switch {
 	case active != nil && active.ID == key.ID && rotate:
-		return adoption{}, interceptor.Errorf(interceptor.Invalid, "the key of %q is still the pinned one",
-			ring.Identity).
-			WithHint("replace it in its back end first, or use --generate or --public-key FILE")
+		return adoption{}, StillPinned(ring.Identity)
 	case active != nil && active.ID == key.ID:
 		return repin(ring.Identity, active, key)
 	case key.Opaque() && slices.ContainsFunc(ring.Keys, func(k *registry.Key) bool { return !k.Opaque() }):
@@ -118,6 +116,12 @@ func adopt(ring *registry.Keyring, key *registry.Key, rotate bool) (adoption, er
 	}
 	ring.Keys = append(ring.Keys, key)
 	return adoption{key: key, retired: active, changed: true}, nil
+}
+
+// StillPinned returns the refusal to rotate to the key that is active.
+func StillPinned(identity string) error {
+	return interceptor.Errorf(interceptor.Invalid, "the key of %q is still the pinned one", identity).
+		WithHint("replace it in its back end first, or use --generate or --public-key FILE")
 }
 
 func retiredError(identity, keyID string) error {

@@ -88,7 +88,8 @@ func (k *Keys) revokeUnrecorded(ctx context.Context, identity, keyID string, cau
 			"the key is revoked, but its pin does not say so yet: %w", err).
 			WithHint("%s; then finish with: %s", interceptor.HintOf(err), repairCommand)
 	}
-	k.log.Warn("the key is revoked, and the audit chain gets the entry once it goes on", "error", cause)
+	k.log.Warn("the key is revoked, and the audit chain gets the entry once it goes on; "+
+		"to record a reason, run this again then", "error", cause)
 	return key, nil
 }
 
@@ -109,7 +110,8 @@ func (k *Keys) revoke(ctx context.Context, identity, keyID, reason string) (key 
 			return nil, interceptor.Errorf(interceptor.NotFound, "%q has no %s key", identity, keyID).
 				WithHint("sealhost key show %s lists the IDs for --key-id", identity)
 		}
-		if storedStatus[key.ID] == registry.Revoked && !state.Revoked(identity, key.ID).IsZero() {
+		at := state.Revoked(identity, key.ID)
+		if storedStatus[key.ID] == registry.Revoked && !at.IsZero() && cmp.Or(reason, at.Reason) == at.Reason {
 			return nil, nil
 		}
 		lower(key, registry.Revoked, time.Now())

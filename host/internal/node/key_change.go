@@ -26,8 +26,10 @@ type keyPlan struct {
 	// text tells approvers all that would change.
 	text string
 	// of is the ID of the key that it changes or ends.
-	of  string
-	run func(context.Context) (*registry.Key, error)
+	of string
+	// generates is true if the back end acts before the change is on record.
+	generates bool
+	run       func(context.Context) (*registry.Key, error)
 }
 
 // ChangeKey implements [api.Service], for the operator at the host.
@@ -74,7 +76,11 @@ func (h *Host) Administer(ctx context.Context, c *api.KeyChange, permit func(nam
 	ctx = context.WithoutCancel(ctx)
 	o.Confirm = func(turn chain.Turn, e *audit.Entry) error {
 		asked.ApprovalID = id
-		err := h.Desk.Confirm(ctx, turn, asked)
+		confirm := h.Desk.Confirm
+		if plan.generates {
+			confirm = h.Desk.ConfirmMade
+		}
+		err := confirm(ctx, turn, asked)
 		e.ApprovalID, e.Approvers = id, asked.Approvers
 		return err
 	}
@@ -118,6 +124,8 @@ func (h *Host) oversee(
 		o.To = interceptor.KeyID(public.SPKI)
 		if o.To != o.From {
 			err = h.Keys.CheckUnshared(ctx, state, c.Identity, o.To)
+		} else if c.Action == "rotate" {
+			err = keys.StillPinned(c.Identity)
 		}
 		if plan.text += "; the back end has the key " + o.To; err != nil {
 			return nil, err
@@ -154,7 +162,7 @@ func (h *Host) planPin(c *api.KeyChange) (*keyPlan, error) {
 	if err := opts.Check(generates); err != nil {
 		return nil, err
 	}
-	plan := &keyPlan{text: fmt.Sprintf("pin %s as %s%v", what, c.Identity, &opts)}
+	plan := &keyPlan{text: fmt.Sprintf("pin %s as %s%v", what, c.Identity, &opts), generates: generates}
 	if opts.Rotate {
 		plan.text = fmt.Sprintf("rotate %s to %s%v, and retire the old one", c.Identity, what, &opts)
 	}

@@ -29,6 +29,9 @@ func (a Approvers) People() (people []audit.Owner) {
 	return people
 }
 
+// Needed returns the quorum.
+func (a Approvers) Needed() int { return cmp.Or(a.Quorum, len(a.People())) }
+
 // Signed is what the verifier itself has found to be signed.
 type Signed struct {
 	audit.FileDigests
@@ -70,7 +73,7 @@ func (t Trust) CheckApproved(
 		people = t.Approvers.count(people, request, d)
 	}
 	why := fmt.Sprintf("%d of the %d approvers that are needed have signed request %s",
-		len(people), cmp.Or(t.Approvers.Quorum, len(t.Approvers.People())), e.ApprovalID)
+		len(people), t.Approvers.Needed(), e.ApprovalID)
 	switch {
 	case request == nil:
 		why = "no proof has a request for its approval"
@@ -78,7 +81,7 @@ func (t Trust) CheckApproved(
 		why = fmt.Sprintf("request %s was for something else", e.ApprovalID)
 	case !isInTime(e, request, decisions):
 		why = fmt.Sprintf("it was made outside the time of request %s", e.ApprovalID)
-	case len(people) >= cmp.Or(t.Approvers.Quorum, len(t.Approvers.People())):
+	case len(people) >= t.Approvers.Needed():
 		return people, nil
 	}
 	return nil, &certificate.Failure{

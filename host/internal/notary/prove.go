@@ -1,6 +1,7 @@
 package notary
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -273,12 +274,16 @@ func (n *Notary) findProofIn(
 	} else if err := checkExtends(view, under); err != nil {
 		return nil, err
 	}
-	accept := func(line []byte) bool { return q.matches(line, purpose) }
+	isApproved := false // the last one that was accepted
+	accept := func(line []byte) bool {
+		isApproved = bytes.Contains(line, []byte(`"approvers":[`))
+		return q.matches(line, purpose)
+	}
 	seq, err := findSignature(view, view.Head.Size, q.Signature, accept)
 	if err != nil || seq < 0 {
 		return nil, err
 	}
-	if seq >= under.Size {
+	if seq >= under.Size && !isApproved { // an earlier entry would lack its approvals
 		earlier, err := findSignature(view, under.Size, q.Signature, accept)
 		if err != nil {
 			return nil, err

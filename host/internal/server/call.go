@@ -7,10 +7,12 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/internal/access"
+	"github.com/sealhost/sealhost/host/internal/server/console"
 	"github.com/sealhost/sealhost/host/internal/text"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -91,6 +93,9 @@ func (c *call) fail(rt *route, err error) {
 		Error: text.Clip(err.Error(), 4096), Kind: interceptor.KindOf(err), Hint: interceptor.HintOf(err),
 	}
 	if proof := interceptor.ProofOf(err); c.status == http.StatusForbidden {
+		if link := c.cfg.Server.Link(console.Root); link != "" {
+			answer.Hint = strings.Replace(answer.Hint, " "+console.Root, " "+link, 1)
+		}
 		answer.ApprovalID = proof[interceptor.ProofApprovalID]
 		answer.ApprovalState = proof[interceptor.ProofApprovalState]
 		if answer.ApprovalID != "" {

@@ -27,7 +27,12 @@ func showHome(c *call) error {
 		page.Waiting, frame.Problem = c.host.Approvals(c.ctx)
 		page.Waiting = slices.DeleteFunc(page.Waiting, func(a *audit.Approval) bool { return !c.mayApprove(a) })
 	}
-	page.Findings = c.wellness()
+	page.Findings = slices.Clone(c.wellness())
+	for i, found := range page.Findings { // a cause may name another team's key, or a path
+		if found.Level == doctor.Fail && !c.may(api.ActionAudit, api.ActionAdmin) {
+			page.Findings[i].Message, page.Findings[i].Hint = "it has a fault", "tell the server's operator"
+		}
+	}
 	if c.may(auditors...) {
 		if days, err := c.host.Finder().Days(c.ctx, chartDays, c.caller.Scope()); err != nil {
 			frame.Problem = cmp.Or(frame.Problem, serversFault(err))

@@ -11,8 +11,11 @@ import (
 	"github.com/sealhost/sealhost/interceptor"
 )
 
+// knows reports whether an identity is the caller's own, or the caller can read all about it in the record.
+func (c *call) knows(identity string) bool { return c.caller.Has(identity) || c.may(api.ActionAudit) }
+
 func showKeys(c *call) error {
-	list, err := c.host.Keys.List(c.ctx, c.caller.Has)
+	list, err := c.host.Keys.List(c.ctx, c.knows)
 	if err != nil {
 		return notTheCallersFault(err)
 	}
@@ -25,9 +28,13 @@ func showKeys(c *call) error {
 	return show(c, console.Frame{Name: "keys", Section: "Keys", Title: "Keys"}, newest)
 }
 
+var errNoIdentity = interceptor.Errorf(interceptor.NotFound, "there is no such identity")
+
 func showKey(c *call) error {
 	ring, err := c.keyring()
-	if err != nil {
+	if err != nil && !c.knows(c.r.PathValue("id")) {
+		return errNoIdentity
+	} else if err != nil {
 		return err
 	}
 	type form struct{ Name, Text string }
@@ -39,13 +46,12 @@ func showKey(c *call) error {
 	}
 	page.History, err = c.host.Keys.List(c.ctx, func(identity string) bool { return identity == ring.Identity })
 	if err != nil || len(page.History) == 0 {
-		return cmp.Or[error](err, interceptor.Errorf(interceptor.NotFound, "there is no such identity"))
+		return cmp.Or[error](err, errNoIdentity)
 	}
 	slices.Reverse(page.History)
-	if page.Newest = page.History[0]; !c.caller.Has(ring.Identity) {
-		page.Newest.Backend = "" // the API tells that only of a caller's own
-	}
-	if page.Rules, err = c.host.Desk.RulesOf(c.ctx, ring.Identity); err != nil {
+	if page.Newest = page.History[0]; !c.knows(ring.Identity) { // the rest is public
+		page.Newest.Backend, page.Rules = "", []string{"Shown only to its own callers, and to auditors"}
+	} else if page.Rules, err = c.host.Desk.RulesOf(c.ctx, ring.Identity); err != nil {
 		return err
 	}
 	forms := []form{{"PEM", "pem"}, {"OpenSSH", "ssh"}, {"JWK", "jwk"}, {"X.509", "x509"}, {"OpenPGP", "pgp"}}

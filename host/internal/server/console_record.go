@@ -82,16 +82,15 @@ func getCSV(c *call) error {
 	}
 	var table bytes.Buffer
 	rows := sheet.NewCSV(&table)
-	for more := true; more; {
-		page, err := c.host.Finder().Page(c.ctx, q, maxPage, c.caller.Scope())
+	for line, err := range c.host.Lines(c.ctx, q, false) {
 		if err != nil {
 			return serversFault(err)
 		}
-		for _, line := range page.Lines {
-			e, _ := audit.ParseEntry([]byte(line)) // a page has only entries
-			rows.Add(e)
+		within := c.caller.Scope()
+		if line.Entry != nil && !line.Aside && (within == nil || within(line.Entry.Identity)) {
+			rows.Add(line.Origin, line.Entry)
 		}
-		if q.Origin, q.FromSeq, more = page.Origin, page.FromSeq, page.More; table.Len() > maxCSV {
+		if table.Len() > maxCSV {
 			return invalid("that is more than the limit of 32 MiB").
 				WithHint("narrow the filters, or run: sealhost audit log --csv")
 		}

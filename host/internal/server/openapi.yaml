@@ -635,7 +635,7 @@ paths:
     get:
       operationId: listPasskeys
       summary: List the approvers' passkeys, confirmed or not
-      description: The actions admin and audit get all, and approve the caller's own.
+      description: Needs the action admin, approve or audit.
       security: [{bearer: []}, {clientCertificate: []}]
       responses:
         "200":

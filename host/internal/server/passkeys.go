@@ -13,14 +13,6 @@ import (
 	"github.com/sealhost/sealhost/host/internal/server/console"
 )
 
-// passkeys returns all to an admin or an auditor, and to an approver their own.
-func (c *call) passkeys() ([]audit.Passkey, error) {
-	if c.may(api.ActionAdmin, api.ActionAudit) {
-		return c.host.Passkeys(c.ctx)
-	}
-	return c.ownPasskeys()
-}
-
 func (c *call) ownPasskeys() ([]audit.Passkey, error) {
 	all, err := c.host.Passkeys(c.ctx)
 	return slices.DeleteFunc(all, func(p audit.Passkey) bool { return p.Owner != approval.OwnerOf(c.ctx) }), err
@@ -32,7 +24,7 @@ func (c *call) changePasskey(action string) (*audit.Passkey, error) {
 }
 
 func listPasskeys(c *call) error {
-	all, err := c.passkeys()
+	all, err := c.host.Passkeys(c.ctx)
 	if err != nil {
 		return err
 	}
@@ -65,7 +57,7 @@ func credentialsOf(passkeys []audit.Passkey) string {
 func showPasskeys(c *call) error { return c.showPasskeys("", nil) }
 
 func (c *call) showPasskeys(name string, problem error) error {
-	all, err := c.passkeys()
+	all, err := c.host.Passkeys(c.ctx)
 	own, ownErr := c.ownPasskeys()
 	if err = cmp.Or(err, ownErr); err != nil {
 		return err

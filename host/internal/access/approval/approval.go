@@ -223,6 +223,19 @@ func (d *Desk) Confirm(ctx context.Context, turn chain.Turn, ok *audit.Entry) er
 	return nil
 }
 
+// ConfirmMade is Confirm for a key that a back end has made under an approval. That cannot be
+// undone, so a request that has ended meanwhile still lets it be pinned, unless it was used.
+func (d *Desk) ConfirmMade(ctx context.Context, turn chain.Turn, ok *audit.Entry) error {
+	err := d.Confirm(ctx, turn, ok)
+	r, known := turn.State.Request(ok.ApprovalID)
+	if known && r.Used == 0 && interceptor.KindOf(err) == interceptor.Denied {
+		var rs rules
+		rs, err = d.rules(ctx, turn.State, ok)
+		ok.Approvers = rs.approvers(r)
+	}
+	return err
+}
+
 // refusalOf returns nil for a request that may be used. The error's proof has
 // the request's ID and state.
 func refusalOf(a *audit.Approval) error {
@@ -235,6 +248,10 @@ func refusalOf(a *audit.Approval) error {
 			a.Identity, a.ID, a.Needs, strings.Join(a.Approvers, ", ")).
 			WithHint("approvers run: sealhost approval approve %s --server URL; then ask again for the same thing",
 				a.ID)
+		if a.Challenge != nil {
+			err = err.WithHint("approvers use their passkeys, at %s; then ask again for the same thing",
+				api.ApprovalPath(a.ID))
+		}
 	case audit.Rejected, audit.Withdrawn:
 		last := a.Decisions[len(a.Decisions)-1] // nothing is decided after either
 		text := fmt.Sprintf("request %s was %s by %s", a.ID, a.State, last.Caller)

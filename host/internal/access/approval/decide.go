@@ -172,8 +172,12 @@ func (d *Desk) Decide(ctx context.Context, id string, decision api.Decision) (a 
 }
 
 func checkDecision(rs rules, r audit.Request, state audit.ApprovalState, e *audit.Entry) (repeated bool, err error) {
+	withdraws := e.Action == audit.ActionWithdraw
 	switch {
-	case !rs.lists(e.Caller) && (e.Action != audit.ActionWithdraw || e.Caller != r.Asked.Caller):
+	case !rs.lists(e.Caller) && withdraws && e.Caller == r.Asked.Caller && runOf(e.Auth) != runOf(r.Asked.Auth):
+		return false, interceptor.Errorf(interceptor.Denied, "another run has made that request").
+			WithHint("an approver can withdraw it")
+	case !rs.lists(e.Caller) && (!withdraws || e.Caller != r.Asked.Caller):
 		return false, interceptor.Errorf(interceptor.Denied, "%s is no approver for that request", e.Caller).
 			WithHint("the server's configuration lists the approvers of each [[approval]]")
 	case e.Action == audit.ActionApprove && rs.samePerson(e, r.Asked):
@@ -183,7 +187,9 @@ func checkDecision(rs rules, r audit.Request, state audit.ApprovalState, e *audi
 	if earlier := ending(r, e.Action); earlier != nil && e.Action != audit.ActionApprove && rs.samePerson(earlier, e) {
 		return true, nil
 	}
-	if state == audit.Pending || state == audit.Approved {
+	// A window that only a stricter rule has closed would open again with that rule's end.
+	if state == audit.Pending || state == audit.Approved || (withdraws && r.Used == 0 && r.Asked.Window != nil &&
+		state != audit.Withdrawn && state != audit.Rejected) {
 		return e.Action == audit.ActionApprove && rs.hasPerson(rs.counted(r), e), nil
 	}
 	return false, interceptor.Errorf(interceptor.Invalid, "request %s is %s, so %w",

@@ -35,7 +35,7 @@ func Recheck(state *audit.State, e *audit.Entry) error {
 		return nil
 	}
 	r, known := state.Request(e.ApprovalID)
-	if !known || rs.judge(r, r.Asked.Time).State != audit.Approved || e.Time.After(r.LastUse().Add(clockSlack)) {
+	if !known || !rs.allowed(r, e) {
 		return errors.New("it lacks the approvals by passkey that its rule demands")
 	}
 	asked := r.Asked
@@ -51,6 +51,14 @@ func Recheck(state *audit.State, e *audit.Entry) error {
 		return nil
 	}
 	return fmt.Errorf("request %s was for something else", e.ApprovalID)
+}
+
+func (rs rules) allowed(r audit.Request, e *audit.Entry) bool {
+	a := rs.judge(r, r.Asked.Time)
+	if e.Event == audit.EventKey { // see [Desk.ConfirmMade]
+		return a.Needs == 0 && r.Used == 0
+	}
+	return a.State == audit.Approved && e.Time.Before(r.LastUse().Add(clockSlack))
 }
 
 func recheckPasskey(state *audit.State, e *audit.Entry) error {

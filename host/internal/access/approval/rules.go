@@ -109,10 +109,12 @@ func (rs rules) judge(r audit.Request, now time.Time) *audit.Approval {
 		a.Expires = counted[quorum-1].Time.Add(window.For())
 	}
 	switch {
-	case r.Used != 0 || (asked.Window != nil && r.Signed >= window.Count):
+	case r.Used != 0:
 		a.State = audit.Used
 	case ending(r, audit.ActionWithdraw) != nil:
 		a.State = audit.Withdrawn
+	case asked.Window != nil && r.Signed >= window.Count: // as far as the rule allows now
+		a.State = audit.Used
 	case !now.Before(a.Expires):
 		a.State = audit.Expired
 	case ending(r, audit.ActionDeny) != nil:

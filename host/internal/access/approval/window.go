@@ -59,13 +59,16 @@ func checkWindow(w *audit.Window) error {
 		w.Files[i] = audit.FileDigests{
 			SHA256: strings.ToLower(f.SHA256), SHA384: strings.ToLower(f.SHA384), SHA512: strings.ToLower(f.SHA512),
 		}
+		if i < maxFiles && slices.Contains(w.Files[:i], w.Files[i]) {
+			return interceptor.Errorf(interceptor.Invalid, "the file with the SHA-256 %s is listed twice", f.SHA256)
+		}
 	}
 	switch {
 	case len(w.Files) > maxFiles:
 		return interceptor.Errorf(interceptor.Invalid, "that is more than the limit of %d files", maxFiles).
 			WithHint("sign a file of checksums, or ask for a count")
 	case w.ForMS < 0 || w.ForMS > journal.MaxApprovalLife.Milliseconds():
-		return interceptor.Errorf(interceptor.Invalid, "a window lasts up to 720h")
+		return interceptor.Errorf(interceptor.Invalid, "a window lasts from 1ms to 720h")
 	case len(w.Files) > 0 && (w.Count == 0 || w.Count == len(w.Files)):
 		w.Count = len(w.Files)
 	case len(w.Files) > 0 || w.Count < 1 || w.ForMS == 0:
@@ -99,7 +102,8 @@ func (rs rules) allow(identity string, w *audit.Window) error {
 	case limited.Count < w.Count:
 		return interceptor.Errorf(interceptor.Denied, "the rule for %q has a max_count of %d", identity, limited.Count)
 	case limited.ForMS < w.ForMS:
-		return interceptor.Errorf(interceptor.Denied, "the rule for %q has a max_window of %v", identity, limited.For())
+		return interceptor.Errorf(interceptor.Denied, "the rule for %q allows at most %v", identity, limited.For()).
+			WithHint("that is its max_window, or for listed files its expires if that is longer")
 	}
 	return nil
 }

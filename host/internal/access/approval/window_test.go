@@ -102,7 +102,7 @@ func TestAWindowOfFilesSignsEachOnce(t *testing.T) {
 
 func TestARuleLimitsAWindow(t *testing.T) {
 	r := newWindowRig(t)
-	for cause, w := range map[string]audit.Window{"max_count of 10": {Count: 11, ForMS: hour}, "max_window of 1h": {Count: 1, ForMS: hour + 1}} {
+	for cause, w := range map[string]audit.Window{"max_count of 10": {Count: 11, ForMS: hour}, "at most 1h": {Count: 1, ForMS: hour + 1}} {
 		_, err := r.window(t.Context(), w)
 		hosttest.WantError(t, err, interceptor.Denied, cause)
 	}

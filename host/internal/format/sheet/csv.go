@@ -23,7 +23,7 @@ func NewCSV(w io.Writer) *CSV {
 	c.out.UseCRLF = true
 	_ = c.out.Write([]string{ // Flush has the error
 		"\uFEFFseq", "time", "event", "action", "outcome", "identity", "purpose", "caller", "person", "subject",
-		"artefact_sha256", "key_id", "algorithm", "approval_id", "approvers", "summary",
+		"artefact_sha256", "key_id", "algorithm", "approval_id", "approvers", "summary", "origin",
 	})
 	return c
 }
@@ -32,11 +32,12 @@ func NewCSV(w io.Writer) *CSV {
 var formula = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(^|;)([\pZ"]*[-=+@－＝＋＠])`) })
 
 // Add writes one row.
-func (c *CSV) Add(e *audit.Entry) {
+func (c *CSV) Add(origin string, e *audit.Entry) {
 	row := []string{
 		strconv.FormatInt(e.Seq, 10), e.Time.UTC().Format(time.RFC3339), e.Event, e.Action, string(e.Outcome),
 		e.Identity, string(e.Purpose), e.Caller, e.Person(), e.Subject,
 		e.ArtefactSHA256, e.KeyID, string(e.Algorithm), e.ApprovalID, strings.Join(e.Approvers, " "), e.Summary(),
+		origin,
 	}
 	for i, cell := range row {
 		const maxCell = 32_000 // Excel's is a little more

@@ -17,7 +17,7 @@ func TestNoCellIsAFormula(t *testing.T) {
 	} {
 		var file bytes.Buffer
 		rows := NewCSV(&file)
-		rows.Add(&audit.Entry{Event: audit.EventSign, Subject: subject})
+		rows.Add("origin", &audit.Entry{Event: audit.EventSign, Subject: subject})
 		testkit.OK(t, rows.Flush())
 		read := testkit.Must(csv.NewReader(&file).ReadAll())
 		if got := read[1][slices.Index(read[0], "subject")]; got != want {

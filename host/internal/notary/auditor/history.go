@@ -3,6 +3,7 @@ package auditor
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -28,6 +29,8 @@ type history struct {
 	unapprovals int
 	// guarded is true while a rule demands passkeys. Every entry must then be read.
 	guarded bool
+	// opening is true from a genesis to the last entry that restates what came before it.
+	opening bool
 }
 
 var (
@@ -41,13 +44,24 @@ const maxUnapproved = 20
 func (h *history) visit(line []byte) {
 	revoked := h.namesRevokedKey(line)
 	if !revoked && !h.guarded && isOnlyASignature(line) {
+		h.opening = false
 		return
 	}
 	e, err := audit.ParseEntry(line)
 	if err != nil {
 		return
 	}
-	if err := approval.Recheck(h.state, e); err != nil {
+	err = approval.Recheck(h.state, e)
+	switch e.Event {
+	case audit.EventRollover, audit.EventResume:
+	case audit.EventRestate:
+		if !h.opening {
+			err = errors.New("no new chain begins there")
+		}
+	default:
+		h.opening = e.Event == audit.EventGenesis
+	}
+	if err != nil {
 		if h.unapprovals++; h.unapprovals <= maxUnapproved {
 			h.unapproved = append(h.unapproved, fmt.Sprintf("the %s entry %d is made up: %v", e.Event, e.Seq, err))
 		}

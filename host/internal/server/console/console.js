@@ -49,6 +49,7 @@ const withFiles = {
         `${file.name} is NOT what would be signed. Its SHA-256 is ${hex(await digest(256))}.`);
     }
     const unseen = items.filter(item => item.querySelector('.tag').hidden).length;
+    if (!unseen) document.querySelector('button[disabled]')?.removeAttribute('disabled');
     if (unseen && tone === 'pass') {
       tone = 'error';
       lines.push(`${unseen} more of the listed files are not compared yet.`);
