@@ -148,12 +148,12 @@ type PasskeyFile struct {
 
 // ParsePasskeys reads a [PasskeyFile].
 func ParsePasskeys(data []byte) ([]Passkey, error) {
-	var file PasskeyFile
+	var kept PasskeyFile
 	var err error
-	if json.Unmarshal(interceptor.DecodeText(data), &file) != nil || file.Version != 1 || len(file.Passkeys) == 0 {
+	if json.Unmarshal(interceptor.DecodeText(data), &kept) != nil || kept.Version != 1 || len(kept.Passkeys) == 0 {
 		err = errors.New("it must be a JSON object, with version 1 and a list of passkeys")
 	}
-	for _, p := range file.Passkeys {
+	for _, p := range kept.Passkeys {
 		_, _, bad := p.Key()
 		if bad == nil && (p.Caller == "" || p.ConfirmedBy == "") {
 			bad = fmt.Errorf("the passkey %.40q is nobody's, or is not confirmed", p.ID)
@@ -164,5 +164,5 @@ func ParsePasskeys(data []byte) ([]Passkey, error) {
 		return nil, interceptor.Errorf(interceptor.Invalid, "not a file of approvers: %w", err).
 			WithHint("use the output of sealhost approval passkeys")
 	}
-	return file.Passkeys, nil
+	return kept.Passkeys, nil
 }
