@@ -53,7 +53,7 @@ func (c *Client) Withdraw(ctx context.Context, id, comment string) (*audit.Appro
 	return post[audit.Approval](ctx, c, request{Route: api.Withdraw, id: id}, &api.Decision{Comment: comment})
 }
 
-// Passkeys returns all, or for an approver who is no admin and no auditor their own.
+// Passkeys returns all, confirmed or not.
 func (c *Client) Passkeys(ctx context.Context) ([]audit.Passkey, error) {
 	list, err := ask[audit.PasskeyFile](ctx, c, request{Route: api.ListPasskeys, maxAnswer: maxApprovalList})
 	if err != nil {

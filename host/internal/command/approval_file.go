@@ -120,11 +120,7 @@ func (a *app) checkFile(r *audit.Approval, path string) error {
 		if err != nil {
 			return usagef("%w", err)
 		}
-		isOfFile, err := audit.Query{File: digests}.Matcher()
-		if err != nil {
-			return err
-		}
-		if isOfFile(requested) {
+		if digests.Signed(requested) {
 			return nil
 		}
 		whole = cmp.Or(whole, digests.SHA256)

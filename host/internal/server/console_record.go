@@ -81,12 +81,11 @@ func getCSV(c *call) error {
 		return err
 	}
 	var table bytes.Buffer
-	rows := sheet.NewCSV(&table)
+	rows, within := sheet.NewCSV(&table), c.caller.Scope()
 	for line, err := range c.host.Lines(c.ctx, q, false) {
 		if err != nil {
 			return serversFault(err)
 		}
-		within := c.caller.Scope()
 		if line.Entry != nil && !line.Aside && (within == nil || within(line.Entry.Identity)) {
 			rows.Add(line.Origin, line.Entry)
 		}

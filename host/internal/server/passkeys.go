@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"encoding/base64"
 	"net/url"
 	"slices"
@@ -15,7 +14,11 @@ import (
 
 func (c *call) ownPasskeys() ([]audit.Passkey, error) {
 	all, err := c.host.Passkeys(c.ctx)
-	return slices.DeleteFunc(all, func(p audit.Passkey) bool { return p.Owner != approval.OwnerOf(c.ctx) }), err
+	return ownedBy(approval.OwnerOf(c.ctx), all), err
+}
+
+func ownedBy(owner audit.Owner, all []audit.Passkey) []audit.Passkey {
+	return slices.DeleteFunc(slices.Clone(all), func(p audit.Passkey) bool { return p.Owner != owner })
 }
 
 func (c *call) changePasskey(action string) (*audit.Passkey, error) {
@@ -58,16 +61,16 @@ func showPasskeys(c *call) error { return c.showPasskeys("", nil) }
 
 func (c *call) showPasskeys(name string, problem error) error {
 	all, err := c.host.Passkeys(c.ctx)
-	own, ownErr := c.ownPasskeys()
-	if err = cmp.Or(err, ownErr); err != nil {
+	if err != nil {
 		return err
 	}
+	me := approval.OwnerOf(c.ctx)
 	return show(c, console.Frame{Name: "passkeys", Section: "Passkeys", Title: "Passkeys", Problem: problem}, struct {
 		Passkeys            []audit.Passkey
 		Owner               audit.Owner
 		IsAdmin, IsApprover bool
 		Name, Credentials   string
-	}{all, approval.OwnerOf(c.ctx), c.may(api.ActionAdmin), c.may(api.ActionApprove), name, credentialsOf(own)})
+	}{all, me, c.may(api.ActionAdmin), c.may(api.ActionApprove), name, credentialsOf(ownedBy(me, all))})
 }
 
 func addPasskey(c *call) error {

@@ -15,8 +15,10 @@ import (
 const clockSlack = time.Minute
 
 // DemandsPasskeys reports whether a rule on record does.
-func DemandsPasskeys(state *audit.State) bool {
-	return slices.ContainsFunc(state.Settings().Rules, func(rule audit.ApprovalRule) bool { return rule.Passkey })
+func DemandsPasskeys(state *audit.State) bool { return rules(state.Settings().Rules).demandPasskeys() }
+
+func (rs rules) demandPasskeys() bool {
+	return slices.ContainsFunc(rs, func(rule audit.ApprovalRule) bool { return rule.Passkey })
 }
 
 // Recheck is an auditor's. It returns an error for an entry that no host would have written

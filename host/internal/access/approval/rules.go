@@ -92,7 +92,7 @@ func (rs rules) judge(r audit.Request, now time.Time) *audit.Approval {
 			Passkey: cmp.Or(d.Assertion, &audit.Assertion{}).Passkey,
 		})
 	}
-	if slices.ContainsFunc(rs, func(rule audit.ApprovalRule) bool { return rule.Passkey }) {
+	if rs.demandPasskeys() {
 		a.Challenge = asked.Challenge(audit.ActionApprove)
 	}
 	// Approvals past the quorum do not move a window.

@@ -54,9 +54,9 @@ func (f *Finder) Newest(
 				return nil //nolint:nilerr // a torn write left no entry
 			}
 			next = Place{part.Origin, e.Seq + 1}
-			if time.Now().After(deadline) || (w.matches(e) && len(found) == limit) {
+			if matches := w.matches(e); time.Now().After(deadline) || (matches && len(found) == limit) {
 				return errEnough
-			} else if w.matches(e) {
+			} else if matches {
 				found = append(found, api.Line{Entry: e, Bytes: line, Origin: part.Origin})
 			}
 			return nil
