@@ -3,6 +3,7 @@ package pkcs11
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/eclipse-keypont/pkcs11-go/cryptoki"
 
@@ -24,8 +25,27 @@ var (
 
 const (
 	checkDevice = "check the device and its connection; the next call logs in again"
-	longMessage = "for a long message use certify --prehash, or an ECDSA or RSA key"
+	lookUpCode  = "the vendor's log or documents say what that code means there"
 )
+
+// A callError is a token's answer to a call.
+type callError struct {
+	call string
+	err  error
+}
+
+func (e callError) Unwrap() error { return e.err }
+func (e callError) Error() string {
+	return e.call + " gave " + strings.TrimPrefix(e.err.Error(), "pkcs11: ")
+}
+
+// gave names the call that an error is of.
+func gave(call string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return callError{call, err}
+}
 
 // code returns the token's return value in err, or CKR_OK if there is none.
 func code(err error) cryptoki.Error {
@@ -33,7 +53,7 @@ func code(err error) cryptoki.Error {
 	return rv
 }
 
-// explain gives a kind to an error of the token or of crypto11. Vendors report
+// explain gives a kind to an error of the token. Vendors report
 // a broken connection in many ways, so whatever is not known to be permanent
 // counts as one.
 func explain(err error, format string, args ...any) error {
@@ -52,14 +72,16 @@ func explain(err error, format string, args ...any) error {
 		return interceptor.Errorf(interceptor.Unsupported, "the token does not allow %s: %w", doing, err).
 			WithHint("manage its keys with the vendor's tool, then run sealhost key pin or key rotate")
 	case cryptoki.CKR_DATA_LEN_RANGE, cryptoki.CKR_DATA_INVALID:
-		return invalid("the token refused the message when %s: %w", doing, err).WithHint(longMessage)
+		return invalid("the token refused the message when %s: %w", doing, err).WithHint(lookUpCode)
 	case cryptoki.CKR_FUNCTION_REJECTED:
 		return interceptor.Errorf(interceptor.Denied, "the token rejected %s: %w", doing, err)
 	case cryptoki.CKR_SESSION_COUNT:
 		return interceptor.Errorf(interceptor.Throttled, "the token has no free session for %s: %w", doing, err).
 			WithHint("lower max_sessions, here or in the token's other clients")
-	default:
+	case cryptoki.CKR_OK, cryptoki.CKR_DEVICE_ERROR, cryptoki.CKR_DEVICE_REMOVED, cryptoki.CKR_TOKEN_NOT_PRESENT:
 		return interceptor.Errorf(interceptor.Unavailable, "%w when %s: %w", errLost, doing, err).WithHint(checkDevice)
+	default:
+		return interceptor.Errorf(interceptor.Unavailable, "%w when %s: %w", errLost, doing, err).WithHint(lookUpCode)
 	}
 }
 

@@ -1,13 +1,12 @@
 package pkcs11
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"time"
 
-	"github.com/eclipse-keypont/crypto11/v2"
 	"github.com/eclipse-keypont/pkcs11-go/cryptoki"
 
 	"github.com/sealhost/sealhost/interceptor"
@@ -22,10 +21,30 @@ const idSize = 16
 // stays on the token, with ".retired-" and the time added to its label.
 func (m *Module) Generate(
 	ctx context.Context, u URI, req *interceptor.GenerateRequest,
-) (public *interceptor.PublicKey, err error) {
+) (*interceptor.PublicKey, error) {
 	if err := checkAlgorithm(req.Algorithm); err != nil {
 		return nil, err
 	}
+	first := &attempt{GenerateRequest: req}
+	public, err := m.generate(ctx, u, first)
+	// A token that pads the message itself may then sign it by decrypting.
+	if first.cannotSign && first.left == "" && req.Algorithm.IsRSA() {
+		return m.generate(ctx, u, &attempt{GenerateRequest: req, mayDecrypt: true})
+	}
+	return public, err
+}
+
+// An attempt is one to make a key.
+type attempt struct {
+	*interceptor.GenerateRequest
+	mayDecrypt bool
+	// cannotSign is set if the token has the mechanism, and the new key has failed its trial.
+	cannotSign bool
+	// left is the ID of a new key that is of no use, and could not be removed.
+	left string
+}
+
+func (m *Module) generate(ctx context.Context, u URI, req *attempt) (public *interceptor.PublicKey, err error) {
 	err = m.do(ctx, u, func(c *conn) error {
 		if err := acquire(ctx, c.searching, 1); err != nil {
 			return err
@@ -44,15 +63,38 @@ func (m *Module) Generate(
 				return err
 			}
 		}
-		if err := acquire(ctx, c.pool, 1); err != nil {
-			return err
-		}
-		defer c.pool.Release(1)
 		defer c.forget(u)
-		public, err = c.generate(u, req, old)
+		public, err = c.generate(ctx, u, req, old)
 		return withoutRetry(err) // the token may have acted before it failed
 	})
-	return public, err
+	if req.left == "" {
+		return public, err
+	}
+	// After a failed signature a token may hold the key until the next login. Only a random ID is surely ours.
+	if u.ID != "" || m.do(ctx, u, func(c *conn) error { return c.remove(ctx, u.Label, req.left) }) != nil {
+		return nil, fmt.Errorf("%w; and the new key, with the ID %x, could not be removed", err, req.left)
+	}
+	req.left = ""
+	return nil, err
+}
+
+func (c *conn) remove(ctx context.Context, label, id string) error {
+	if err := acquire(ctx, c.searching, 1); err != nil {
+		return err
+	}
+	defer c.searching.Release(1)
+	for _, class := range []uint{cryptoki.CKO_PRIVATE_KEY, cryptoki.CKO_PUBLIC_KEY} {
+		halves, err := c.search(class, label, id)
+		if err != nil {
+			return err
+		}
+		for _, half := range halves {
+			if err := c.lib.DestroyObject(c.session, half); err != nil {
+				return explain(gave("C_DestroyObject", err), "removing a key")
+			}
+		}
+	}
+	return nil
 }
 
 // checkRotatable refuses a key that a successor cannot replace by taking its label.
@@ -75,33 +117,55 @@ func (c *conn) checkRotatable(u URI, old cryptoki.ObjectHandle) error {
 // generate makes the new key before it retires the old one, if there is one. A
 // crash in between leaves both under one label, which look-ups refuse and list.
 func (c *conn) generate(
-	u URI, req *interceptor.GenerateRequest, old []cryptoki.ObjectHandle,
+	ctx context.Context, u URI, req *attempt, old []cryptoki.ObjectHandle,
 ) (*interceptor.PublicKey, error) {
 	id, err := c.newID(u)
 	if err != nil {
 		return nil, err
 	}
-	// nShield takes a public key only with CKA_PRIVATE false, and AWS CloudHSM
-	// only with true. A refused template has made nothing.
-	pair, err := c.generatePair(u.Label, id, req, false)
-	if code(err) == cryptoki.CKR_ATTRIBUTE_VALUE_INVALID {
-		pair, err = c.generatePair(u.Label, id, req, true)
-	}
+	pair, err := c.generatePair(u.Label, id, req)
 	if err != nil {
 		return nil, c.explainGenerating(err, req.Algorithm)
 	}
-	public, err := interceptor.NewPublicKey(pair.Public())
+	public, err := c.tryPair(ctx, u, pair, req.Algorithm)
+	req.cannotSign = slices.Contains([]cryptoki.Error{
+		cryptoki.CKR_GENERAL_ERROR, cryptoki.CKR_FUNCTION_FAILED, cryptoki.CKR_KEY_FUNCTION_NOT_PERMITTED,
+	}, code(err))
 	if err == nil {
 		err = c.retireOldKey(u, old)
 	}
 	if err != nil {
-		if undo := pair.Delete(); undo != nil {
-			return nil, fmt.Errorf("%w; and the new key could not be removed: %w", err, undo)
+		if c.lib.DestroyObject(c.session, pair[1]) != nil {
+			req.left = id
+		} else {
+			_ = c.lib.DestroyObject(c.session, pair[0]) // some tokens have removed both
 		}
 		return nil, err
 	}
 	public.Algorithm = req.Algorithm
 	return public, nil
+}
+
+// tryPair returns the public half of a new key, if that signs as it should.
+func (c *conn) tryPair(
+	ctx context.Context, u URI, pair [2]cryptoki.ObjectHandle, algorithm interceptor.Algorithm,
+) (*interceptor.PublicKey, error) {
+	k, err := c.inspect(u, pair[1])
+	if err != nil {
+		return nil, err
+	}
+	public, err := c.readPublic(pair[0], k.algorithm)
+	if err != nil {
+		return nil, err
+	}
+	verifies, err := c.signTrial(ctx, k, algorithm)
+	if err != nil {
+		return nil, err
+	} else if public == nil || !verifies(public) {
+		return nil, interceptor.Errorf(interceptor.Unsupported, "the token's signature by %s does not verify",
+			algorithm).WithHint("choose another algorithm")
+	}
+	return interceptor.NewPublicKey(public)
 }
 
 // newID returns u's ID, or a random one if it has none.
@@ -140,40 +204,15 @@ func (c *conn) explainGenerating(err error, algorithm interceptor.Algorithm) err
 			c.as.token, err).WithHint(ownTool)
 	case interceptor.KindOf(explained) != interceptor.Unsupported:
 		return explained
+	case parameterSets[algorithm] != 0 && code(err) == cryptoki.CKR_MECHANISM_INVALID:
+		return interceptor.Errorf(interceptor.Unsupported, "token %v has no ML-DSA as in PKCS#11 3.2: %w",
+			c.as.token, err).WithHint(`keep that key in another back end, by listing that one first for "*@pqc"`)
 	case c.info.Model == modelGoogleKMS: // it wants attributes of its own
 		return interceptor.Errorf(interceptor.Unsupported, "%w", explained).
 			WithHint("use the gcpkms plugin, or %s", ownTool)
 	}
 	return interceptor.Errorf(interceptor.Unsupported, "%w", explained).
 		WithHint("choose an algorithm and a size that pkcs11-tool --list-mechanisms shows, or %s", ownTool)
-}
-
-func (c *conn) generatePair(
-	label, id string, req *interceptor.GenerateRequest, hidePublic bool,
-) (crypto11.Signer, error) {
-	public, private := crypto11.NewAttributeSet(), crypto11.NewAttributeSet()
-	public.AddIfNotPresent(append(selector(label, id),
-		cryptoki.NewAttribute(cryptoki.CKA_PRIVATE, hidePublic),
-		cryptoki.NewAttribute(cryptoki.CKA_ENCRYPT, false),
-		cryptoki.NewAttribute(cryptoki.CKA_WRAP, false),
-	))
-	private.AddIfNotPresent(append(selector(label, id),
-		cryptoki.NewAttribute(cryptoki.CKA_SENSITIVE, true),
-		cryptoki.NewAttribute(cryptoki.CKA_EXTRACTABLE, false),
-		cryptoki.NewAttribute(cryptoki.CKA_DECRYPT, false),
-		cryptoki.NewAttribute(cryptoki.CKA_UNWRAP, false),
-		cryptoki.NewAttribute(cryptoki.CKA_DERIVE, false),
-	))
-	switch req.Algorithm {
-	case interceptor.Ed25519:
-		return c.signer.GenerateEd25519KeyPairWithAttributes(public, private)
-	case interceptor.RSAPSS, interceptor.RSAPSSSHA384, interceptor.RSAPSSSHA512,
-		interceptor.RSAPKCS1, interceptor.RSAPKCS1SHA384, interceptor.RSAPKCS1SHA512:
-		return c.signer.GenerateRSAKeyPairWithAttributes(public, private,
-			cmp.Or(req.RSABits, interceptor.DefaultRSABits))
-	default:
-		return c.signer.GenerateECDSAKeyPairWithAttributes(public, private, curveOf(req.Algorithm))
-	}
 }
 
 // retireOldKey leaves the new key as the only one that u selects. PKCS#11 has no
@@ -194,7 +233,7 @@ func (c *conn) retireOldKey(u URI, old []cryptoki.ObjectHandle) error {
 	}
 	retired := selector(u.Label+".retired-"+time.Now().UTC().Format("20060102T150405Z"), "")
 	if err := c.lib.SetAttributeValue(c.session, old[0], retired); err != nil {
-		return explain(err, "relabelling the old key %s", u.describe())
+		return explain(gave("C_SetAttributeValue", err), "relabelling the old key %s", u.describe())
 	}
 	// The rotation has now happened. The public half follows only for the sake of
 	// whoever lists the token, since no look-up relies on its label.

@@ -1,6 +1,7 @@
 package pkcs11
 
 import (
+	"cmp"
 	"encoding/asn1"
 	"encoding/hex"
 	"fmt"
@@ -28,7 +29,7 @@ func (c *conn) inspect(u URI, handle cryptoki.ObjectHandle) (*key, error) {
 	case a.isFalse(cryptoki.CKA_PRIVATE) && c.needsLogin():
 		return nil, unusable(u, "can be used, and could have been put there, without the PIN (CKA_PRIVATE is false)")
 	}
-	algorithm, curve, err := c.algorithm(u, handle, cryptoki.BytesToULong(a[cryptoki.CKA_KEY_TYPE]))
+	algorithm, err := c.algorithm(u, handle, cryptoki.BytesToULong(a[cryptoki.CKA_KEY_TYPE]))
 	if err != nil {
 		return nil, err
 	}
@@ -36,9 +37,7 @@ func (c *conn) inspect(u URI, handle cryptoki.ObjectHandle) (*key, error) {
 		uri: u, handle: handle, label: string(a[cryptoki.CKA_LABEL]), id: string(a[cryptoki.CKA_ID]),
 		algorithm: algorithm,
 	}
-	k.isPrivate = !a.isFalse(cryptoki.CKA_PRIVATE)
 	k.needsPIN = a.isTrue(cryptoki.CKA_ALWAYS_AUTHENTICATE)
-	k.direct = k.needsPIN || curve == lunaEd25519
 	k.proof = interceptor.Proof{
 		"token_serial":      c.info.SerialNumber,
 		"object_id":         hex.EncodeToString(a[cryptoki.CKA_ID]),
@@ -55,29 +54,34 @@ func (a attributes) flag(kind uint) string {
 	return fmt.Sprint(a.isTrue(kind))
 }
 
-// algorithm returns a key's algorithm and, if it has a curve, the token's name for that.
-func (c *conn) algorithm(u URI, handle cryptoki.ObjectHandle, keyType uint) (interceptor.Algorithm, string, error) {
+func (c *conn) algorithm(u URI, handle cryptoki.ObjectHandle, keyType uint) (interceptor.Algorithm, error) {
 	switch keyType {
 	case cryptoki.CKK_RSA:
 		a, err := c.read(handle, cryptoki.CKA_MODULUS)
 		if bits := new(big.Int).SetBytes(a[cryptoki.CKA_MODULUS]).BitLen(); bits > 0 && bits < minRSABits {
-			return "", "", unusable(u, fmt.Sprintf("is an RSA key of %d bits, and %d are needed", bits, minRSABits))
+			return "", unusable(u, fmt.Sprintf("is an RSA key of %d bits, and %d are needed", bits, minRSABits))
 		}
-		return interceptor.RSAPSS, "", err
+		return interceptor.RSAPSS, err
 	case cryptoki.CKK_EC, cryptoki.CKK_EC_EDWARDS:
 		a, err := c.read(handle, cryptoki.CKA_EC_PARAMS)
 		if err != nil {
-			return "", "", err
+			return "", err
 		}
 		curve := curveName(a[cryptoki.CKA_EC_PARAMS])
 		if algorithm, ok := curves[curve]; ok {
-			return algorithm, curve, nil
+			return algorithm, nil
 		}
-		return "", "", unusable(u, fmt.Sprintf("is on the curve %q, not Ed25519, P-256, P-384 or P-521", curve))
+		return "", unusable(u, fmt.Sprintf("is on the curve %q, not Ed25519, P-256, P-384 or P-521", curve))
 	case cryptoki.CKK_ML_DSA:
-		return "", "", errMLDSA()
+		a, err := c.read(handle, cryptoki.CKA_PARAMETER_SET)
+		for algorithm, set := range parameterSets {
+			if cryptoki.BytesToULong(a[cryptoki.CKA_PARAMETER_SET]) == set {
+				return algorithm, nil
+			}
+		}
+		return "", cmp.Or(err, unusable(u, "is for ML-DSA, but not ML-DSA-65 or ML-DSA-87"))
 	default:
-		return "", "", unusable(u, fmt.Sprintf("has the key type %#x, not Ed25519, ECDSA or RSA", keyType))
+		return "", unusable(u, fmt.Sprintf("has the key type %#x, not Ed25519, ECDSA, RSA or ML-DSA", keyType))
 	}
 }
 
@@ -109,10 +113,4 @@ func curveName(params []byte) string {
 func unusable(u URI, why string) error {
 	return interceptor.Errorf(interceptor.Unsupported, "the key %s %s", u.describe(), why).
 		WithHint("use another key; sealhost key generate makes a suitable one under a new identity")
-}
-
-func errMLDSA() error {
-	return interceptor.Errorf(interceptor.Unsupported, "ML-DSA keys on PKCS#11 tokens are not supported").
-		WithHint(`keep the ML-DSA key in another back end, such as pem or awskms, ` +
-			`by listing that one first for "*@pqc"`)
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/eclipse-keypont/crypto11/v2"
 	"github.com/eclipse-keypont/pkcs11-go/cryptoki"
 
 	"github.com/sealhost/sealhost/interceptor"
@@ -34,11 +33,7 @@ type key struct {
 	algorithm interceptor.Algorithm // PSS stands for every kind of RSA
 	proof     interceptor.Proof
 
-	isPrivate bool // CKA_PRIVATE
-	needsPIN  bool // CKA_ALWAYS_AUTHENTICATE
-	// direct marks a key that crypto11 cannot sign with. Any other has private.
-	direct  bool
-	private crypto11.PrivateKey
+	needsPIN bool // CKA_ALWAYS_AUTHENTICATE
 
 	found time.Time
 	// pin is the ID of the public key that the caller then expected.
@@ -85,7 +80,7 @@ func (c *conn) key(ctx context.Context, u URI, pin string) (*key, error) {
 	if old != nil && pin == "" {
 		pin = old.pin
 	}
-	return c.lookUp(ctx, u, pin)
+	return c.lookUp(u, pin)
 }
 
 // fits reports whether k was found within the lifetime, and can serve the pin.
@@ -114,11 +109,8 @@ func (c *conn) forget(u URI) {
 }
 
 // lookUp asks the token for u's key, and caches it. It needs c.searching.
-func (c *conn) lookUp(ctx context.Context, u URI, pin string) (*key, error) {
+func (c *conn) lookUp(u URI, pin string) (*key, error) {
 	k, err := c.find(u)
-	if err == nil && !k.direct {
-		k.private, err = c.open(ctx, k, pin)
-	}
 	if err != nil {
 		c.forget(u)
 		return nil, err
@@ -143,31 +135,6 @@ func (c *conn) find(u URI) (*key, error) {
 		return nil, c.ambiguous(u, handles)
 	}
 	return c.inspect(u, handles[0])
-}
-
-// open returns k as crypto11 has it. A key that was found again as it was keeps
-// what it had, so that its look-up does not queue behind signatures.
-func (c *conn) open(ctx context.Context, k *key, pin string) (crypto11.PrivateKey, error) {
-	if old := c.cached(k.uri); old != nil && !old.direct && old.isSameObject(k) && (old.pin == "" || old.pin == pin) {
-		return old.private, nil
-	}
-	if err := acquire(ctx, c.pool, 1); err != nil {
-		return nil, err
-	}
-	defer c.pool.Release(1)
-	// Found without its public half, a key costs no trial signature, and
-	// crypto11 has nothing to verify each ECDSA or Ed25519 signature with.
-	template := crypto11.NewAttributeSet()
-	template.AddIfNotPresent(append(selector(k.label, k.id), cryptoki.NewAttribute(cryptoki.CKA_PRIVATE, k.isPrivate)))
-	private, err := c.signer.FindPrivateKeyWithAttributes(template)
-	if err != nil {
-		return nil, explain(err, "opening the key %s", k.uri.describe())
-	}
-	return private, nil
-}
-
-func (k *key) isSameObject(other *key) bool {
-	return k.handle == other.handle && k.label == other.label && k.id == other.id && k.algorithm == other.algorithm
 }
 
 func (c *conn) ambiguous(u URI, handles []cryptoki.ObjectHandle) error {

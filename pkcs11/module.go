@@ -1,4 +1,4 @@
-// Package pkcs11 signs with keys on PKCS#11 tokens, through crypto11.
+// Package pkcs11 signs with keys on PKCS#11 tokens.
 //
 // A [Module] takes a [URI] in every call. It logs in when a token is first
 // used, remembers a key for a second, and logs in again when the token drops
@@ -41,6 +41,8 @@ const (
 type Config struct {
 	// Path is the absolute path of the vendor's library.
 	Path string
+	// InitArgs, unless it is empty, is passed to C_Initialize in pReserved.
+	InitArgs string
 	// MaxSessions limits the sessions on each token. It is 3 or more, or 0 for 8.
 	MaxSessions int
 	// StateDir is where a refused PIN is noted for the next process, so that it

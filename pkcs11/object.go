@@ -29,14 +29,14 @@ func (c *conn) search(class uint, label, id string) ([]cryptoki.ObjectHandle, er
 	err := c.lib.FindObjectsInit(c.session,
 		append(selector(label, id), cryptoki.NewAttribute(cryptoki.CKA_CLASS, class)))
 	if err != nil {
-		return nil, explain(err, "looking for a key")
+		return nil, explain(gave("C_FindObjectsInit", err), "looking for a key")
 	}
 	defer func() { _ = c.lib.FindObjectsFinal(c.session) }() // a failure shows in the next search
 	var found []cryptoki.ObjectHandle
 	for {
 		batch, err := c.lib.FindObjects(c.session, findBatch)
 		if err != nil {
-			return nil, explain(err, "looking for a key")
+			return nil, explain(gave("C_FindObjects", err), "looking for a key")
 		}
 		if len(batch) == 0 {
 			return found, nil
@@ -54,7 +54,7 @@ func (c *conn) read(object cryptoki.ObjectHandle, kinds ...uint) (attributes, er
 		if rv := code(err); rv == cryptoki.CKR_ATTRIBUTE_TYPE_INVALID || rv == cryptoki.CKR_ATTRIBUTE_SENSITIVE {
 			continue
 		} else if err != nil {
-			return nil, explain(err, "reading %s", cryptoki.AttributeName(kind))
+			return nil, explain(gave("C_GetAttributeValue", err), "reading %s", cryptoki.AttributeName(kind))
 		}
 		values[kind] = got[0].Value
 	}

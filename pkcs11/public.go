@@ -12,6 +12,8 @@ import (
 	"encoding/asn1"
 	"math/big"
 
+	"github.com/cloudflare/circl/sign/mldsa/mldsa65"
+	"github.com/cloudflare/circl/sign/mldsa/mldsa87"
 	"github.com/eclipse-keypont/pkcs11-go/cryptoki"
 
 	"github.com/sealhost/sealhost/interceptor"
@@ -42,7 +44,7 @@ func (m *Module) public(ctx context.Context, u URI, pin string) (public crypto.P
 			return err
 		}
 		defer c.searching.Release(1)
-		k, err := c.lookUp(ctx, u, pin)
+		k, err := c.lookUp(u, pin)
 		if err != nil {
 			return err
 		}
@@ -54,15 +56,10 @@ func (m *Module) public(ctx context.Context, u URI, pin string) (public crypto.P
 }
 
 func (c *conn) publicHalf(ctx context.Context, k *key, pin string) (crypto.PublicKey, error) {
-	if public, err := c.readPublic(k.handle, k.algorithm); public != nil || err != nil {
+	if public, err := c.readStated(k.handle, k.algorithm); public != nil || err != nil {
 		return public, err
 	}
-	trial := interceptor.Payload{Message: []byte(trialPrefix + rand.Text())}
-	input, err := k.algorithm.Input(trial)
-	if err != nil {
-		return nil, err
-	}
-	var signature []byte
+	var verifies func(crypto.PublicKey) bool
 	// First the objects named like the key, then every one.
 	for i, name := range []URI{{Label: k.label, ID: k.id}, {ID: k.id}, {}} {
 		candidates, err := c.publicKeys(name, k.algorithm)
@@ -73,12 +70,12 @@ func (c *conn) publicHalf(ctx context.Context, k *key, pin string) (crypto.Publi
 			return candidates[0], nil
 		}
 		for _, candidate := range candidates {
-			if signature == nil {
-				if signature, err = c.sign(ctx, k, k.algorithm, input); err != nil {
+			if verifies == nil {
+				if verifies, err = c.signTrial(ctx, k, k.algorithm); err != nil {
 					return nil, err
 				}
 			}
-			if k.algorithm.Verify(candidate, trial, signature) {
+			if verifies(candidate) {
 				return candidate, nil
 			}
 		}
@@ -86,6 +83,19 @@ func (c *conn) publicHalf(ctx context.Context, k *key, pin string) (crypto.Publi
 	return nil, interceptor.Errorf(interceptor.Unsupported, "the key %s has no public key or certificate on the token",
 		k.uri.describe()).
 		WithHint("pin it from a file with sealhost key import --public-key, or write its public key to the token")
+}
+
+// signTrial returns the test of whether a public key is k's. It needs c.searching.
+func (c *conn) signTrial(
+	ctx context.Context, k *key, algorithm interceptor.Algorithm,
+) (func(crypto.PublicKey) bool, error) {
+	trial := interceptor.Payload{Message: []byte(trialPrefix + rand.Text())}
+	input, err := algorithm.Input(trial)
+	if err != nil {
+		return nil, err
+	}
+	signature, err := c.signOn(ctx, &c.session, k, algorithm, input)
+	return func(public crypto.PublicKey) bool { return algorithm.Verify(public, trial, signature) }, err
 }
 
 func hasID(public crypto.PublicKey, id string) bool {
@@ -130,9 +140,26 @@ func (c *conn) readCertificate(
 	return nil, nil
 }
 
-// readPublic returns the public key that a key object states, or nil if it
-// states none for algorithm.
+// readPublic is readStated for a public key's object, which for ML-DSA has it as its value.
 func (c *conn) readPublic(handle cryptoki.ObjectHandle, algorithm interceptor.Algorithm) (crypto.PublicKey, error) {
+	if parameterSets[algorithm] == 0 {
+		return c.readStated(handle, algorithm)
+	}
+	a, err := c.read(handle, cryptoki.CKA_VALUE)
+	scheme := mldsa65.Scheme()
+	if algorithm == interceptor.MLDSA87 {
+		scheme = mldsa87.Scheme()
+	}
+	public, bad := scheme.UnmarshalBinaryPublicKey(a[cryptoki.CKA_VALUE])
+	if err != nil || bad != nil {
+		return nil, err
+	}
+	return public, nil
+}
+
+// readStated returns the public key that a key object states, or nil if it
+// states none for algorithm.
+func (c *conn) readStated(handle cryptoki.ObjectHandle, algorithm interceptor.Algorithm) (crypto.PublicKey, error) {
 	kinds := []uint{cryptoki.CKA_PUBLIC_KEY_INFO, cryptoki.CKA_EC_POINT}
 	if algorithm == interceptor.RSAPSS {
 		kinds = []uint{cryptoki.CKA_PUBLIC_KEY_INFO, cryptoki.CKA_MODULUS, cryptoki.CKA_PUBLIC_EXPONENT}
@@ -148,7 +175,7 @@ func (c *conn) readPublic(handle cryptoki.ObjectHandle, algorithm interceptor.Al
 }
 
 func decodePublic(a attributes, algorithm interceptor.Algorithm) crypto.PublicKey {
-	if public, err := x509.ParsePKIXPublicKey(a[cryptoki.CKA_PUBLIC_KEY_INFO]); err == nil {
+	if public, err := interceptor.ParsePublicKey(a[cryptoki.CKA_PUBLIC_KEY_INFO]); err == nil {
 		return public
 	}
 	if algorithm == interceptor.RSAPSS {

@@ -2,8 +2,8 @@ package pkcs11
 
 import (
 	"context"
-	"crypto/rand"
 	"maps"
+	"slices"
 
 	"github.com/eclipse-keypont/pkcs11-go/cryptoki"
 
@@ -53,12 +53,12 @@ func (c *conn) signOnAnySession(
 	if err := k.checkSuits(algorithm); err != nil {
 		return nil, err
 	}
-	if k.direct {
+	if k.needsPIN {
 		if err := acquire(ctx, c.searching, 1); err != nil {
 			return nil, err
 		}
 		defer c.searching.Release(1)
-		return c.signDirectly(ctx, k, algorithm, input)
+		return c.signOn(ctx, &c.session, k, algorithm, input)
 	}
 	if err := acquire(ctx, c.signing, 1); err != nil {
 		return nil, err
@@ -66,34 +66,17 @@ func (c *conn) signOnAnySession(
 	defer c.signing.Release(1)
 	if c.pool.TryAcquire(1) {
 		defer c.pool.Release(1)
-		return k.signInPool(algorithm, input)
+		return c.signInPool(ctx, k, algorithm, input)
 	}
 	if c.searching.TryAcquire(1) {
 		defer c.searching.Release(1)
-		return c.signDirectly(ctx, k, algorithm, input)
-	}
-	return c.sign(ctx, k, algorithm, input)
-}
-
-// sign needs c.searching if the key is direct.
-func (c *conn) sign(ctx context.Context, k *key, algorithm interceptor.Algorithm, input []byte) ([]byte, error) {
-	if k.direct {
-		return c.signDirectly(ctx, k, algorithm, input)
+		return c.signOn(ctx, &c.session, k, algorithm, input)
 	}
 	if err := acquire(ctx, c.pool, 1); err != nil {
 		return nil, err
 	}
 	defer c.pool.Release(1)
-	return k.signInPool(algorithm, input)
-}
-
-// signInPool needs a unit of its connection's pool.
-func (k *key) signInPool(algorithm interceptor.Algorithm, input []byte) ([]byte, error) {
-	signature, err := k.private.Sign(rand.Reader, input, algorithm.SignerOpts())
-	if err != nil {
-		return nil, k.explainSigning(err, algorithm, input)
-	}
-	return signature, nil
+	return c.signInPool(ctx, k, algorithm, input)
 }
 
 func (k *key) checkSuits(algorithm interceptor.Algorithm) error {
@@ -106,11 +89,12 @@ func (k *key) checkSuits(algorithm interceptor.Algorithm) error {
 
 // explainSigning is explain for a signature that failed.
 func (k *key) explainSigning(err error, algorithm interceptor.Algorithm, input []byte) error {
-	// A YubiHSM 2 answers so for a message of more than 2 or 3 KB.
-	if code(err) == cryptoki.CKR_ARGUMENTS_BAD && algorithm == interceptor.Ed25519 {
+	const long = 1024 // a YubiHSM 2 takes 2 or 3 KB
+	refusals := []cryptoki.Error{cryptoki.CKR_ARGUMENTS_BAD, cryptoki.CKR_DATA_LEN_RANGE, cryptoki.CKR_DATA_INVALID}
+	if len(input) > long && slices.Contains(refusals, code(err)) {
 		return interceptor.Errorf(interceptor.Unsupported, "the token refused a message of %d bytes for the key %s: %w",
 			len(input), k.uri.describe(), err).
-			WithHint(longMessage)
+			WithHint("if it is too long, use certify --prehash, or an ECDSA or RSA key")
 	}
 	return explain(err, "signing by %s with the key %s", algorithm, k.uri.describe())
 }
@@ -125,14 +109,9 @@ func (m *Module) Verify(ctx context.Context, u URI, req *interceptor.VerifyReque
 }
 
 func checkAlgorithm(algorithm interceptor.Algorithm) error {
-	switch {
-	case algorithm == interceptor.MLDSA65 || algorithm == interceptor.MLDSA87:
-		return errMLDSA()
-	case !algorithm.Known():
-		return interceptor.Errorf(interceptor.Unsupported, "the algorithm %q is not supported on PKCS#11 tokens",
-			algorithm).
-			WithHint("use Ed25519, ECDSA or RSA")
-	default:
+	if algorithm.Known() {
 		return nil
 	}
+	return interceptor.Errorf(interceptor.Unsupported, "the algorithm %q is not supported on PKCS#11 tokens",
+		algorithm).WithHint("use Ed25519, ECDSA, RSA or ML-DSA")
 }

@@ -17,9 +17,7 @@ func (c *conn) diagnose(token Token, cause error) error {
 	if err := c.lib.Initialize(); err == nil {
 		defer func() { _ = c.lib.Finalize() }()
 	} else if code(err) != cryptoki.CKR_CRYPTOKI_ALREADY_INITIALIZED {
-		return interceptor.Errorf(interceptor.Unavailable, "the PKCS#11 module did not start: %w", err).
-			WithHint("check the module's own configuration, " +
-				"and list the variables that it reads in the interceptor's env")
+		return errNotStarted(gave("C_Initialize", err))
 	}
 	if err := c.findToken(token); err != nil {
 		return err
@@ -27,20 +25,26 @@ func (c *conn) diagnose(token Token, cause error) error {
 	if code(cause) == cryptoki.CKR_OK { // crypto11's own objection
 		return interceptor.Errorf(interceptor.Unavailable, "opening token %v: %w", token, cause).WithHint(checkDevice)
 	}
-	return explain(cause, "opening token %v", token)
+	return explain(gave("C_OpenSession", code(cause)), "opening token %v", token)
+}
+
+func errNotStarted(cause error) error {
+	return interceptor.Errorf(interceptor.Unavailable, "the PKCS#11 module did not start: %w", cause).
+		WithHint("check its own configuration and init_args, " +
+			"and list the variables that it reads in the interceptor's env")
 }
 
 // findToken sets c.slot and c.info to those of the one token that want selects.
 func (c *conn) findToken(want Token) error {
 	slots, err := c.lib.GetSlotList(true)
 	if err != nil {
-		return explain(err, "listing tokens")
+		return explain(gave("C_GetSlotList", err), "listing tokens")
 	}
 	var matches, others []string
 	for _, slot := range slots {
 		info, err := c.lib.GetTokenInfo(slot)
 		if err != nil {
-			return explain(err, "reading the token in slot %d", slot)
+			return explain(gave("C_GetTokenInfo", err), "reading the token in slot %d", slot)
 		}
 		name := Token{Label: info.Label, Serial: info.SerialNumber}.String()
 		if want.selects(info) {

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	// The plugins for Google and Azure are slow to link, and are tested in ./plugins.
 	testkit.Main(m, "./cmd/sealhost", "./cmd/sigstore-kms-sealhost", "./cmd/gpg-sealhost",
 		"./cmd/sealhost-awskms", "./cmd/sealhost-pkcs11", "./cmd/sealhost-remote", "./cmd/sealhost-s3", "./cmd/sealhost-vault",
-		"./cmd/sealhost/testdata/standin", "./plugins/examples/approval", "./plugins/examples/digests")
+		"./cmd/sealhost/testdata/standin", "./plugins/pkcs11/testdata/mldsa", "./plugins/examples/approval", "./plugins/examples/digests")
 }
 
 func TestScripts(t *testing.T) {

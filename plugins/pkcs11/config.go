@@ -12,6 +12,7 @@ import (
 
 type settings struct {
 	Module      string            `json:"module"`
+	InitArgs    string            `json:"init_args"`
 	Token       string            `json:"token"`
 	Serial      string            `json:"serial"`
 	PINSource   string            `json:"pin_source"`
@@ -26,7 +27,9 @@ func (p *Interceptor) Configure(_ context.Context, req *interceptor.ConfigureReq
 	if err := req.Decode(&s); err != nil {
 		return err
 	}
-	module, err := pkcs11.NewModule(pkcs11.Config{Path: s.Module, MaxSessions: s.MaxSessions, StateDir: req.StateDir})
+	module, err := pkcs11.NewModule(pkcs11.Config{
+		Path: s.Module, InitArgs: s.InitArgs, MaxSessions: s.MaxSessions, StateDir: req.StateDir,
+	})
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rsa"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -63,9 +64,11 @@ func TestPublicHalfIsAsPrivateAsTheTokenWants(t *testing.T) {
 func TestTokenWithoutLogin(t *testing.T) {
 	r := newRig(t)
 	r.set("not-private")
+	wantError(t, r.tryGenerate("open"), interceptor.Unsupported, "CKA_PRIVATE is false")
+	r.set("not-private")
+	r.set("no-login")
+	r.restart()
 	key := r.generate("open")
-	_, err := r.signAs(t.Context(), "open", key)
-	wantError(t, err, interceptor.Unsupported, "CKA_PRIVATE is false")
 
 	// Google's library takes any PIN.
 	r.set("google")
@@ -101,7 +104,7 @@ func TestYubiHSM(t *testing.T) {
 	})
 	wantError(t, err, interceptor.Unsupported, "3099 bytes")
 	wantHint(t, err, "--prehash")
-	r.wantCalls("sign", 1)
+	r.wantCalls("sign", 2) // with its trial
 	if id := r.signs("new", key).Proof["object_id"]; len(id) != 4 {
 		t.Errorf("the ID %s is not of two bytes", id)
 	}
@@ -133,7 +136,9 @@ func TestYubiKeyMakesNoKeyForItsUser(t *testing.T) {
 func newCard(t *testing.T) (*rig, *interceptor.PublicKey) {
 	r := newRig(t)
 	r.set("always-authenticate")
-	return r, r.generate("card")
+	key := r.generate("card")
+	testkit.WriteFile(t, filepath.Join(r.faults, "calls"), "login\n") // less its trial signature
+	return r, key
 }
 
 func TestAlwaysAuthenticateInEveryAlgorithm(t *testing.T) {

@@ -3,7 +3,9 @@ package keys
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sealhost/sealhost/host/audit"
@@ -57,6 +59,9 @@ func (k *Keys) Generate(ctx context.Context, identity string, opts Options) (*re
 	if err := c.checkSize(req.RSABits); err != nil {
 		return nil, err
 	}
+	if err := c.trySigning(ctx, c.OtherAlgorithms); err != nil { // the plugin has tried the first
+		return nil, fmt.Errorf("%s has made the key, but it is not pinned: %w", c.route.Name, err)
+	}
 	if err := c.checkOnly(identity, c.public); err != nil {
 		return nil, interceptor.Errorf(interceptor.Unsupported, "%s has made the key, but it is not pinned: %w",
 			c.route.Name, err).
@@ -94,7 +99,7 @@ func (c *change) adoptAction() string {
 
 // Pin pins the key that the identity's interceptor has.
 func (k *Keys) Pin(ctx context.Context, identity string, opts Options) (*registry.Key, error) {
-	c, _, err := k.begin(ctx, actionPin, identity, opts)
+	c, ring, err := k.begin(ctx, actionPin, identity, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +107,37 @@ func (k *Keys) Pin(ctx context.Context, identity string, opts Options) (*registr
 	if c.route, c.public, err = k.backends.CurrentKey(ctx, caller.Request(ctx, identity, "", "")); err != nil {
 		return nil, err
 	}
+	key, err := k.newKey(cmp.Or(ring, &registry.Keyring{Identity: identity}), c.public, c.Options)
+	if err == nil { // or else the pin says why not
+		if err := c.trySigning(ctx, key.Algorithms()); err != nil {
+			return nil, err
+		}
+	}
 	return k.pin(ctx, c)
+}
+
+// trySigning finds a key on a token that is of no use. The signatures are of random text, and go nowhere.
+// Other back ends are not asked: whoever pins a key there may lack the right to sign.
+func (c *change) trySigning(ctx context.Context, algorithms []interceptor.Algorithm) error {
+	public, err := interceptor.ParsePublicKey(c.public.SPKI)
+	if c.route.Bundled != "pkcs11" || err != nil {
+		return nil //nolint:nilerr // the pin refuses such a key
+	}
+	for _, algorithm := range algorithms {
+		req := &interceptor.SignRequest{
+			Request:   *caller.Request(ctx, c.identity, interceptor.Blob, "trial"),
+			Payload:   interceptor.Payload{Message: []byte("sealhost: can this key sign?\n" + rand.Text())},
+			Algorithm: algorithm, KeyID: interceptor.KeyID(c.public.SPKI),
+		}
+		signature, err := c.route.Impl.Sign(ctx, req)
+		if err == nil && !algorithm.Verify(public, req.Payload, signature.Bytes) {
+			err = interceptor.Errorf(interceptor.Unsupported, "it does not verify").WithHint("choose another algorithm")
+		}
+		if err != nil {
+			return fmt.Errorf("a trial signature by %s failed: %w", algorithm, c.route.Wrap(err))
+		}
+	}
+	return nil
 }
 
 // Import pins the key with the given SPKI.

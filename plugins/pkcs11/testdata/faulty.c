@@ -71,6 +71,7 @@ static CK_RV get_token_info(CK_SLOT_ID slot, CK_TOKEN_INFO_PTR info) {
 	if (on("final-try")) info->flags |= CKF_USER_PIN_FINAL_TRY;
 	if (on("locked")) info->flags |= CKF_USER_PIN_LOCKED;
 	if (on("read-only")) info->flags |= CKF_WRITE_PROTECTED;
+	if (on("no-login")) info->flags &= ~CKF_LOGIN_REQUIRED;
 	if (on("three-sessions")) info->ulMaxSessionCount = 3;
 	if (on("yubihsm")) pad(info->model, sizeof info->model, "YubiHSM");
 	if (on("google")) {

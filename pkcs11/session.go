@@ -13,15 +13,10 @@ import (
 	"github.com/sealhost/sealhost/interceptor/ecsig"
 )
 
-// signDirectly signs on c.session, without crypto11. It needs c.searching, so the
-// keys that crypto11 cannot use sign one at a time.
-func (c *conn) signDirectly(
-	ctx context.Context, k *key, algorithm interceptor.Algorithm, input []byte,
-) ([]byte, error) {
-	mechanism, data, err := mechanismFor(algorithm, input)
-	if err != nil {
-		return nil, err
-	}
+// signOn signs on a session that the caller has to itself.
+func (c *conn) signOn(
+	ctx context.Context, session *cryptoki.SessionHandle, k *key, algorithm interceptor.Algorithm, input []byte,
+) (signature []byte, err error) {
 	if k.needsPIN {
 		// A card forgets the PIN if any other command comes before the signature.
 		if err := acquire(ctx, c.pool, c.poolSize); err != nil {
@@ -29,26 +24,49 @@ func (c *conn) signDirectly(
 		}
 		defer c.pool.Release(c.poolSize)
 	}
-	if err := c.lib.SignInit(c.session, mechanism, k.handle); err != nil {
+	if err := c.lib.signInit(*session, algorithm, k.handle); err != nil {
 		return nil, k.explainSigning(err, algorithm, input)
 	}
 	var try *pinTry
 	if k.needsPIN {
 		if try, err = c.sendPIN(ctx); err != nil {
-			c.abandonOperation()
+			c.abandonOperation(session)
 			return nil, err
 		}
 	}
-	signature, err := c.lib.Sign(c.session, data)
-	switch {
+	switch signature, err = c.lib.sign(*session, algorithm, dataFor(algorithm, input)); {
 	case try != nil && isWrongPIN(err): // some modules pass the PIN to the card only now
 		return nil, c.refusePIN(ctx, try)
 	case err != nil:
+		c.abandonOperation(session) // not every failure ends it
 		return nil, k.explainSigning(err, algorithm, input)
-	case algorithm == interceptor.Ed25519 || algorithm.IsRSA():
+	case algorithm.IsRSA() || algorithm.Hash() == 0:
 		return signature, nil
 	}
 	return ecsig.ToDER(signature), nil
+}
+
+// signInPool needs a unit of the pool.
+func (c *conn) signInPool(
+	ctx context.Context, k *key, algorithm interceptor.Algorithm, input []byte,
+) (_ []byte, err error) {
+	var session cryptoki.SessionHandle
+	c.mu.Lock()
+	if last := len(c.idle) - 1; last >= 0 {
+		session, c.idle = c.idle[last], c.idle[:last]
+	}
+	c.mu.Unlock()
+	if session == cryptoki.CK_INVALID_HANDLE {
+		if session, err = c.openSession(); err != nil {
+			return nil, err
+		}
+	}
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.idle = append(c.idle, session)
+	}()
+	return c.signOn(ctx, &session, k, algorithm, input)
 }
 
 // sendPIN logs in for the operation that c.session has begun, under the same
@@ -65,13 +83,14 @@ func (c *conn) sendPIN(ctx context.Context) (*pinTry, error) {
 	defer done()
 	info, err := c.lib.GetTokenInfo(c.slot) // another client may have spent tries since we logged in
 	if err != nil {
-		return nil, explain(err, "reading token %v", c.as.token)
+		return nil, explain(gave("C_GetTokenInfo", err), "reading token %v", c.as.token)
 	}
 	try, err := c.pins.begin(c.as, info, cryptoki.CKU_CONTEXT_SPECIFIC)
 	if err != nil {
 		return nil, err
 	}
-	return try, c.pins.end(try, c.lib.Login(c.session, cryptoki.CKU_CONTEXT_SPECIFIC, []byte(try.pin)))
+	err = c.lib.Login(c.session, cryptoki.CKU_CONTEXT_SPECIFIC, []byte(try.pin))
+	return try, c.pins.end(try, gave("C_Login", err))
 }
 
 // refusePIN notes a refusal, even if the caller has given up meanwhile.
@@ -83,11 +102,11 @@ func (c *conn) refusePIN(ctx context.Context, try *pinTry) error {
 	return c.pins.refuse(try)
 }
 
-// abandonOperation replaces c.session, which is the one way to end an operation
-// before PKCS#11 3.0. The login stays, since crypto11 has a session open.
-func (c *conn) abandonOperation() {
-	_ = c.lib.CloseSession(c.session)
-	_ = c.openSession() // if it fails, so does the next call, which connects again
+// abandonOperation replaces a session, which is the one way to end an operation
+// before PKCS#11 3.0. The login stays, since another session holds it.
+func (c *conn) abandonOperation(session *cryptoki.SessionHandle) {
+	c.closeSession(*session)
+	*session, _ = c.openSession() // if it fails, so does the next call, which connects again
 }
 
 // hashes has the names of a hash in PSS parameters and in a DigestInfo.
@@ -106,20 +125,12 @@ type digestInfo struct {
 	Digest    []byte
 }
 
-// mechanismFor returns the token's mechanism for an algorithm, and the data that it takes.
-func mechanismFor(algorithm interceptor.Algorithm, input []byte) (*cryptoki.Mechanism, []byte, error) {
-	hash := hashes[algorithm.Hash()]
-	_, isPSS := algorithm.SignerOpts().(*rsa.PSSOptions)
-	switch {
-	case algorithm == interceptor.Ed25519:
-		return cryptoki.NewMechanism(cryptoki.CKM_EDDSA, nil), input, nil
-	case !algorithm.IsRSA():
-		return cryptoki.NewMechanism(cryptoki.CKM_ECDSA, nil), input, nil
-	case isPSS:
-		params := cryptoki.NewPSSParams(hash.mechanism, hash.mgf, algorithm.Hash().Size())
-		return cryptoki.NewMechanismWithParams(cryptoki.CKM_RSA_PKCS_PSS, params), input, nil
+// dataFor returns what an algorithm's mechanism takes.
+func dataFor(algorithm interceptor.Algorithm, input []byte) []byte {
+	if _, isPSS := algorithm.SignerOpts().(*rsa.PSSOptions); isPSS || !algorithm.IsRSA() {
+		return input
 	}
-	named := pkix.AlgorithmIdentifier{Algorithm: hash.oid, Parameters: asn1.NullRawValue}
-	data, err := asn1.Marshal(digestInfo{named, input})
-	return cryptoki.NewMechanism(cryptoki.CKM_RSA_PKCS, nil), data, err
+	named := pkix.AlgorithmIdentifier{Algorithm: hashes[algorithm.Hash()].oid, Parameters: asn1.NullRawValue}
+	data, _ := asn1.Marshal(digestInfo{named, input}) // its OID is valid
+	return data
 }
