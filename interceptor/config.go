@@ -76,6 +76,10 @@ func ReadSecret(source string) (string, error) {
 		}
 		return secret, nil
 	}
+	name, err := HomePath(name)
+	if err != nil {
+		return "", err
+	}
 	f, err := os.Open(name)
 	if err != nil {
 		return "", Errorf(Invalid, "reading a secret: %w", err).WithHint("check the file's path and mode")

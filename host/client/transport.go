@@ -2,15 +2,13 @@ package client
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"sync"
 	"time"
 
-	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/keytext"
 )
 
 const connectTimeout = 10 * time.Second
@@ -43,23 +41,15 @@ func (t *lazyTransport) load() (*http.Transport, error) {
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if path := t.opts.CACert; path != "" {
-		config.RootCAs = x509.NewCertPool()
-		text, err := os.ReadFile(path)
-		if err == nil && !config.RootCAs.AppendCertsFromPEM(text) {
-			err = fmt.Errorf("%s cannot be read as PEM certificates", path)
-		}
-		if err != nil {
+		var err error
+		if config.RootCAs, err = keytext.Authorities(path); err != nil {
 			return nil, invalid("ca_cert: %w", err).WithHint("give the absolute path of the authority's certificate")
 		}
 	}
 	if t.opts.ClientCert != "" {
-		if err := interceptor.CheckKeyFile(t.opts.ClientKey); err != nil {
-			return nil, err
-		}
-		pair, err := tls.LoadX509KeyPair(t.opts.ClientCert, t.opts.ClientKey)
+		pair, err := keytext.KeyPair(t.opts.ClientCert, t.opts.ClientKey)
 		if err != nil {
-			return nil, invalid("client_cert and client_key: %w", err).
-				WithHint("give the absolute paths of two PEM files")
+			return nil, fmt.Errorf("client_cert and client_key: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}

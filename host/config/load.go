@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -23,9 +22,6 @@ import (
 
 const maxFile = 1 << 20
 
-// wrongType matches the library's error that would name Go types.
-var wrongType = regexp.MustCompile(`cannot decode TOML (.+?) into `)
-
 // Load reads the file at path. If path is empty it reads $SEALHOST_CONFIG, or
 // else sealhost/config.toml in the user's configuration folder if that exists.
 func Load(path string) (*Config, error) {
@@ -33,8 +29,9 @@ func Load(path string) (*Config, error) {
 	if path == "" {
 		path, hint = os.Getenv("SEALHOST_CONFIG"), "check SEALHOST_CONFIG"
 	}
-	if strings.HasPrefix(path, "~") {
-		hint += "; only a shell knows ~, so write the whole path"
+	path, err := interceptor.HomePath(path)
+	if err != nil {
+		return nil, err
 	}
 	if path == "" {
 		dir, err := os.UserConfigDir()
@@ -79,28 +76,8 @@ func Parse(name string, data []byte) (*Config, error) {
 	}
 	decoded := interceptor.DecodeText(data)
 	c := &Config{path: name, sum: sha256.Sum256(data)}
-	err := toml.NewDecoder(bytes.NewReader(decoded)).DisallowUnknownFields().EnableUnmarshalerInterface().Decode(c)
-	// The library's long form of an error quotes the file, which may hold a secret.
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: unknown setting %q",
-			name, line, strings.Join(unknown.Errors[0].Key(), ".")).
-			WithHint("correct its spelling or remove it; a plugin's own settings go in its config table")
-	} else if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := syntax.Position()
-		if match := wrongType.FindStringSubmatch(syntax.Error()); match != nil {
-			hint := "a list needs brackets, text needs quotes, and a number, true or false has none"
-			if match[1] == "table" {
-				hint = "a name with dots, such as a nested claim's, needs quotes around all of it; " + hint
-			}
-			return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: this setting cannot be a TOML %s",
-				name, line, match[1]).WithHint("%s", hint)
-		}
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s:%d: %s",
-			name, line, strings.TrimPrefix(syntax.Error(), "toml: ")).
-			WithHint("the file is TOML, in UTF-8; strings need straight quotes, and a Windows path single ones")
-	} else if err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s: %w", name, err)
+	if err := c.decode(decoded); err != nil {
+		return nil, explain(name, decoded, err)
 	}
 	c.lines = indexLines(decoded)
 	var written map[string]any
@@ -115,10 +92,14 @@ func Parse(name string, data []byte) (*Config, error) {
 	}
 	v := &validator{c: c}
 	v.table("", written)
-	if err := cmp.Or(v.err, c.Validate()); err != nil {
+	if err := cmp.Or(v.err, c.expandHome(), c.Validate()); err != nil {
 		return nil, err
 	}
 	return c, nil
+}
+
+func (c *Config) decode(text []byte) error {
+	return toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().EnableUnmarshalerInterface().Decode(c)
 }
 
 // Locate returns "FILE:LINE" for a dotted key such as interceptor.0.config.pin,

@@ -79,6 +79,15 @@ type OIDC struct {
 	Claims map[string]string `toml:"claims"`
 	// Record names more claims for the caller's entries, and for interceptors.
 	Record []string `toml:"record"`
+	IssuerAccess
+}
+
+// IssuerAccess is how the server gets the keys of an issuer that is not public.
+type IssuerAccess struct {
+	CACert      string `toml:"ca_cert"`
+	TokenSource string `toml:"token_source"`
+	// JWKSFile takes the place of asking the issuer.
+	JWKSFile string `toml:"jwks_file"`
 }
 
 // Hashes are written as one string, or as a list.

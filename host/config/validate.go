@@ -93,7 +93,6 @@ func (v *validator) table(prefix string, table map[string]any) {
 		switch value := table[key].(type) {
 		case string:
 			v.need(value != "" || !isCheck, at, empty, name)
-			v.need(name != "dir" || !strings.HasPrefix(value, "~"), at, "dir does not expand ~; write the whole path")
 		case map[string]any:
 			if name != "config" && name != "claims" { // their names are not ours
 				v.table(at+".", value)

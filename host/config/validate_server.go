@@ -111,6 +111,11 @@ func (v *validator) caller(at string, c Caller, s Server) {
 		v.need(IsSecure(o.Issuer), at+".oidc.issuer", "issuer must be an https URL")
 		v.need(o.Audience != "" || (s.Console != nil && s.Console.Issuer == o.Issuer), at+".oidc",
 			"oidc needs an audience, unless it is only for the console")
+		v.need(o.TokenSource == "" || interceptor.CheckSecretSource(o.TokenSource) == nil, at+".oidc.token_source",
+			"token_source must be env:NAME or file:/path")
+		v.need(!slices.ContainsFunc(s.Callers, func(other Caller) bool {
+			return other.OIDC != nil && other.OIDC.Issuer == o.Issuer && other.OIDC.IssuerAccess != o.IssuerAccess
+		}), at+".oidc", "the callers of one issuer need the same ca_cert, token_source and jwks_file")
 		// A CI service issues tokens to all its customers, for any audience.
 		narrow := false
 		for _, value := range o.Claims {

@@ -50,8 +50,9 @@ type Options struct {
 	// SkipLargest leaves out the check that signs up to 64 MiB, which is slow
 	// under the race detector.
 	SkipLargest bool
-	// Caller goes into every request.
-	Caller string
+	// Caller, Claims and Metadata go into every request.
+	Caller           string
+	Claims, Metadata map[string]string
 	// Timeout bounds each call. The default is 30 seconds.
 	Timeout time.Duration
 	// Record, if set, stands around every Sign, and may be called concurrently.

@@ -130,6 +130,7 @@ func (s *suite) request(identity string) interceptor.Request {
 	return interceptor.Request{
 		Identity: identity, Purpose: interceptor.Blob, Subject: "conformance check: " + s.current,
 		Caller: s.Caller, RequestID: rand.Text(),
+		Claims: interceptor.NewClaims(s.Claims), Metadata: interceptor.NewClaims(s.Metadata),
 	}
 }
 

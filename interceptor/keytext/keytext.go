@@ -1,6 +1,6 @@
 // Package keytext finds keys and signatures in the text that carries them, as
-// editors, shells, JSON and the secret stores of CI systems leave it. It reads
-// only the wrapping, and never what is inside.
+// editors, shells, JSON and the secret stores of CI systems leave it. It also
+// has the one reader of files of X.509 certificates.
 package keytext
 
 import (
@@ -56,7 +56,9 @@ func decodeBase64(text string) (data []byte, ok bool) {
 // Blocks returns the PEM blocks in data. If none is well-formed, it returns those
 // whose lines were joined, indented, quoted or escaped.
 func Blocks(data []byte) []*pem.Block {
-	text := interceptor.DecodeText(data)
+	// Joined files may lack a line end between them, or have a byte order mark there.
+	text := bytes.ReplaceAll(interceptor.DecodeText(data), []byte("\uFEFF"), nil)
+	text = bytes.ReplaceAll(text, []byte("----------BEGIN "), []byte("-----\n-----BEGIN "))
 	var blocks []*pem.Block
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block)
@@ -96,4 +98,12 @@ func flattenedBlocks(text string) (blocks []*pem.Block) {
 		}
 	}
 	return blocks
+}
+
+// pemMarker matches the start of a block's first line, and of its last.
+var pemMarker = regexp.MustCompile(`[-–—]{2}(BEGIN|END)[ %]`)
+
+// LacksBlock reports whether text has more PEM blocks than were read from it.
+func LacksBlock(text []byte, read []*pem.Block) bool {
+	return len(pemMarker.FindAll(text, -1)) > 2*len(read)
 }

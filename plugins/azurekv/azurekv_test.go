@@ -98,6 +98,19 @@ func TestSignaturesSurviveTheChangeOfForm(t *testing.T) {
 	})
 }
 
+func TestADisabledKeyCanBeRotated(t *testing.T) {
+	fake, p := start(t, "")
+	fake.AddVersion("k", p256)
+	fake.Disable("k", 0)
+	if yes, err := p.CanSign(t.Context(), &interceptor.Request{Identity: "k"}); !yes || err != nil {
+		t.Fatalf("it claims the identity: %v, %v", yes, err)
+	}
+	sign(t, p, testkit.Must(p.GenerateKey(t.Context(), &interceptor.GenerateRequest{Identity: "k", Algorithm: interceptor.ECDSAP256, Rotate: true})))
+	if got := fake.Versions("k")[1]; got != "EC-HSM P-256" {
+		t.Errorf("the new version is %s", got)
+	}
+}
+
 func TestThePinChoosesTheVersion(t *testing.T) {
 	fake, p := start(t, "")
 	firstID := fake.AddVersion("k", p256)
@@ -119,7 +132,7 @@ func TestThePinChoosesTheVersion(t *testing.T) {
 	cloudtest.Fails(t, err, interceptor.Invalid, "KeyDisabled", "enable")
 	p = restart(t, fake, "")
 	_, err = p.Sign(t.Context(), cloudtest.Request("k", last, message))
-	cloudtest.Fails(t, err, interceptor.Invalid, "is disabled")
+	cloudtest.Fails(t, err, interceptor.Invalid, "disabled key")
 	if got := sign(t, p, first)["key_version"]; got != firstID {
 		t.Errorf("signed by %s, want the first", got)
 	}

@@ -4,16 +4,16 @@ import (
 	"context"
 	"crypto/fips140"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"net/http"
-	"os"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
 
+	"github.com/sealhost/sealhost/interceptor/keytext"
 	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
@@ -30,7 +30,7 @@ func (v *vault) newClient(context.Context) (*azkeys.Client, error) {
 	}
 	// The SDK's own retries would repeat the creation of a key.
 	options := azcore.ClientOptions{Retry: policy.RetryOptions{MaxRetries: -1}}
-	credential, err := newCredential(options)
+	credential, err := newCredential()
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func (v *vault) newClient(context.Context) (*azkeys.Client, error) {
 	return azkeys.NewClient(v.url.String(), markedTokens{credential}, &azkeys.ClientOptions{ClientOptions: options})
 }
 
-func newCredential(options azcore.ClientOptions) (credential azcore.TokenCredential, err error) {
+func newCredential() (credential azcore.TokenCredential, err error) {
 	defer func() {
 		// The SDK reads PKCS#12 with SHA-1, which panics under fips140=only.
 		if fips140.Enforced() && recover() != nil {
@@ -46,9 +46,7 @@ func newCredential(options azcore.ClientOptions) (credential azcore.TokenCredent
 				WithHint("use fips140=on, or name a PEM file in AZURE_CLIENT_CERTIFICATE_PATH")
 		}
 	}()
-	credential, err = azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{
-		ClientOptions: options,
-	})
+	credential, err = azidentity.NewDefaultAzureCredential(nil) // whose retries know the metadata service
 	if err != nil {
 		return nil, describeTokenError(err)
 	}
@@ -74,20 +72,16 @@ func (t vaultTransport) Do(req *http.Request) (*http.Response, error) {
 func (v *vault) newTransport() (vaultTransport, error) {
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.MaxIdleConnsPerHost = maxIdleConnections
-	if v.caCert == "" {
-		return vaultTransport{v, base}, nil
+	// As the SDK's own transport has it: a dead connection is found, and Azure may renegotiate.
+	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 5 * time.Second}
+	base.TLSClientConfig = &tls.Config{MinVersion: tls.VersionTLS12, Renegotiation: tls.RenegotiateFreelyAsClient}
+	if v.caCert != "" {
+		var err error
+		if base.TLSClientConfig.RootCAs, err = keytext.Authorities(v.caCert); err != nil {
+			return vaultTransport{}, cloud.Invalid("reading ca_cert: %w", err).
+				WithHint("give the absolute path of the authority's certificate")
+		}
 	}
-	certificates, err := os.ReadFile(v.caCert)
-	if err != nil {
-		return vaultTransport{}, cloud.Invalid("reading ca_cert: %w", err).
-			WithHint("give the absolute path of a PEM file")
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(certificates) {
-		return vaultTransport{}, cloud.Invalid("%s holds no certificate", v.caCert).
-			WithHint("set ca_cert to a PEM file")
-	}
-	base.TLSClientConfig = &tls.Config{RootCAs: roots}
 	return vaultTransport{v, base}, nil
 }
 

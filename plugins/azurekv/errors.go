@@ -154,7 +154,11 @@ func describeTokenError(cause error) error {
 		return cloud.Unavailable("%s: the source of credentials gave no usable answer", doing).
 			WithHint("check that it is reachable, and that AZURE_TENANT_ID is the vault's tenant; " + credentialsHint)
 	}
-	if answer.StatusCode == http.StatusTooManyRequests || answer.StatusCode >= http.StatusInternalServerError {
+	// The metadata service answers 404 and 410 while it is being updated.
+	isUpdating := answer.Request != nil && answer.Request.Header.Get("Metadata") != "" &&
+		(answer.StatusCode == http.StatusNotFound || answer.StatusCode == http.StatusGone)
+	if isUpdating || answer.StatusCode == http.StatusTooManyRequests ||
+		answer.StatusCode >= http.StatusInternalServerError {
 		outage := cloud.Unavailable("%s: HTTP %d", doing, answer.StatusCode).
 			WithHint("try again later")
 		return cloud.WithRetryAfter(outage, answer.Header)

@@ -35,11 +35,19 @@ func (p *Interceptor) GenerateKey(
 	if err != nil {
 		return nil, err
 	}
-	parameters := p.vault.keyParameters(req, old)
-	answer, err := cloud.CallOnce(ctx, p.client, "creating "+p.vault.id(s),
-		func(c *azkeys.Client) (azkeys.CreateKeyResponse, error) {
-			return c.CreateKey(ctx, s.name, parameters, nil)
-		})
+	create := func() (azkeys.CreateKeyResponse, error) {
+		return cloud.CallOnce(ctx, p.client, "creating "+p.vault.id(s),
+			func(c *azkeys.Client) (azkeys.CreateKeyResponse, error) {
+				return c.CreateKey(ctx, s.name, p.vault.keyParameters(req, old), nil)
+			})
+	}
+	answer, err := create()
+	// A vault of the Standard tier has no HSM, so the disabled version was in none.
+	api, _ := errors.AsType[apiError](err)
+	if api.Code == "BadParameter" && !p.vault.hsm && old.Key != nil && old.Key.KID == nil {
+		old.Key = nil
+		answer, err = create()
+	}
 	if err != nil {
 		return nil, p.describeRefusedKey(req, s, err)
 	}
@@ -76,6 +84,14 @@ func (p *Interceptor) predecessor(
 ) (azkeys.KeyBundle, error) {
 	old, err := p.fetch(ctx, req.Identity, s)
 	switch {
+	case req.Rotate && cloud.IsUnusable(err):
+		// The vault tells only the tags of a disabled version. It may have been in an HSM.
+		old = azkeys.KeyBundle{Key: &azkeys.JSONWebKey{Kty: new(azkeys.KeyTypeECHSM)}}
+		all, err := p.listAll(ctx, s)
+		if len(all) > 0 {
+			old.Tags = all[0].Tags
+		}
+		return old, err
 	case req.Rotate:
 		return old, err
 	case err == nil || cloud.IsUnusable(err):

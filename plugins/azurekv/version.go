@@ -79,7 +79,19 @@ func (p *Interceptor) list(ctx context.Context, identity string) ([]selector, er
 	if s.version != "" {
 		return []selector{s}, nil
 	}
-	doing := "looking for the pinned key among the older versions of " + p.vault.id(s)
+	all, err := p.listAll(ctx, s)
+	var enabled []selector
+	for _, v := range all {
+		if !isDisabled(v.Attributes) {
+			enabled = append(enabled, parseID(v.KID))
+		}
+	}
+	return enabled, err
+}
+
+// listAll returns a key's versions, the newest first.
+func (p *Interceptor) listAll(ctx context.Context, s selector) ([]*azkeys.KeyProperties, error) {
+	doing := "looking among the older versions of " + p.vault.id(s)
 	all, err := cloud.Call(ctx, p.client, doing, func(c *azkeys.Client) (all []*azkeys.KeyProperties, _ error) {
 		for pager := c.NewListKeyPropertiesVersionsPager(s.name, nil); pager.More(); {
 			page, err := pager.NextPage(ctx)
@@ -94,15 +106,11 @@ func (p *Interceptor) list(ctx context.Context, identity string) ([]selector, er
 		return nil, err
 	}
 	all = slices.DeleteFunc(all, func(v *azkeys.KeyProperties) bool {
-		return v == nil || isDisabled(v.Attributes) || !s.covers(parseID(v.KID))
+		return v == nil || !s.covers(parseID(v.KID))
 	})
 	created := func(v *azkeys.KeyProperties) time.Time { return valueOf(valueOf(v.Attributes).Created) }
 	slices.SortStableFunc(all, func(a, b *azkeys.KeyProperties) int { return created(b).Compare(created(a)) })
-	var enabled []selector
-	for _, v := range all {
-		enabled = append(enabled, parseID(v.KID))
-	}
-	return enabled, nil
+	return all, nil
 }
 
 // newVersion reads the vault's answer about the key or version that asked names.

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/keytext"
 	"github.com/sealhost/sealhost/plugins/internal/cloud"
 )
 
@@ -114,15 +115,9 @@ func (c *client) open(context.Context) (*api.Client, error) {
 	return conn, nil
 }
 
-func trustCA(config *api.Config, path string) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if text = interceptor.DecodeText(text); len(text) == 0 {
-		return errors.New("the file is empty")
-	}
-	return config.ConfigureTLS(&api.TLSConfig{CACertBytes: text})
+func trustCA(config *api.Config, path string) (err error) {
+	config.HttpClient.Transport.(*http.Transport).TLSClientConfig.RootCAs, err = keytext.Authorities(path)
+	return err
 }
 
 // readToken returns "" if no token is to be sent.

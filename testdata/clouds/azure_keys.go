@@ -130,6 +130,9 @@ func (v *azureVersion) attributes() string {
 }
 
 func (a *Azure) get(v *azureVersion, _ *http.Request) (int, string) {
+	if v.disabled {
+		return azureRefusal(http.StatusForbidden, "Forbidden", "KeyDisabled", "Operation get is not allowed on a disabled key.")
+	}
 	numbers := fmt.Sprintf(`"crv":%q`, v.Curve)
 	if v.ec != nil {
 		point := testkit.Must(v.ec.PublicKey.Bytes())[1:]

@@ -1,9 +1,11 @@
 package vouchers
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
 	"crypto/sha1" //nolint:gosec // the first form of RFC 3161 names a certificate so
 	"crypto/sha256"
 	"crypto/x509"
@@ -29,7 +31,7 @@ type Authority struct {
 	// Root is the file of its root certificate.
 	Root string
 
-	key         *ecdsa.PrivateKey
+	key         crypto.Signer
 	certificate *x509.Certificate
 }
 
@@ -37,6 +39,8 @@ type Authority struct {
 type AuthorityOptions struct {
 	// FirstForm names the certificate as before RFC 5816.
 	FirstForm bool
+	// PSS has it sign with RSA-PSS, and send an attribute certificate along.
+	PSS bool
 	// Certificate changes its certificate, and Info each stamp, before it is signed.
 	Certificate func(*x509.Certificate)
 	Info        func(*tspclient.TSTInfo)
@@ -44,7 +48,7 @@ type AuthorityOptions struct {
 
 // StartAuthority returns a fake, with a root of its own.
 func StartAuthority(t testing.TB, opts AuthorityOptions) *Authority {
-	a := newAuthority(t, opts.Certificate)
+	a := newAuthority(t, opts.Certificate, opts.PSS)
 	a.start(t, func(w http.ResponseWriter, r *http.Request) {
 		var request tspclient.Request
 		if query, _ := io.ReadAll(r.Body); request.UnmarshalBinary(query) != nil || r.Header.Get("Content-Type") != "application/timestamp-query" {
@@ -71,7 +75,7 @@ func (a *Authority) Settings() string {
 
 type oid = asn1.ObjectIdentifier
 
-func newAuthority(t testing.TB, change func(*x509.Certificate)) *Authority {
+func newAuthority(t testing.TB, change func(*x509.Certificate), isPSS bool) *Authority {
 	newKey := func() *ecdsa.PrivateKey { return testkit.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) }
 	from, until := time.Now().AddDate(-10, 0, 0), time.Now().AddDate(1, 0, 0)
 	root, rootKey := &x509.Certificate{
@@ -87,6 +91,9 @@ func newAuthority(t testing.TB, change func(*x509.Certificate)) *Authority {
 		change(leaf)
 	}
 	a := &Authority{Root: filepath.Join(t.TempDir(), "root.pem"), key: newKey()}
+	if isPSS {
+		a.key = testkit.Must(rsa.GenerateKey(rand.Reader, 2048))
+	}
 	writePEM(t, a.Root, "CERTIFICATE", testkit.Must(x509.CreateCertificate(rand.Reader, root, root, rootKey.Public(), rootKey)))
 	a.certificate = testkit.Must(x509.ParseCertificate(testkit.Must(x509.CreateCertificate(rand.Reader, leaf, root, a.key.Public(), rootKey))))
 	return a
@@ -126,8 +133,14 @@ func (a *Authority) reply(info []byte, firstForm bool) []byte {
 		attributes = [][]byte{contentType, naming(12, oldSum[:]), digest}
 	}
 	signed := sha256.Sum256(set(attributes...))
+	algorithm, version, certificates := oid{1, 2, 840, 10045, 4, 3, 2}, 3, [][]byte{a.certificate.Raw}
+	var how crypto.SignerOpts = crypto.SHA256
+	if _, isPSS := a.key.(*rsa.PrivateKey); isPSS {
+		algorithm, version, how = oid{1, 2, 840, 113549, 1, 1, 10}, 4, &rsa.PSSOptions{Hash: crypto.SHA256}
+		certificates = append(certificates, wrap(asn1.ClassContextSpecific, 2, sequence(der(1))))
+	}
 	signer := sequence(der(1), sequence(a.certificate.RawIssuer, der(a.certificate.SerialNumber)), sha256ID, tagged(attributes...),
-		sequence(der(oid{1, 2, 840, 10045, 4, 3, 2})), der(testkit.Must(ecdsa.SignASN1(rand.Reader, a.key, signed[:]))))
-	signedData := sequence(der(3), set(sha256ID), sequence(tstInfo, tagged(der(info))), tagged(a.certificate.Raw), set(signer))
+		sequence(der(algorithm)), der(testkit.Must(a.key.Sign(rand.Reader, signed[:], how))))
+	signedData := sequence(der(version), set(sha256ID), sequence(tstInfo, tagged(der(info))), tagged(certificates...), set(signer))
 	return sequence(sequence(der(0)), sequence(der(oid{1, 2, 840, 113549, 1, 7, 2}), tagged(signedData)))
 }

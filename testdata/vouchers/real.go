@@ -25,7 +25,7 @@ import (
 // StartOpenSSL returns an authority whose replies are those of openssl ts. The
 // hash by which they name their certificate is "sha1" or "sha256".
 func StartOpenSSL(t testing.TB, certificateHash string) *Authority {
-	openssl, a, dir := testkit.Tool(t, "openssl"), newAuthority(t, nil), t.TempDir()
+	openssl, a, dir := testkit.Tool(t, "openssl"), newAuthority(t, nil, false), t.TempDir()
 	writePEM(t, filepath.Join(dir, "cert.pem"), "CERTIFICATE", a.certificate.Raw)
 	writePEM(t, filepath.Join(dir, "key.pem"), "PRIVATE KEY", testkit.Must(x509.MarshalPKCS8PrivateKey(a.key)))
 	testkit.WriteFile(t, filepath.Join(dir, "tsa.cnf"), "[tsa]\ndefault_tsa = test\n[test]\nserial = serial\nsigner_cert = cert.pem\n"+

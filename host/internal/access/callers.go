@@ -62,7 +62,7 @@ func New(settings config.Server, authorities *x509.CertPool, old *Callers, log h
 			url := s.OIDC.Issuer
 			c.proofs = []string{fmt.Sprintf("%q %q", url, s.OIDC.Claims)}
 			if all.issuers[url] == nil {
-				all.issuers[url] = &issuer{provider: newProvider(url, func() time.Time { return all.Now() })}
+				all.issuers[url] = &issuer{provider: newProvider(s.OIDC, func() time.Time { return all.Now() })}
 			}
 			all.issuers[url].callers = append(all.issuers[url].callers, oidcCaller{c, s.OIDC})
 		case s.ClientName != "":

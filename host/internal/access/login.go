@@ -78,7 +78,7 @@ func (l *Login) Finish(r *http.Request, seed string) (s SignIn, err error) {
 	case !l.ration.Allow():
 		return s, interceptor.Errorf(interceptor.Throttled, "too many are signing in")
 	}
-	ctx := oidc.ClientContext(r.Context(), &http.Client{Timeout: issuerTimeout})
+	ctx := oidc.ClientContext(r.Context(), &http.Client{Transport: l.issuer.link, Timeout: issuerTimeout})
 	c, err := l.configured(ctx)
 	if err != nil {
 		return s, err

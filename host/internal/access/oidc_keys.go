@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/fips140"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
+	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -35,6 +35,7 @@ var errRationed = errors.New("it was asked too often")
 type provider struct {
 	url       string
 	now       func() time.Time
+	link      issuerLink
 	discovery *rationedTransport
 
 	discovering singleflight.Group
@@ -52,8 +53,9 @@ type issuerKeys struct {
 	expires    time.Time
 }
 
-func newProvider(url string, now func() time.Time) *provider {
-	return &provider{url: url, now: now, discovery: newRationedTransport()}
+func newProvider(settings *config.OIDC, now func() time.Time) *provider {
+	link := issuerLink{settings.IssuerAccess}
+	return &provider{url: settings.Issuer, now: now, link: link, discovery: newRationedTransport(link.ask)}
 }
 
 // verify checks a token's signature, issuer and times. The error is a
@@ -64,7 +66,7 @@ func (p *provider) verify(ctx context.Context, raw string) (*oidc.IDToken, error
 		return nil, p.outage("cannot reach", err)
 	}
 	check := &signatureCheck{keys: keys}
-	config := &oidc.Config{
+	settings := &oidc.Config{
 		SkipClientIDCheck:    true, // each caller has its own audience
 		SupportedSigningAlgs: keys.algorithms,
 		Now:                  p.now,
@@ -73,7 +75,7 @@ func (p *provider) verify(ctx context.Context, raw string) (*oidc.IDToken, error
 	// The library takes the SHA-1 of any certificate in a JWK, be it the issuer's or
 	// one in the token's header. Under fips140=only that would end the process.
 	fips140.WithoutEnforcement(func() {
-		token, err = oidc.NewVerifier(p.url, check, config).Verify(ctx, raw)
+		token, err = oidc.NewVerifier(p.url, check, settings).Verify(ctx, raw)
 	})
 	switch {
 	case check.outage != nil:
@@ -87,7 +89,7 @@ func (p *provider) verify(ctx context.Context, raw string) (*oidc.IDToken, error
 func (p *provider) outage(problem string, cause error) error {
 	return interceptor.Errorf(interceptor.Unavailable, "%s the OIDC issuer %s: %s",
 		problem, p.url, forLog(cause.Error())).
-		WithHint("check the issuer's URL, and that the server can reach it")
+		WithHint("check the issuer's URL; one that is not public needs ca_cert and token_source, or jwks_file")
 }
 
 func (p *provider) currentKeys(ctx context.Context) (*issuerKeys, error) {
@@ -115,23 +117,28 @@ func (p *provider) currentKeys(ctx context.Context) (*issuerKeys, error) {
 }
 
 func (p *provider) discover(ctx context.Context) (*issuerKeys, error) {
-	found, err := oidc.NewProvider(p.discovery.useIn(ctx), p.url)
-	if err != nil {
-		return nil, err
-	}
-	var document struct {
+	var endpoint oauth2.Endpoint
+	document := struct {
 		KeysURL    string   `json:"jwks_uri"`
 		Algorithms []string `json:"id_token_signing_alg_values_supported"`
-	}
-	if err := found.Claims(&document); err != nil {
-		return nil, err
+	}{KeysURL: p.url}
+	if p.link.JWKSFile != "" {
+		document.Algorithms = strings.Fields("RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA")
+	} else {
+		found, err := oidc.NewProvider(p.discovery.useIn(ctx), p.url)
+		if err == nil {
+			endpoint, err = found.Endpoint(), found.Claims(&document)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
 	// The new keys have their own ration, which strangers cannot have used up.
-	transport := newRationedTransport()
+	transport := newRationedTransport(p.link.keys)
 	return &issuerKeys{
 		set:        oidc.NewRemoteKeySet(transport.useIn(context.Background()), document.KeysURL),
 		transport:  transport,
-		endpoint:   found.Endpoint(),
+		endpoint:   endpoint,
 		algorithms: slices.DeleteFunc(document.Algorithms, needsNoPrivateKey),
 		expires:    p.now().Add(issuerKeysLife),
 	}, nil
@@ -170,13 +177,14 @@ func (s *signatureCheck) VerifySignature(ctx context.Context, token string) ([]b
 // with a made-up token.
 type rationedTransport struct {
 	ration *rate.Limiter
+	send   func(*http.Request) (*http.Response, error)
 
 	mu      sync.Mutex
 	failure error // that of the last request that went out
 }
 
-func newRationedTransport() *rationedTransport {
-	return &rationedTransport{ration: rate.NewLimiter(1, 4)}
+func newRationedTransport(send func(*http.Request) (*http.Response, error)) *rationedTransport {
+	return &rationedTransport{ration: rate.NewLimiter(1, 4), send: send}
 }
 
 // useIn returns a context under which the library sends its requests through t.
@@ -189,17 +197,9 @@ func (t *rationedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if !t.ration.Allow() {
 		return nil, errRationed
 	}
-	resp, err := http.DefaultTransport.RoundTrip(r)
-	if err == nil && resp.StatusCode >= http.StatusBadRequest {
-		resp.Body.Close()
-		err = fmt.Errorf("it answered %d", resp.StatusCode)
-	}
+	resp, err := t.send(r)
 	t.setLastFailure(err)
-	if err != nil {
-		return nil, err
-	}
-	resp.Body = http.MaxBytesReader(nil, resp.Body, maxIssuerAnswer)
-	return resp, nil
+	return resp, err
 }
 
 func (t *rationedTransport) lastFailure() error {

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,6 +37,11 @@ func (a *app) auditLogCommand() *cobra.Command {
 		}
 		if f.csv && a.json {
 			return usagef("give either --csv or --json")
+		}
+		// The subject of a file is its name without the folder, unless the signer gave another.
+		if name := filepath.Base(q.Subject); q.Subject != "" && name != q.Subject && a.findsNothing(ctx, s, q) {
+			a.notef("note: no entry has the subject %q, so this looks for %q", q.Subject, name)
+			q.Subject = name
 		}
 		return a.printLog(a.lines(ctx, s, q, f.follow), &f)
 	}
@@ -72,6 +79,15 @@ func (a *app) lines(ctx context.Context, s *session.Session, q audit.Query, foll
 		return func(yield func(api.Line, error) bool) { yield(api.Line{}, usagef("give either DIR or --server")) }
 	}
 	return s.Host.Lines(ctx, q, follow)
+}
+
+func (a *app) findsNothing(ctx context.Context, s *session.Session, q audit.Query) bool {
+	for line, err := range a.lines(ctx, s, audit.Query{Subject: q.Subject}, false) {
+		if err != nil || line.Entry != nil {
+			return false
+		}
+	}
+	return true
 }
 
 func (a *app) logQuery(f *logFlags) (audit.Query, error) {
@@ -114,6 +130,8 @@ func (a *app) printLog(lines iter.Seq2[api.Line, error], f *logFlags) error {
 	}
 	if !found && f.file != "" {
 		a.notef("no entry is of the contents of %s", f.file)
+	} else if q := f.query; !found && q.Subject+q.Caller+strings.Join(q.Identities, "") != "" {
+		a.notef("no entry matches; a subject, a caller and an identity must be whole, and in their own letter case")
 	}
 	return flush()
 }

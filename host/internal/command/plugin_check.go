@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -11,8 +12,16 @@ import (
 
 func (a *app) pluginCheckCommand() *cobra.Command {
 	var identity string
+	var claims, metadata []string
 	run := func(ctx context.Context, h *node.Host, args []string) error {
-		result, err := h.CheckPlugin(ctx, args[0], identity)
+		check := h.PluginCheck()
+		var noClaim, noMetadata error
+		check.Claims, noClaim = pairsOf("--claim", claims)
+		check.Metadata, noMetadata = pairsOf("--metadata", metadata)
+		if err := cmp.Or(noClaim, noMetadata); err != nil {
+			return err
+		}
+		result, err := check.Run(ctx, args[0], identity)
 		if err != nil {
 			return err
 		}
@@ -30,5 +39,19 @@ It signs about twenty test messages with the identity's key, and the audit chain
 records each. It makes no key, and exits 1 if a check fails.`
 	cmd.Flags().StringVarP(&identity, "identity", "i", "",
 		"the `ID` to check with (default: a pinned one that the interceptor covers)")
+	cmd.Flags().StringArrayVar(&claims, "claim", nil, "a `NAME=VALUE` as from a caller's OIDC token (repeatable)")
+	cmd.Flags().StringArrayVar(&metadata, "metadata", nil, "a `KEY=VALUE` as from a caller (repeatable)")
 	return cmd
+}
+
+func pairsOf(flag string, given []string) (map[string]string, error) {
+	pairs := map[string]string{}
+	for _, pair := range given {
+		name, value, ok := strings.Cut(pair, "=")
+		if _, repeated := pairs[name]; !ok || name == "" || repeated {
+			return nil, usagef("each %s needs NAME=VALUE, with a name of its own", flag)
+		}
+		pairs[name] = value
+	}
+	return pairs, nil
 }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -137,7 +138,7 @@ func (a *app) command(use, short string, run func(ctx context.Context, args []st
 					err = usagef("--%s is empty", f.Name)
 				}
 			})
-			if err != nil {
+			if err = cmp.Or(err, expandHome(cmd, args)); err != nil {
 				return err
 			}
 			a.started, a.name = true, cmd.CommandPath()

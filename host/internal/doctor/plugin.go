@@ -22,6 +22,8 @@ type PluginCheck struct {
 	Router *plugin.Router
 	Keys   *keys.Keys
 	Signer *signer.Signer
+	// Claims and Metadata stand in for a caller's.
+	Claims, Metadata map[string]string
 }
 
 // Run checks the named interceptor. An empty identity means a pinned one that
@@ -53,7 +55,7 @@ func (c *PluginCheck) Run(ctx context.Context, name, identity string) (*conforma
 	})
 	opts := conformance.Options{
 		Identity: identity, Opaque: route.Opaque, MayOnlyVeto: anotherMaySign,
-		Caller: caller.Of(ctx), Record: trial.Record,
+		Caller: caller.Of(ctx), Claims: c.Claims, Metadata: c.Metadata, Record: trial.Record,
 	}
 	key, unusable := c.blobKey(ctx, identity)
 	if unusable != nil {

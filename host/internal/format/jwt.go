@@ -3,6 +3,7 @@ package format
 import (
 	"crypto/ecdsa"
 	"slices"
+	"strconv"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-json-experiment/json"
@@ -29,9 +30,20 @@ func ParseClaims(file []byte) (claims jsontext.Value, what string, err error) {
 	var names struct {
 		Sub jsontext.Value `json:"sub"`
 		Iss jsontext.Value `json:"iss"`
+		Exp jsontext.Value `json:"exp"`
+		Nbf jsontext.Value `json:"nbf"`
+		Iat jsontext.Value `json:"iat"`
 	}
 	if err := json.Unmarshal(claims, &names); err != nil {
 		return nil, "", err
+	}
+	for name, value := range map[string]jsontext.Value{"exp": names.Exp, "nbf": names.Nbf, "iat": names.Iat} {
+		const year2001, year5138 = 1e9, 1e11
+		seconds, _ := strconv.ParseFloat(string(value), 64)
+		if value != nil && (seconds < year2001 || seconds >= year5138) {
+			return nil, "", invalid("%s is %.40s, which is no time in seconds since 1970", name, value).
+				WithHint("write a number without quotes, as date +%%s prints it")
+		}
 	}
 	return claims, subject.JWT(claimText(names.Sub), claimText(names.Iss)), nil
 }

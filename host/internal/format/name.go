@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"crypto/x509/pkix"
 	"encoding/asn1"
 	"encoding/hex"
@@ -32,6 +33,11 @@ var nameAttributes = map[string]struct {
 	"UID":          {asn1.ObjectIdentifier{0, 9, 2342, 19200300, 100, 1, 1}, "utf8"},
 	"DC":           {asn1.ObjectIdentifier{0, 9, 2342, 19200300, 100, 1, 25}, "ia5"},
 	"EMAILADDRESS": {asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 9, 1}, "ia5"},
+}
+
+// longest has the upper bounds of RFC 5280.
+var longest = map[string]int{
+	"CN": 64, "O": 64, "OU": 64, "TITLE": 64, "SERIALNUMBER": 64, "L": 128, "ST": 128, "EMAILADDRESS": 255,
 }
 
 // ParseName reads a distinguished name as RFC 4514 writes it, with the last part
@@ -88,6 +94,14 @@ func parseAttribute(pair string, slashes bool) (attribute pkix.AttributeTypeAndV
 		return attribute, fmt.Errorf("%q is not one of %s",
 			label, strings.Join(slices.Sorted(maps.Keys(nameAttributes)), ", "))
 	}
+	other := map[bool]byte{false: '/', true: ','}[slashes]
+	for _, rest := range splitUnescaped(escaped, other)[1:] {
+		next, _, isPair := strings.Cut(rest, "=")
+		if _, known := nameAttributes[strings.ToUpper(strings.TrimSpace(next))]; known && isPair {
+			return attribute, fmt.Errorf("%s has %c%s= in it; use either commas, or a slash before each part",
+				label, other, next)
+		}
+	}
 	value, err := unescapeValue(escaped, slashes)
 	if err != nil {
 		return attribute, err
@@ -97,6 +111,8 @@ func parseAttribute(pair string, slashes bool) (attribute pkix.AttributeTypeAndV
 		return attribute, fmt.Errorf("%s is empty", label)
 	case !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl):
 		return attribute, fmt.Errorf("%s has a control character, or is not UTF-8", label)
+	case utf8.RuneCountInString(value) > cmp.Or(longest[label], len(value)):
+		return attribute, fmt.Errorf("%s is longer than X.509's limit of %d characters", label, longest[label])
 	case label == "C" && (len(value) != 2 || strings.Trim(value, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") != ""):
 		return attribute, fmt.Errorf("the country %q is not two capital letters", value)
 	}

@@ -75,14 +75,14 @@ func (r *checkRig) pin(identity string, usage ...interceptor.Purpose) {
 
 func (r *checkRig) check(name, identity string) *conformance.Report {
 	r.t.Helper()
-	report, err := r.host.CheckPlugin(r.t.Context(), name, identity)
+	report, err := r.host.PluginCheck().Run(r.t.Context(), name, identity)
 	testkit.OK(r.t, err)
 	return report
 }
 
 func (r *checkRig) refuses(name, identity string, kind interceptor.Kind, phrase string) {
 	r.t.Helper()
-	_, err := r.host.CheckPlugin(r.t.Context(), name, identity)
+	_, err := r.host.PluginCheck().Run(r.t.Context(), name, identity)
 	if interceptor.KindOf(err) != kind || !strings.Contains(err.Error()+interceptor.HintOf(err), phrase) {
 		r.t.Errorf("got %v (%s), want %s with %q", err, interceptor.KindOf(err), kind, phrase)
 	}

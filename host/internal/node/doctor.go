@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"github.com/sealhost/sealhost/host/internal/doctor"
-	"github.com/sealhost/sealhost/interceptor/conformance"
 )
 
 // Doctor checks the configuration, the FIPS mode, each plugin, each key against
@@ -22,11 +21,9 @@ func (h *Host) Doctor(ctx context.Context) []doctor.Finding {
 	return d.Examine(ctx)
 }
 
-// CheckPlugin runs the conformance suite on the named interceptor, in a process
-// of its own. An empty identity means a pinned one that the interceptor covers.
-func (h *Host) CheckPlugin(ctx context.Context, name, identity string) (*conformance.Report, error) {
-	check := &doctor.PluginCheck{Router: h.Router, Keys: h.Keys, Signer: h.Signer}
-	return check.Run(ctx, name, identity)
+// PluginCheck returns what runs the conformance suite on an interceptor, in a process of its own.
+func (h *Host) PluginCheck() *doctor.PluginCheck {
+	return &doctor.PluginCheck{Router: h.Router, Keys: h.Keys, Signer: h.Signer}
 }
 
 // Health checks the chain, the registry, every configured plugin, a required

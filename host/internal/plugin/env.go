@@ -28,11 +28,13 @@ func bundledEnv(plugin string) []string {
 	case "awskms", "s3":
 		return append(network, "AWS_*")
 	case "gcpkms":
-		return append(network, "GOOGLE_*", "GCE_METADATA_HOST", "APPDATA")
+		// The last are for federation from AWS.
+		return append(network, "GOOGLE_*", "GCE_METADATA_HOST", "APPDATA",
+			"AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 	case "azurekv":
 		// The others tell where a managed identity is, in App Service and the like.
 		return append(network, "AZURE_*", "IDENTITY_ENDPOINT", "IDENTITY_HEADER", "IDENTITY_SERVER_THUMBPRINT",
-			"IMDS_ENDPOINT", "MSI_ENDPOINT", "MSI_SECRET", "DEFAULT_IDENTITY_CLIENT_ID")
+			"IMDS_ENDPOINT", "MSI_ENDPOINT", "MSI_SECRET", "DEFAULT_IDENTITY_CLIENT_ID", "ProgramData")
 	case "vault":
 		return append(network, "VAULT_*", "BAO_*")
 	case "remote":
@@ -90,7 +92,7 @@ func WithoutBackEndEnv(cfg *config.Config, environ []string) []string {
 		addSource(cfg.Store.Postgres)
 		given = append(given, "PG*")
 	}
-	general := append(networkEnv(), "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "APPDATA", "SYSTEMROOT")
+	general := append(networkEnv(), "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "APPDATA", "SYSTEMROOT", "ProgramData")
 	return slices.DeleteFunc(slices.Clone(environ), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		matches := func(pattern string) bool {

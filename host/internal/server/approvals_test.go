@@ -182,7 +182,7 @@ func TestNoHostGoesRoundARuleAndLiftingItIsOnRecord(t *testing.T) {
 		t.Errorf("a host without the configuration: %v", err)
 	}
 	before := len(r.chain())
-	testkit.Must(r.cli.CheckPlugin(t.Context(), "pem", "prod-a"))
+	testkit.Must(r.cli.PluginCheck().Run(t.Context(), "pem", "prod-a"))
 	testkit.OK(t, r.Reload(t.Context(), r.current.cfg))
 	if added := r.chain()[before:]; len(added) > 0 {
 		t.Errorf("a plugin check and the same configuration added %+v", added[0])

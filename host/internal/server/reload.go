@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/sealhost/sealhost/host/internal/server/console"
 	"github.com/sealhost/sealhost/host/internal/server/webhook"
 	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/keytext"
 )
 
 // A generation is everything that comes from one reading of the configuration.
@@ -92,10 +92,7 @@ func loadTLS(settings config.Server) (*tls.Config, error) {
 	if settings.TLSCert == "" {
 		return nil, nil
 	}
-	if err := interceptor.CheckKeyFile(settings.TLSKey); err != nil {
-		return nil, err
-	}
-	pair, err := tls.LoadX509KeyPair(settings.TLSCert, settings.TLSKey)
+	pair, err := keytext.KeyPair(settings.TLSCert, settings.TLSKey)
 	if err != nil {
 		return nil, err
 	}
@@ -106,15 +103,9 @@ func loadTLS(settings config.Server) (*tls.Config, error) {
 	if settings.ClientCA == "" {
 		return c, nil
 	}
-	authorities, err := os.ReadFile(settings.ClientCA)
-	if err != nil {
-		return nil, err
-	}
-	c.ClientAuth, c.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool()
-	if !c.ClientCAs.AppendCertsFromPEM(authorities) {
-		return nil, interceptor.Errorf(interceptor.Invalid, "%s has no certificate in PEM form", settings.ClientCA)
-	}
-	return c, nil
+	c.ClientAuth = tls.VerifyClientCertIfGiven
+	c.ClientCAs, err = keytext.Authorities(settings.ClientCA)
+	return c, err
 }
 
 func (s *Server) acquire() *generation {

@@ -1,16 +1,23 @@
 // Command digests is an interceptor that signs nothing. It vetoes a signature
 // unless the artefact's SHA-256 is in the file in the setting "allowed", which is
-// as sha256sum writes it.
+// as a hashing tool writes it.
 package main
 
 import (
 	"context"
+	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/interceptor/rpc"
 )
+
+// listed matches a line of sha256sum, Get-FileHash or certutil, or else of openssl dgst or shasum --tag.
+// It takes no digest from a file's name.
+var listed = regexp.MustCompile(
+	`(?i)^\\?(?:(?:sha256[: ] *)?([0-9a-f]{64})(?:\s.*)?|sha(?:2-)?256 ?\(.*\) ?= ?([0-9a-f]{64}))$`)
 
 type digests struct {
 	Allowed string `json:"allowed"`
@@ -42,14 +49,17 @@ func (d *digests) CanSign(_ context.Context, req *interceptor.Request) (bool, er
 	if err != nil {
 		return false, err
 	}
-	for line := range strings.Lines(strings.TrimPrefix(string(list), "\uFEFF")) {
-		// sha256sum begins a line with a backslash if it escaped the file's name.
-		words := strings.Fields(strings.TrimPrefix(line, `\`))
-		if len(words) > 0 && strings.EqualFold(words[0], req.ArtefactSHA256) {
+	unread := ""
+	for i, line := range strings.Split(string(interceptor.DecodeText(list)), "\n") {
+		line = strings.TrimSpace(line)
+		match := listed.FindStringSubmatch(line)
+		if match != nil && strings.EqualFold(match[1]+match[2], req.ArtefactSHA256) {
 			return false, nil
+		} else if match == nil && unread == "" && line != "" && line[0] != '#' {
+			unread = fmt.Sprintf(", and line %d of the list has no SHA-256", i+1)
 		}
 	}
-	return false, interceptor.Errorf(interceptor.Denied, "the SHA-256 %s is not allowed", req.ArtefactSHA256).
+	return false, interceptor.Errorf(interceptor.Denied, "the SHA-256 %s is not allowed%s", req.ArtefactSHA256, unread).
 		WithHint("add it to %s", d.Allowed).
 		WithProof(interceptor.Proof{"list": d.Allowed})
 }

@@ -53,13 +53,19 @@ func (f Flags) Workspace(log io.Writer) (node.Options, error) {
 	if err != nil {
 		return opts, err
 	}
-	opts.Root = cmp.Or(f.Root, os.Getenv("PROJECT_ROOT"), ".")
+	path := func(variable string) string {
+		whole, bad := interceptor.HomePath(os.Getenv(variable))
+		err = cmp.Or(err, bad)
+		return whole
+	}
+	opts.RunsDir, opts.ReportsDir, opts.TrustRoot = path("RUN_LOG_DIR"), path("REPORTS_DIR"), path("TRUST_ROOT")
+	if opts.Root = cmp.Or(f.Root, path("PROJECT_ROOT"), "."); err != nil {
+		return opts, err
+	}
 	if info, err := os.Stat(opts.Root); err != nil || !info.IsDir() {
 		return opts, interceptor.Errorf(interceptor.Invalid, "the workspace %s is not a folder", opts.Root).
 			WithHint("create it, or check --root and PROJECT_ROOT")
 	}
-	opts.RunsDir, opts.ReportsDir = os.Getenv("RUN_LOG_DIR"), os.Getenv("REPORTS_DIR")
-	opts.TrustRoot = os.Getenv("TRUST_ROOT")
 	if f.TrustRoot != "" {
 		if opts.TrustRoot, err = filepath.Abs(f.TrustRoot); err != nil {
 			return opts, err

@@ -74,7 +74,7 @@ func (o *observer) endLine(s *side) {
 		o.keep(&psi.Input{Text: line, Source: s.name, Cause: errOverlong})
 		line = long.text
 	}
-	if len(bytes.Trim(line, space)) == 0 {
+	if line = bytes.TrimPrefix(line, []byte("\uFEFF")); len(bytes.Trim(line, space)) == 0 {
 		return
 	}
 	for _, text := range messagesIn(line) {
@@ -90,6 +90,8 @@ func (o *observer) take(s *side, text []byte, overlong bool) (err error) {
 	switch {
 	case m.has("method") && s == &o.client:
 		err = o.request(m, overlong)
+	case m.text("method") == "notifications/tasks":
+		o.noteTask(m.object("params").text("taskId"), m.members["params"], overlong)
 	case m.has("method"): // the server's requests have IDs of their own
 	case m.members["result"] == nil && m.members["error"] == nil:
 		return errNoMessage
@@ -177,47 +179,72 @@ func (o *observer) answer(m object, overlong bool) error {
 	if !c.isTool() && c.task == "" {
 		return nil
 	}
-	result := m.object("result")
-	end := outcome{event: "tool_end", result: m.members["result"], overlong: overlong}
-	if m.has("error") {
-		end.event, end.failure = "tool_error", m.members["error"]
-	} else if string(result.members["isError"]) == "true" {
-		end.event = "tool_error"
-	}
-	if !c.isTool() {
-		o.answerTask(c, result, end)
-		return nil
-	}
-	c.task = result.object("task").text("taskId")
-	if c.task != "" {
-		end.event = "tool_task"
-	}
-	o.record(c, end)
-	if c.task != "" {
-		o.wait(taskKey(c.task), c)
+	switch task := o.waiting.findTask(c.task); {
+	case c.isTool():
+		o.settle(c, m, overlong)
+	case task != nil && c.method == "tasks/result": // up to MCP 2025-11-25
+		o.waiting.remove(task)
+		o.settle(task, m, overlong)
+	default:
+		o.noteTask(c.task, m.members["result"], overlong)
 	}
 	return nil
 }
 
-// answerTask takes the answer to a request about a task, which may end the tool
-// call that became that task.
-func (o *observer) answerTask(request *call, result object, end outcome) {
-	c := o.waiting.findTask(request.task)
-	switch status := result.text("status"); {
-	case c == nil:
-		return
-	case request.method == "tasks/result":
-		o.waiting.remove(c)
-	case c.settled:
-		return
-	case status == "failed":
+// settle records the result or the error in m. Only a result of a known shape is a success.
+func (o *observer) settle(c *call, m object, overlong bool) {
+	result, isObject := parseObject(m.members["result"])
+	end := outcome{event: "tool_unknown", result: m.members["result"], overlong: overlong}
+	kind, task := result.text("resultType"), result.object("task").text("taskId")
+	if kind == "task" {
+		task = result.text("taskId")
+	}
+	switch {
+	case m.has("error"):
+		end.event, end.failure = "tool_error", m.members["error"]
+	case string(result.members["isError"]) == "true":
 		end.event = "tool_error"
+	case task != "":
+		end.event = "tool_task"
+	case kind == "input_required":
+		end.event = "tool_input_required"
+	case !isObject || (result.has("resultType") && kind != "complete"):
+	case result.has("isError") && string(result.members["isError"]) != "false":
+	case result.has("content") || result.has("structuredContent") || result.has("toolResult") || overlong:
+		end.event = "tool_end"
+	}
+	o.record(c, end)
+	if end.event != "tool_task" {
+		c.settled = true
+		return
+	}
+	c.task = task
+	o.wait(taskKey(task), c)
+	if kind == "task" { // it may have ended already
+		o.noteTask(task, end.result, overlong)
+	}
+}
+
+// noteTask takes the state of a task, which may end the tool call that became that task.
+func (o *observer) noteTask(id string, text []byte, overlong bool) {
+	c := o.waiting.findTask(id)
+	state, _ := parseObject(text)
+	switch status := state.text("status"); {
+	case c == nil || c.settled:
+		return
+	case status == "completed" && state.has("result") && !overlong:
+		o.waiting.remove(c)
+		o.settle(c, state, false)
+		return
+	case status == "completed" && state.has("result"): // its outline does not say whether it has failed
+		o.record(c, outcome{event: "tool_unknown", overlong: true})
+	case status == "failed":
+		o.record(c, outcome{event: "tool_error", result: text, failure: state.members["error"], overlong: overlong})
 	case status == "cancelled":
-		end.event = "tool_cancelled"
+		o.record(c, outcome{event: "tool_cancelled", result: text, overlong: overlong})
 	default:
 		return
 	}
-	o.record(c, end)
 	c.settled = true
 }
 

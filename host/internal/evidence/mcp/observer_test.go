@@ -27,7 +27,9 @@ func observe(t testing.TB, piece int, lines ...string) (records []string) {
 		record, _ := parseObject(kept[0].JSON)
 		words := []string{record.text("event"), record.text("name")}
 		for _, name := range []string{"args", "result", "error", "reason", "late", "in_markers"} {
-			if record.has(name) {
+			if content := record.object(name).members["content"]; content != nil {
+				words = append(words, fmt.Sprintf("%s=%.60s", name, content))
+			} else if record.has(name) {
 				words = append(words, fmt.Sprintf("%s=%.60s", name, record.members[name]))
 			}
 		}
@@ -50,7 +52,13 @@ func callOf(id, tool, args string) string {
 	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"method":"tools/call","params":{"name":%q,"arguments":%s}}`, id, tool, args)
 }
 
-func answerOf(id, result string) string { return fmt.Sprintf(`{"result":%s,"id":%s}`, result, id) }
+// answerOf makes a result that is no object its content, and observe shows only that.
+func answerOf(id, result string) string {
+	if result[0] != '{' {
+		result = `{"content":` + result + "}"
+	}
+	return fmt.Sprintf(`{"result":%s,"id":%s}`, result, id)
+}
 
 func TestWhatIsRecorded(t *testing.T) {
 	t.Parallel()
@@ -59,6 +67,26 @@ func TestWhatIsRecorded(t *testing.T) {
 		"out of order": {
 			[]string{">" + callOf("1", "a", `{"q":"}\","}`), ">" + callOf(`"x"`, "b", "2") + "\r", "<" + answerOf(`"\u0078"`, "20"), "<" + answerOf("1.0", "10")},
 			[]string{"tool_end b args=2 result=20", `tool_end a args={"q":"}\","} result=10`}},
+		"a byte order mark": {
+			[]string{">\uFEFF" + callOf("1", "a", "1"), "<\uFEFF" + answerOf("1", "2")}, []string{"tool_end a args=1 result=2"}},
+		"only a known shape is a success": {
+			[]string{">" + callOf("1", "a", "1"), "<" + answerOf("1", `{"resultType":"input_required"}`),
+				">" + callOf("2", "b", "1"), "<" + answerOf("2", `{"resultType":"later","content":1}`),
+				">" + callOf("3", "c", "1"), `<{"id":3,"result":7}`, ">" + callOf("4", "d", "1"), "<" + answerOf("4", `{"isError":"true","content":1}`),
+				">" + callOf("5", "e", "1"), "<" + answerOf("5", `{"resultType":"complete","content":1}`)},
+			[]string{`tool_input_required a args=1 result={"resultType":"input_required"}`, "tool_unknown b args=1 result=1",
+				"tool_unknown c args=1 result=7", "tool_unknown d args=1 result=1", "tool_end e args=1 result=1"}},
+		"tasks of 2026-07-28": {
+			[]string{">" + callOf("1", "a", "1"), "<" + answerOf("1", `{"resultType":"task","taskId":"t","content":0}`),
+				">" + callOf("2", "b", "1"), "<" + answerOf("2", `{"resultType":"task","taskId":"u","content":0}`),
+				">" + callOf("3", "c", "1"), "<" + answerOf("3", `{"resultType":"task","taskId":"v","content":0}`),
+				`>{"id":4,"method":"tasks/get","params":{"taskId":"t"}}`, "<" + answerOf("4", `{"resultType":"complete","status":"working"}`),
+				`>{"id":5,"method":"tasks/get","params":{"taskId":"t"}}`, "<" + answerOf("5", `{"status":"completed","result":{"isError":true}}`),
+				`>{"id":6,"method":"tasks/get","params":{"taskId":"u"}}`, "<" + answerOf("6", `{"status":"failed","error":{"code":5}}`),
+				`<{"method":"notifications/tasks","params":{"taskId":"v","status":"completed","result":{"content":9}}}`},
+			[]string{"tool_task a args=1 result=0", "tool_task b args=1 result=0", "tool_task c args=1 result=0",
+				`tool_error a args=1 result={"isError":true}`, `tool_error b args=1 result={"error":{"code":5},"status":"failed"} error={"code":5}`,
+				"tool_end c args=1 result=9"}},
 		"errors": {
 			[]string{">" + callOf("1", "a", "1"), ">" + callOf("2", "b", "2"), `<{"id":1,"error":{"code":5}}`, "<" + answerOf("2", `{"isError":true}`)},
 			[]string{`tool_error a args=1 error={"code":5}`, `tool_error b args=2 result={"isError":true}`}},

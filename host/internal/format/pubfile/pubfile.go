@@ -9,7 +9,6 @@ import (
 	"crypto/x509/pkix"
 	"encoding/asn1"
 	"encoding/pem"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -40,13 +39,6 @@ func Parse(file []byte) (*Key, error) {
 	return key, nil
 }
 
-// pemMarker matches the start of a block's first line, and of its last.
-var pemMarker = regexp.MustCompile(`[-–—]{2}(BEGIN|END)[ %]`)
-
-func lacksBlock(text []byte, read []*pem.Block) bool {
-	return len(pemMarker.FindAll(text, -1)) > 2*len(read)
-}
-
 func find(data []byte) (*Key, error) {
 	if IsDER(data) {
 		return fromDER(data)
@@ -61,7 +53,7 @@ func find(data []byte) (*Key, error) {
 	if blocks := keytext.Blocks(text); len(blocks) > 0 {
 		key, err := fromBlocks(blocks)
 		// If the block that could not be read is the leaf, this is its issuer's key.
-		if err == nil && key.Certified && lacksBlock(text, blocks) {
+		if err == nil && key.Certified && keytext.LacksBlock(text, blocks) {
 			return nil, invalid("one of its PEM blocks is cut short or damaged").
 				WithHint("keep only the signer's certificate, from BEGIN to END")
 		}
@@ -108,7 +100,7 @@ func fromBlocks(blocks []*pem.Block) (*Key, error) {
 	if len(keys) > 0 {
 		return onlyKey(keys)
 	}
-	certificates, err := certificatesIn(blocks)
+	certificates, err := keytext.CertificatesIn(blocks...)
 	if err != nil {
 		return nil, err
 	}
@@ -174,7 +166,7 @@ func fromDER(der []byte) (*Key, error) {
 	case startsWithVersion, fields[1].Tag == asn1.TagOctetString:
 		return nil, errPrivate("")
 	case fields[0].Tag == asn1.TagOID:
-		certificates, err := fromPKCS7(der)
+		certificates, err := keytext.CertificatesIn(&pem.Block{Bytes: der})
 		if err != nil {
 			return nil, err
 		}

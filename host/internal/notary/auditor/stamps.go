@@ -48,7 +48,7 @@ func (r *run) checkStamp(
 	}
 	var stamp *timestamp.Stamp
 	if err == nil {
-		stamp, err = timestamp.Check(ctx, reply, text, r.roots)
+		stamp, err = timestamp.Check(reply, text, r.roots)
 	}
 	if err != nil {
 		r.fault("the time stamp %s of %s: %v", store.StampName(name), source, err)

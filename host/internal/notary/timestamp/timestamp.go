@@ -20,6 +20,7 @@ import (
 	"github.com/sealhost/sealhost/host/internal/notary/peer"
 	"github.com/sealhost/sealhost/host/internal/record/store"
 	"github.com/sealhost/sealhost/interceptor"
+	"github.com/sealhost/sealhost/interceptor/keytext"
 )
 
 const (
@@ -59,7 +60,7 @@ func (a *Authority) Stamp(ctx context.Context, data []byte) ([]byte, error) {
 	if answer.Status != http.StatusOK {
 		return nil, answer.Refusal()
 	}
-	stamp, err := Check(ctx, answer.Body, data, roots)
+	stamp, err := Check(answer.Body, data, roots)
 	if err != nil {
 		return nil, fmt.Errorf("its reply is refused: %w", err)
 	}
@@ -69,18 +70,18 @@ func (a *Authority) Stamp(ctx context.Context, data []byte) ([]byte, error) {
 	return answer.Body, nil
 }
 
-// ReadRoots reads a file of PEM certificates.
+// ReadRoots reads a file of certificates.
 func ReadRoots(path string) (*x509.CertPool, error) {
+	var roots []*x509.Certificate
 	data, err := disk.ReadRegular(os.OpenFile, path, maxRootsFile)
-	roots := x509.NewCertPool()
-	if err == nil && !roots.AppendCertsFromPEM(interceptor.DecodeText(data)) {
-		err = fmt.Errorf("%s has no PEM certificate", path)
+	if err == nil {
+		roots, err = keytext.Certificates(data)
 	}
-	if err != nil {
-		return nil, interceptor.Errorf(interceptor.Invalid, "reading the time-stamping authority's root: %w", err).
-			WithHint("the authority publishes it; convert DER with: openssl x509 -inform DER -in FILE -out root.pem")
+	if len(roots) == 0 {
+		return nil, interceptor.Errorf(interceptor.Invalid, "reading the time-stamping authority's root %s: %w",
+			path, err).WithHint("the authority publishes it")
 	}
-	return roots, nil
+	return poolOf(roots), nil
 }
 
 // A Stamp is what an authority says of some data.
@@ -98,11 +99,12 @@ type Stamp struct {
 //
 // With nil roots the reply's own certificates are taken on trust. That finds
 // damage, and proves nothing.
-func Check(ctx context.Context, reply, data []byte, roots *x509.CertPool) (*Stamp, error) {
+func Check(reply, data []byte, roots *x509.CertPool) (*Stamp, error) {
 	var response tspclient.Response
 	if rest, err := asn1.Unmarshal(reply, &response); err != nil || len(rest) > 0 {
 		return nil, errors.New("it is not an RFC 3161 reply")
 	}
+	response.TimestampToken.FullBytes = withOnlyX509(response.TimestampToken.FullBytes)
 	token, err := response.SignedToken()
 	if err != nil {
 		return nil, fmt.Errorf("it has no time stamp: %.200q", err.Error())
@@ -121,7 +123,7 @@ func Check(ctx context.Context, reply, data []byte, roots *x509.CertPool) (*Stam
 	if roots == nil {
 		opts.Roots = poolOf(token.Certificates)
 	}
-	signer, err := verifyToken(ctx, token, opts)
+	signer, err := verifyToken(token, opts)
 	if err != nil {
 		return nil, fmt.Errorf("it does not verify: %w", err)
 	}

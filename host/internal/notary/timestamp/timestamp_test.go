@@ -38,9 +38,18 @@ func TestAStampOutlivesItsCertificate(t *testing.T) {
 			Certificate: func(c *x509.Certificate) { c.NotAfter = then.AddDate(1, 0, 0) },
 			Info:        func(info *tspclient.TSTInfo) { info.GenTime = then },
 		})
-		stamp := testkit.Must(timestamp.Check(t.Context(), testkit.Must(ask(t, a)), data, testkit.Must(timestamp.ReadRoots(a.Root))))
+		stamp := testkit.Must(timestamp.Check(testkit.Must(ask(t, a)), data, testkit.Must(timestamp.ReadRoots(a.Root))))
 		hosttest.Equal(t, "the time, with its accuracy", stamp.By, then.Add(time.Second))
 		hosttest.Equal(t, "the authority", stamp.Authority, "CN=test authority")
+	})
+}
+
+func TestAStampWithPSSAndAnAttributeCertificate(t *testing.T) {
+	inBothForms(t, func(t *testing.T, firstForm bool) {
+		reply := testkit.Must(ask(t, vouchers.StartAuthority(t, vouchers.AuthorityOptions{FirstForm: firstForm, PSS: true})))
+		reply[len(reply)-1]++
+		_, err := timestamp.Check(reply, data, nil)
+		testkit.ErrorHas(t, err, "does not verify")
 	})
 }
 
@@ -75,13 +84,13 @@ func TestAChangedTimeDoesNotVerify(t *testing.T) {
 		reply := testkit.Must(ask(t, vouchers.StartAuthority(t, vouchers.AuthorityOptions{
 			FirstForm: firstForm, Info: func(info *tspclient.TSTInfo) { info.GenTime = then },
 		})))
-		testkit.Must(timestamp.Check(t.Context(), reply, data, nil))
+		testkit.Must(timestamp.Check(reply, data, nil))
 		const layout = "20060102150405Z"
 		backdated := bytes.Replace(reply, []byte(then.Format(layout)), []byte(then.Add(-time.Hour).Format(layout)), 1)
 		resigned := bytes.Clone(reply)
 		resigned[len(resigned)-1]++
 		for _, changed := range [][]byte{backdated, resigned} {
-			_, err := timestamp.Check(t.Context(), changed, data, nil)
+			_, err := timestamp.Check(changed, data, nil)
 			hosttest.WantError(t, err, interceptor.Unavailable, "does not verify")
 		}
 	})
@@ -91,14 +100,14 @@ func TestNoChangedByteMovesTheTime(t *testing.T) {
 	inBothForms(t, func(t *testing.T, firstForm bool) {
 		a := vouchers.StartAuthority(t, vouchers.AuthorityOptions{FirstForm: firstForm})
 		reply, roots := testkit.Must(ask(t, a)), testkit.Must(timestamp.ReadRoots(a.Root))
-		good := testkit.Must(timestamp.Check(t.Context(), reply, data, roots))
+		good := testkit.Must(timestamp.Check(reply, data, roots))
 		for i := range reply {
 			changed := bytes.Clone(reply)
 			changed[i] ^= 1 << (i % 8)
-			if stamp, err := timestamp.Check(t.Context(), changed, data, roots); err == nil && !stamp.By.Equal(good.By) {
+			if stamp, err := timestamp.Check(changed, data, roots); err == nil && !stamp.By.Equal(good.By) {
 				t.Errorf("with byte %d changed, the time is %v", i, stamp.By)
 			}
-			if _, err := timestamp.Check(t.Context(), reply[:i], data, roots); err == nil {
+			if _, err := timestamp.Check(reply[:i], data, roots); err == nil {
 				t.Errorf("the first %d bytes verify", i)
 			}
 		}
@@ -137,7 +146,7 @@ func FuzzCheck(f *testing.F) {
 		f.Add(testkit.Must(ask(f, vouchers.StartAuthority(f, vouchers.AuthorityOptions{FirstForm: firstForm}))))
 	}
 	f.Fuzz(func(t *testing.T, reply []byte) {
-		if _, err := timestamp.Check(t.Context(), reply, data, x509.NewCertPool()); err == nil {
+		if _, err := timestamp.Check(reply, data, x509.NewCertPool()); err == nil {
 			t.Error("a stamp verifies with no root")
 		}
 	})

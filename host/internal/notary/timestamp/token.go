@@ -2,9 +2,9 @@ package timestamp
 
 import (
 	"bytes"
-	"context"
 	"crypto"
 	"crypto/fips140"
+	"crypto/rsa"
 	"crypto/sha1" //nolint:gosec // RFC 3161 names a certificate so; nothing is signed with it
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -17,6 +17,7 @@ import (
 )
 
 var (
+	oidPSS                  = asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 1, 10}
 	oidContentType          = asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 9, 3}
 	oidMessageDigest        = asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 9, 4}
 	oidSigningCertificate   = asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 9, 16, 2, 12}
@@ -24,29 +25,37 @@ var (
 	oidExtKeyUsage          = asn1.ObjectIdentifier{2, 5, 29, 37}
 )
 
-// verifyToken returns the certificate that signed the token.
-func verifyToken(
-	ctx context.Context, token *tspclient.SignedToken, opts x509.VerifyOptions,
-) (*x509.Certificate, error) {
-	if len(token.SignerInfos) != 1 {
-		return nil, fmt.Errorf("it has %d signatures, and must have one", len(token.SignerInfos))
+// withOnlyX509 takes attribute certificates out of a token, since the library reads none.
+// No signature covers the list that has them.
+func withOnlyX509(token []byte) []byte {
+	var whole struct {
+		Type   asn1.ObjectIdentifier
+		Signed struct {
+			Version          int
+			Digests, Content asn1.RawValue
+			Certificates     []asn1.RawValue `asn1:"tag:0"`
+			CRLs             asn1.RawValue   `asn1:"optional,tag:1"`
+			Signers          asn1.RawValue
+		} `asn1:"explicit,tag:0"`
 	}
-	var named asn1.RawValue
-	if token.SignerInfos[0].SignedAttributes.Get(oidSigningCertificateV2, &named) != nil {
-		return verifyFirstForm(token, opts)
+	if _, err := asn1.Unmarshal(token, &whole); err != nil {
+		return token // it is not DER, or the library says what is wrong
 	}
-	chain, err := token.Verify(ctx, opts)
-	if err != nil {
-		return nil, err
-	}
-	return chain[0], nil
+	signed := &whole.Signed
+	signed.Version, signed.CRLs = 3, asn1.RawValue{}
+	signed.Certificates = slices.DeleteFunc(signed.Certificates,
+		func(c asn1.RawValue) bool { return c.Class != asn1.ClassUniversal })
+	plain, _ := asn1.Marshal(whole) // without it, the library finds no token
+	return plain
 }
 
-// verifyFirstForm verifies a token that names its certificate as RFC 3161 first
-// had it. The library knows only the later form of RFC 5816, but many authorities
-// still send this one, as does openssl 3.0 by default.
-func verifyFirstForm(token *tspclient.SignedToken, opts x509.VerifyOptions) (*x509.Certificate, error) {
-	info := token.SignerInfos[0]
+// signerOf returns the certificate that a token names. The library knows only the form of RFC 5816,
+// but many authorities still send that of RFC 3161, as does openssl 3.0 by default.
+func signerOf(token *tspclient.SignedToken) (*x509.Certificate, error) {
+	info := &token.SignerInfos[0]
+	if info.SignedAttributes.Get(oidSigningCertificateV2, new(asn1.RawValue)) == nil {
+		return token.SigningCertificate(info)
+	}
 	var named struct{ Certificates []struct{ Hash []byte } }
 	if info.SignedAttributes.Get(oidSigningCertificate, &named) != nil || len(named.Certificates) == 0 {
 		return nil, errors.New("it does not name its certificate")
@@ -55,14 +64,24 @@ func verifyFirstForm(token *tspclient.SignedToken, opts x509.VerifyOptions) (*x5
 		return nil, errors.New("it names its certificate by SHA-1, which fips140=only forbids; " +
 			"use fips140=on, or an authority that follows RFC 5816")
 	}
-	i := slices.IndexFunc(token.Certificates, func(c *x509.Certificate) bool {
-		sum := sha1.Sum(c.Raw) //nolint:gosec // see the import
-		return bytes.Equal(sum[:], named.Certificates[0].Hash)
-	})
-	if i < 0 {
-		return nil, errors.New("it does not have the certificate that it names")
+	for _, c := range token.Certificates {
+		if sum := sha1.Sum(c.Raw); bytes.Equal(sum[:], named.Certificates[0].Hash) { //nolint:gosec // see the import
+			return c, nil
+		}
 	}
-	signer := token.Certificates[i]
+	return nil, errors.New("it does not have the certificate that it names")
+}
+
+// verifyToken returns the certificate that signed the token.
+func verifyToken(token *tspclient.SignedToken, opts x509.VerifyOptions) (*x509.Certificate, error) {
+	if len(token.SignerInfos) != 1 {
+		return nil, fmt.Errorf("it has %d signatures, and must have one", len(token.SignerInfos))
+	}
+	info := token.SignerInfos[0]
+	signer, err := signerOf(token)
+	if err != nil {
+		return nil, err
+	}
 	if !onlyForTimeStamping(signer) {
 		return nil, errors.New("its certificate must have timeStamping as its one extended key usage, marked critical")
 	}
@@ -78,7 +97,14 @@ func verifyFirstForm(token *tspclient.SignedToken, opts x509.VerifyOptions) (*x5
 	if err != nil {
 		return nil, err
 	}
-	if err := signer.CheckSignature(algorithm, signed, info.Signature); err != nil {
+	if key, isRSA := signer.PublicKey.(*rsa.PublicKey); isRSA && info.SignatureAlgorithm.Algorithm.Equal(oidPSS) {
+		h := hash.New()
+		h.Write(signed)
+		err = rsa.VerifyPSS(key, hash, h.Sum(nil), info.Signature, nil) // with a salt of any length
+	} else {
+		err = signer.CheckSignature(algorithm, signed, info.Signature)
+	}
+	if err != nil {
 		return nil, err
 	}
 	var contentType asn1.ObjectIdentifier

@@ -51,18 +51,25 @@ type pool struct {
 
 func newPool(url string, timeout time.Duration) (*pool, error) {
 	config, err := pgxpool.ParseConfig(url)
+	if err == nil {
+		config, err = pgxpool.ParseConfig(withHost(url, &config.ConnConfig.Config))
+	}
 	if err != nil {
 		return nil, badURL(err)
 	}
 	config.MaxConns = max(config.MaxConns, minConnections)
 	c := config.ConnConfig
+	address, err := takeLibpqSettings(&c.Config)
+	if err != nil {
+		return nil, err
+	}
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, connectTimeout)
 	c.RuntimeParams["application_name"] = cmp.Or(c.RuntimeParams["application_name"], "sealhost")
 	if !strings.Contains(url, "default_query_exec_mode") {
 		c.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // no named statement, which a pooler would lose
 	}
 	if !strings.Contains(url, "sslmode") && os.Getenv("PGSSLMODE") == "" {
-		verifyByDefault(&c.Config)
+		verifyByDefault(&c.Config, address)
 	}
 	if fips140.Enforced() {
 		c.RequireAuth = withoutMD5(c.RequireAuth)
@@ -83,11 +90,12 @@ func newPool(url string, timeout time.Duration) (*pool, error) {
 
 // verifyByDefault puts verify-full in place of libpq's default, which checks no
 // certificate and does without TLS. It leaves a server on this machine as it is.
-func verifyByDefault(c *pgconn.Config) {
+func verifyByDefault(c *pgconn.Config, address string) {
 	var kept []*pgconn.FallbackConfig
 	for _, f := range append([]*pgconn.FallbackConfig{{Host: c.Host, Port: c.Port, TLSConfig: c.TLSConfig}},
 		c.Fallbacks...) {
-		local := f.Host == "localhost" || net.ParseIP(f.Host).IsLoopback() || filepath.IsAbs(f.Host)
+		host := cmp.Or(address, f.Host)
+		local := host == "localhost" || net.ParseIP(host).IsLoopback() || filepath.IsAbs(host)
 		if !local && f.TLSConfig != nil {
 			f.TLSConfig.InsecureSkipVerify, f.TLSConfig.ServerName = false, f.Host
 		}

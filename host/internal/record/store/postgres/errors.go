@@ -23,6 +23,7 @@ const (
 	codeNoSchema    = "3F000"
 	codeNoTable     = "42P01"
 	codeNoFunction  = "42883"
+	codeNoSetting   = "42704"
 	codeNoDatabase  = "3D000"
 	codeNoPrivilege = "42501"
 	codeLockTimeout = "55P03"
@@ -91,6 +92,8 @@ func explainAnswer(answer *pgconn.PgError, connecting bool) (text, hint string) 
 		return "it has too many connections", "raise its limit, or lower pool_max_conns in the URL"
 	case code == codeNotReady:
 		return "it is starting, recovering or shutting down", downHint
+	case connecting && (code == codeNoSetting || strings.HasPrefix(answer.Message, "unsupported startup parameter")):
+		return answer.Message, "take that out of the URL"
 	// These name the role or the database. A pooler may send them after the login.
 	case connecting || strings.HasPrefix(code, classConnection):
 		return "it refuses the connection, with the code " + code, urlHint + "; the server's log has the cause"

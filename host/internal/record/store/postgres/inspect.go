@@ -40,6 +40,11 @@ func (s *Store) Inspect(ctx context.Context) (problems []store.Problem) {
 		warn(inspected, right,
 			"sign with a role that owns nothing and has only what sealhost store init --role NAME grants")
 	}
+	// Behind a pooler, the database knows only of the pooler's connection.
+	if own, err := s.db.conns.Acquire(ctx); err == nil {
+		exposed = exposed || isExposed(own.Conn().PgConn().Conn())
+		own.Release()
+	}
 	if exposed {
 		warn(inspected, "the connection crosses the network without TLS", "add sslmode=verify-full to the URL")
 	}
