@@ -115,7 +115,7 @@ func TestWhatIsRecorded(t *testing.T) {
 			[]string{"tool_task a args=1 result=" + task, `tool_error a args=1 result={"status":"failed"}`}},
 		"values that no record can have": {
 			[]string{">" + callOf("1", "a", `["\ud83d",NaN]`), "<" + answerOf("1", "18446744073709551615")},
-			[]string{`marker a {"event":"tool_end","name":"a","args":["\ud83d",NaN],"result":18446744073709551615,"id":"1`}},
+			[]string{`marker a {"event":"tool_end","name":"a","args":["\ud83d",NaN],"result":{"content":18446744073709551`}},
 		"what is no message, or answers nothing": {
 			[]string{"<[INFO] ready", "< ", "<" + answerOf("4", "8"), `>{"method":"tools/call","method":"ping"}`},
 			[]string{"marker server [INFO] ready", "marker server " + answerOf("4", "8"), `marker client {"method":"tools/call","method":"ping"}`}},

@@ -138,7 +138,7 @@ func TestAnAnswerThatIsNoStamp(t *testing.T) {
 	}
 	testkit.WriteFile(t, a.Root, "no certificate")
 	_, err := ask(t, a)
-	hosttest.WantError(t, err, interceptor.Invalid, "has no PEM certificate")
+	hosttest.WantError(t, err, interceptor.Invalid, "found no X.509 certificate")
 }
 
 func FuzzCheck(f *testing.F) {

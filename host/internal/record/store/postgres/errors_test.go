@@ -93,7 +93,7 @@ func TestNoErrorHasAPartOfTheURL(t *testing.T) {
 		with(pgtest.Signer, "secret"):                   "refuses the role, its password",
 		with(p.Name, "secret"):                          "no database of that name",
 		closed.URL(pgtest.Signer):                       "refuses the connection",
-		good + "&secret=1":                              "refuses the connection",
+		good + "&colour=secret":                         `"colour"`,
 		good + "&target_session_attrs=standby":          "standby",
 		with("disable", "require"):                      "TLS",
 		with(address, secure, "disable", "verify-full"): "TLS certificate",
