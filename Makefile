@@ -95,6 +95,8 @@ $(BIN)/sealhost-pkcs11: go.mod $(shell find $(SOURCES) -name testdata -prune -o 
 install: $(if $(FIPS),build,$(BIN)/sealhost-pkcs11)
 	install -d '$(BINDIR)'
 	install -m 755 $(addprefix $(BIN)/,$(PROGRAMS)) '$(BINDIR)'
+	install -d '$(DESTDIR)$(TOP)/share/man/man1'
+	$(BIN)/sealhost man '$(DESTDIR)$(TOP)/share/man/man1'
 	$(if $(LINUX),pkcs11/module/install $(BIN)/libsealhost.so '$(TOP)' '$(DESTDIR)$(TOP)')
 
 dist: build

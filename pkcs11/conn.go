@@ -30,9 +30,11 @@ type conn struct {
 	pool     *semaphore.Weighted
 	poolSize int64
 
-	// searching guards session. It is taken before pool.
+	// searching guards session and matched. It is taken before pool.
 	searching *semaphore.Weighted
 	session   cryptoki.SessionHandle
+	// matched has the ID that a trial signature has shown for a private key, so that a probe makes no more.
+	matched map[cryptoki.ObjectHandle]string
 
 	// signing has a unit for each session that can sign: the pool's, and session.
 	// Signatures queue here for whichever is free first. It is taken before both.
@@ -55,6 +57,7 @@ func connect(config Config, l login, pins *pinGuard) (*conn, error) {
 	}
 	c := &conn{
 		module: config.Path, as: l, pins: pins, lib: lib, searching: semaphore.NewWeighted(1), keys: map[URI]*key{},
+		matched: map[cryptoki.ObjectHandle]string{},
 	}
 	if config.InitArgs == "" {
 		err = c.login(config.Path)

@@ -11,6 +11,7 @@ import (
 	"crypto/x509"
 	"encoding/asn1"
 	"math/big"
+	"slices"
 
 	"github.com/cloudflare/circl/sign/mldsa/mldsa65"
 	"github.com/cloudflare/circl/sign/mldsa/mldsa87"
@@ -66,7 +67,7 @@ func (c *conn) publicHalf(ctx context.Context, k *key, pin string) (crypto.Publi
 		if err != nil {
 			return nil, err
 		}
-		if i == 0 && len(candidates) == 1 && hasID(candidates[0], pin) {
+		if i == 0 && len(candidates) == 1 && slices.Contains([]string{pin, c.matched[k.handle]}, idOf(candidates[0])) {
 			return candidates[0], nil
 		}
 		for _, candidate := range candidates {
@@ -76,6 +77,7 @@ func (c *conn) publicHalf(ctx context.Context, k *key, pin string) (crypto.Publi
 				}
 			}
 			if verifies(candidate) {
+				c.matched[k.handle] = idOf(candidate)
 				return candidate, nil
 			}
 		}
@@ -98,9 +100,12 @@ func (c *conn) signTrial(
 	return func(public crypto.PublicKey) bool { return algorithm.Verify(public, trial, signature) }, err
 }
 
-func hasID(public crypto.PublicKey, id string) bool {
+func idOf(public crypto.PublicKey) string {
 	described, err := interceptor.NewPublicKey(public)
-	return err == nil && interceptor.KeyID(described.SPKI) == id
+	if err != nil {
+		return "none"
+	}
+	return interceptor.KeyID(described.SPKI)
 }
 
 // publicKeys returns the keys for algorithm in the public key objects and the

@@ -37,7 +37,7 @@ func BenchmarkPeers(b *testing.B) {
 		name string
 		run  func(*testing.B, *results)
 	}{
-		{"vault", benchVault}, {"softhsm", benchSoftHSM}, {"slow", benchSlowToken}, {"blob", benchBlob},
+		{"vault", benchVault}, {"many", benchManyAtOnce}, {"softhsm", benchSoftHSM}, {"slow", benchSlowToken}, {"blob", benchBlob},
 		{"postgres", benchPostgres}, {"cosign", benchCosign},
 		{"trace", benchTrace}, {"evidence", benchEvidence}, {"chain", benchChain}, {"receipts", benchReceipts},
 		{"lookups", benchLookUps}, {"identities", benchIdentities}, {"proxy", benchProxy}, {"batch", benchBatch},

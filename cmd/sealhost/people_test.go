@@ -128,5 +128,5 @@ func TestPluginCheckSuppliesClaimsAndMetadata(t *testing.T) {
 	w := newWorkspace(t)
 	w.configure(fmt.Sprintf("[[interceptor]]\nname = 'policy'\ncommand = [%q, 'echo']", testkit.Program("standin")))
 	w.says(0, "map[ref:main] map[ticket:a=b]", "plugin", "check", "policy", "-i", "k", "--claim", "ref=main", "--metadata", "ticket=a=b")
-	w.says(exitUsage, "NAME=VALUE", "plugin", "check", "policy", "-i", "k", "--claim", "ref")
+	w.says(exitUsage, "KEY=VALUE", "plugin", "check", "policy", "-i", "k", "--claim", "ref")
 }

@@ -9,7 +9,8 @@ type Route struct{ Method, Path string }
 
 // The routes.
 var (
-	Sign = Route{"POST", "/v1/sign"}
+	Sign      = Route{"POST", "/v1/sign"}
+	SignBatch = Route{"POST", "/v1/sign-batch"}
 
 	ListKeys     = Route{"GET", "/v1/keys"}
 	StateKeys    = Route{"POST", "/v1/keys/statement"}

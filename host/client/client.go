@@ -64,6 +64,7 @@ type Client struct {
 	opts   Options
 	http   *http.Client
 	github githubTokens
+	batch  *batcher // nil unless batches are used
 	// shown has the [*shownKey] that the server last gave for each identity.
 	shown sync.Map
 	// issuerKeys has the key IDs in the last receipt that Trust has let pass.

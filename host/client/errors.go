@@ -42,16 +42,21 @@ func (e *StatusError) Error() string {
 
 func (x *exchange) statusError(a *answer) error {
 	var body api.Error
-	isJSON := json.Unmarshal(a.body, &body) == nil
-	cause := &StatusError{
-		Status: a.status, server: x.name, message: cmp.Or(x.quote(body.Error), http.StatusText(a.status)),
+	if json.Unmarshal(a.body, &body) != nil {
+		body.Kind = ""
 	}
-	if !isJSON || !isKnown(body.Kind) {
+	return x.errorOf(a.status, &body)
+}
+
+func (x *exchange) errorOf(status int, body *api.Error) error {
+	body = cmp.Or(body, &api.Error{})
+	cause := &StatusError{Status: status, server: x.name, message: cmp.Or(x.quote(body.Error), http.StatusText(status))}
+	if !isKnown(body.Kind) {
 		return foreignError(cause)
 	}
 	cause.Kind = body.Kind
 	err := interceptor.Errorf(body.Kind, "%w", cause).WithHint("%s", x.quote(body.Hint))
-	proof := interceptor.Proof{"server": x.name, "status": strconv.Itoa(a.status)}
+	proof := interceptor.Proof{"server": x.name, "status": strconv.Itoa(status)}
 	// The ID goes into a command that people are asked to run.
 	if body.ApprovalID != "" && isWord(body.ApprovalID) && isWord(body.ApprovalState) {
 		cause.ApprovalID, cause.ApprovalState = body.ApprovalID, body.ApprovalState
@@ -119,7 +124,7 @@ func (x *exchange) transportError(err error) error {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return invalid("cannot trust %s: %w", x.name, cause).
 			WithHint("check the URL; " +
-				"name a private authority's PEM file in SSL_CERT_FILE, or for the server in ca_cert")
+				"name a private authority's PEM file in SEALHOST_CA_CERT, or in the setting ca_cert")
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		return invalid("cannot use %s: %w", x.name, cause).WithHint("check the URL's scheme and port")

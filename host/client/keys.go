@@ -112,7 +112,8 @@ func (c *Client) SigningKey(
 // keyFor returns the identity's key. It asks the server, unless it has the one that
 // is expected.
 func (c *Client) keyFor(ctx context.Context, identity, expected string) (shownKey, error) {
-	if last, ok := c.shown.Load(identity); ok && last.(*shownKey).ID == expected {
+	anyWillDo := c.batch != nil && expected == ""
+	if last, ok := c.shown.Load(identity); ok && (anyWillDo || last.(*shownKey).ID == expected) {
 		return *last.(*shownKey), nil
 	}
 	key, maxMessage, err := c.PublicKey(ctx, identity)

@@ -95,10 +95,11 @@ func (c *Client) signWith(ctx context.Context, key shownKey, req api.SignRequest
 	}
 	req.KeyID = key.ID
 	sig, err := onceApproved(ctx, c, func(ctx context.Context) (*api.Signature, error) {
-		return post[api.Signature](ctx, c, request{Route: api.Sign}, &req)
+		return c.postSign(ctx, &req, key.maxMessage)
 	})
 	switch answer := statusOf(err); {
 	case answer.Status == http.StatusConflict && answer.Kind != "":
+		c.shown.Delete(req.Identity)
 		return nil, api.Rotated(req.Identity)
 	case err != nil:
 		return nil, err

@@ -30,6 +30,11 @@ func (a *app) writeOutput(path string, write func(io.Writer) error) error {
 	case leadsTo(path, a.stderr):
 		return write(a.stderr)
 	}
+	return writeFile(path, write)
+}
+
+// writeFile is writeOutput for a path that is none of the program's own streams.
+func writeFile(path string, write func(io.Writer) error) error {
 	// This also has the system refuse a link that it would not follow, such as
 	// another user's in /tmp.
 	old, err := os.Stat(path)

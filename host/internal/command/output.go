@@ -115,6 +115,10 @@ func (a *app) color() bool { return isTerminal(a.stdout) && os.Getenv("NO_COLOR"
 // progress returns what draws a bar on a terminal once hashing takes a while,
 // and what clears it.
 func (a *app) progress() (update func(done, total int64), finish func()) {
+	return a.progressOf("hashing", true)
+}
+
+func (a *app) progressOf(work string, inBytes bool) (update func(done, total int64), finish func()) {
 	if !isTerminal(a.stderr) {
 		return nil, func() {}
 	}
@@ -123,7 +127,7 @@ func (a *app) progress() (update func(done, total int64), finish func()) {
 	update = func(done, total int64) {
 		if bar == nil && done < total && time.Since(start) > 500*time.Millisecond {
 			bar = progressbar.NewOptions64(total, progressbar.OptionSetWriter(a.stderr),
-				progressbar.OptionSetDescription("hashing"), progressbar.OptionShowBytes(true),
+				progressbar.OptionSetDescription(work), progressbar.OptionShowBytes(inBytes),
 				progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
 		}
 		if bar != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sealhost/sealhost/host/internal/command/session"
 	"github.com/sealhost/sealhost/host/internal/node"
 )
 
@@ -16,8 +17,8 @@ func (a *app) pluginCheckCommand() *cobra.Command {
 	run := func(ctx context.Context, h *node.Host, args []string) error {
 		check := h.PluginCheck()
 		var noClaim, noMetadata error
-		check.Claims, noClaim = pairsOf("--claim", claims)
-		check.Metadata, noMetadata = pairsOf("--metadata", metadata)
+		check.Claims, noClaim = session.ParsePairs("--claim", claims)
+		check.Metadata, noMetadata = session.ParsePairs("--metadata", metadata)
 		if err := cmp.Or(noClaim, noMetadata); err != nil {
 			return err
 		}
@@ -42,16 +43,4 @@ records each. It makes no key, and exits 1 if a check fails.`
 	cmd.Flags().StringArrayVar(&claims, "claim", nil, "a `NAME=VALUE` as from a caller's OIDC token (repeatable)")
 	cmd.Flags().StringArrayVar(&metadata, "metadata", nil, "a `KEY=VALUE` as from a caller (repeatable)")
 	return cmd
-}
-
-func pairsOf(flag string, given []string) (map[string]string, error) {
-	pairs := map[string]string{}
-	for _, pair := range given {
-		name, value, ok := strings.Cut(pair, "=")
-		if _, repeated := pairs[name]; !ok || name == "" || repeated {
-			return nil, usagef("each %s needs NAME=VALUE, with a name of its own", flag)
-		}
-		pairs[name] = value
-	}
-	return pairs, nil
 }

@@ -49,7 +49,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.certifyCommand(), a.countersignCommand(), a.verifyCommand(), a.gateCommand(),
 		a.auditCommand(), a.psiCommand(), a.approvalCommand(), a.storeCommand(),
 		a.pluginCommand(), a.softhsmCommand(), a.doctorCommand(),
-		a.serveCommand(), a.tokenCommand(), a.versionCommand(),
+		a.initCommand(), a.serveCommand(), a.tokenCommand(), a.versionCommand(), a.manCommand(),
 	)
 	root.Long = root.Short + `.
 
@@ -124,7 +124,7 @@ func (a *app) command(use, short string, run func(ctx context.Context, args []st
 		Use: use, Short: short,
 		Args: func(cmd *cobra.Command, args []string) error {
 			switch {
-			case len(args) > len(names):
+			case len(args) > len(names) && !strings.Contains(use, "..."):
 				return usagef("unexpected argument %q", args[len(names)])
 			case len(args) < len(names)-strings.Count(use, "["):
 				return usagef("%s needs %s", cmd.CommandPath(), names[len(args)])

@@ -3,9 +3,6 @@ package command
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"io"
 	"os"
 	"os/signal"
@@ -16,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/command/setup"
 	"github.com/sealhost/sealhost/host/internal/server"
-	"github.com/sealhost/sealhost/interceptor"
 )
 
 type serveFlags struct {
@@ -88,11 +85,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 			if err == nil {
 				err = s.Reload(ctx, f.apply(c))
 			}
-			if err != nil {
-				log.Error("keeping the old configuration", "error", err, "hint", interceptor.HintOf(err))
-			} else {
-				log.Info("reloaded the configuration")
-			}
+			s.NoteReload(err)
 		}
 	}()
 	return s.Serve(ctx, listener)
@@ -101,15 +94,14 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 func (a *app) tokenCommand() *cobra.Command {
 	cmd := a.command("token FILE", "Write a new bearer token to a private file, and print its hash for the server",
 		func(_ context.Context, args []string) error {
-			token := "sealhost_" + rand.Text() + rand.Text()
-			sum := sha256.Sum256([]byte(token))
+			token, sum := setup.NewToken()
 			if err := writeSecret(args[0], token+"\n"); err != nil {
 				return err
 			}
 			made := struct {
 				File   string `json:"file"`
 				SHA256 string `json:"token_sha256"`
-			}{args[0], hex.EncodeToString(sum[:])}
+			}{args[0], sum}
 			return report(a, made, func() { a.printf("token_sha256 = %q", made.SHA256) })
 		})
 	cmd.Example = "  sealhost token ci.token >> config.toml   # under a [[server.caller]]"

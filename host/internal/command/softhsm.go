@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/command/setup"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/node"
 	"github.com/sealhost/sealhost/host/registry"
@@ -61,7 +62,7 @@ func parseWantedKeys(specs []string) (keys []wantedKey, err error) {
 }
 
 func (a *app) initSoftHSM(ctx context.Context, dir string, specs []string) error {
-	keys, err := parseWantedKeys(specs)
+	all, err := parseWantedKeys(specs)
 	if err != nil {
 		return err
 	}
@@ -72,15 +73,12 @@ func (a *app) initSoftHSM(ctx context.Context, dir string, specs []string) error
 	if opts.Root, err = filepath.Abs(dir); err != nil {
 		return err
 	}
-	token, err := softhsm.Init(opts.Root)
-	if errors.Is(err, softhsm.ErrNotInstalled) {
-		return interceptor.Errorf(interceptor.Unavailable, "%w", err).
-			WithHint("install the package softhsm2 (Debian) or softhsm (Fedora, Homebrew)")
-	} else if err != nil {
+	token, err := initToken(opts.Root)
+	if err != nil {
 		return err
 	}
 	path := filepath.Join(opts.Root, "config.toml")
-	if opts.Config, err = a.writeSoftHSMConfig(path, token, keys); err != nil {
+	if opts.Config, err = a.writeSoftHSMConfig(path, token, all); err != nil {
 		return err
 	}
 	h, err := node.New(opts)
@@ -88,8 +86,8 @@ func (a *app) initSoftHSM(ctx context.Context, dir string, specs []string) error
 		return err
 	}
 	defer h.Close()
-	for _, wanted := range keys {
-		key, err := ensureKey(ctx, h, wanted)
+	for _, wanted := range all {
+		key, err := ensureKey(ctx, h, wanted.identity, keys.Options{Algorithm: wanted.algorithm})
 		if err != nil {
 			return err
 		}
@@ -105,20 +103,26 @@ func (a *app) initSoftHSM(ctx context.Context, dir string, specs []string) error
 		PINFile       string `json:"pin_file"`
 	}{path, token.ConfigFile, h.Keys.Registry().Dir(), token.Module, token.Label, token.PINFile}, func() {
 		fmt.Fprintf(a.result(), "export SEALHOST_CONFIG=%s\nexport SOFTHSM2_CONF=%s\n",
-			shellQuote(path), shellQuote(token.ConfigFile))
+			setup.Quote(path), setup.Quote(token.ConfigFile))
 	})
 }
 
-func shellQuote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+func initToken(dir string) (*softhsm.Token, error) {
+	token, err := softhsm.Init(dir)
+	if errors.Is(err, softhsm.ErrNotInstalled) {
+		return nil, interceptor.Errorf(interceptor.Unavailable, "%w", err).
+			WithHint("install the package softhsm2 (Debian) or softhsm (Fedora, Homebrew)")
+	}
+	return token, err
+}
 
 // ensureKey pins the token's key for the identity, and makes it if need be.
-func ensureKey(ctx context.Context, h *node.Host, wanted wantedKey) (*registry.Key, error) {
-	opts := keys.Options{Algorithm: wanted.algorithm}
-	key, err := h.Keys.Pin(ctx, wanted.identity, opts)
+func ensureKey(ctx context.Context, h *node.Host, identity string, opts keys.Options) (*registry.Key, error) {
+	key, err := h.Keys.Pin(ctx, identity, opts)
 	if interceptor.KindOf(err) == interceptor.NotFound {
-		return h.Keys.Generate(ctx, wanted.identity, opts)
+		return h.Keys.Generate(ctx, identity, opts)
 	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w", wanted.identity, err)
+		return nil, fmt.Errorf("%s: %w", identity, err)
 	}
 	return key, nil
 }

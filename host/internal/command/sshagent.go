@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sealhost/sealhost/host/internal/command/setup"
 	"github.com/sealhost/sealhost/host/internal/command/sshagent"
 )
 
@@ -94,7 +95,7 @@ func shellWord(text string) string {
 	if strings.Trim(text, plain) == "" {
 		return text
 	}
-	return shellQuote(text)
+	return setup.Quote(text)
 }
 
 // runUnderAgent serves for as long as the command runs, also after a signal: the

@@ -146,7 +146,7 @@ func (d *Doctor) checkConfiguration(f *findings) {
 	if c := d.Config.Server.Console; c != nil {
 		checkSource(f, "console", "client_secret_source", c.ClientSecretSource)
 	}
-	f.mode(subject, d.Config.Server.TLSKey, disk.SecretBits)
+	checkTLS(f, d.Config.Server)
 }
 
 // checkSource checks a setting of the server's, if it names a secret.

@@ -42,7 +42,7 @@ func (p Probes) Run(ctx context.Context) map[string]error {
 	return results
 }
 
-// AddBackends adds one for each back end that holds an active key. It asks for that key, and signs nothing.
+// AddBackends adds one for each back end that holds an active key. It asks for that key.
 func (p Probes) AddBackends(r *plugin.Router, list []api.Key) {
 	for _, route := range r.Routes() {
 		isItsOwn := func(k api.Key) bool { return k.Backend == route.Name && k.Status == registry.Active }

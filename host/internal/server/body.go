@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -21,9 +22,12 @@ func decode[T any](c *call) (*T, error) {
 	}
 	// Past the body, a read deadline would cancel the request.
 	_ = http.NewResponseController(c.w).SetReadDeadline(time.Time{})
+	return parseBody[T](bytes.TrimPrefix(body, []byte("\ufeff")))
+}
+
+func parseBody[T any](body []byte) (*T, error) {
 	var v T
-	if err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), &v,
-		json.RejectUnknownMembers(true)); err != nil {
+	if err := json.Unmarshal(body, &v, json.RejectUnknownMembers(true)); err != nil {
 		return nil, describeJSON(err)
 	}
 	return &v, nil
@@ -102,6 +106,8 @@ func (c *call) bodyTooLarge() error {
 func describeJSON(err error) error {
 	semantic, ok := errors.AsType[*json.SemanticError](err)
 	switch {
+	case errors.Is(err, api.ErrBatchSize):
+		return api.ErrBatchSize
 	case !ok:
 		return invalid("the body is not valid JSON: %.200v", err)
 	case errors.Is(err, json.ErrUnknownName):

@@ -89,10 +89,23 @@ func public(err error, what string) error {
 
 func (c *call) fail(rt *route, err error) {
 	c.status = statusOf(err)
+	if c.status == http.StatusServiceUnavailable || c.status == http.StatusTooManyRequests {
+		c.w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(c.retryAfter.Seconds())))))
+	}
+	if answer := c.describe(rt.Path, err); rt.page {
+		c.showFailure(answer)
+	} else {
+		_ = reply(c, answer)
+	}
+}
+
+// describe returns what the caller is told of an error, and logs one that is the server's.
+func (c *call) describe(path string, err error) api.Error {
+	status := statusOf(err)
 	answer := api.Error{
 		Error: text.Clip(err.Error(), 4096), Kind: interceptor.KindOf(err), Hint: interceptor.HintOf(err),
 	}
-	if proof := interceptor.ProofOf(err); c.status == http.StatusForbidden {
+	if proof := interceptor.ProofOf(err); status == http.StatusForbidden {
 		if link := c.cfg.Server.Link(console.Root); link != "" {
 			answer.Hint = strings.Replace(answer.Hint, " "+console.Root, " "+link, 1)
 		}
@@ -102,24 +115,17 @@ func (c *call) fail(rt *route, err error) {
 			answer.ApprovalURL = c.cfg.Server.Link(api.ApprovalPath(answer.ApprovalID))
 		}
 	}
-	if c.status == http.StatusServiceUnavailable || c.status == http.StatusTooManyRequests {
-		c.w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(c.retryAfter.Seconds())))))
-	}
-	if c.status >= http.StatusInternalServerError && !errors.Is(err, errBusy) {
+	if status >= http.StatusInternalServerError && !errors.Is(err, errBusy) {
 		if c.r.Context().Err() == nil && c.metrics.logBudget.Allow() {
 			c.log.Error("request failed",
-				"route", rt.Path, "status", c.status, "error", answer.Error, "hint", answer.Hint)
+				"route", path, "status", status, "error", answer.Error, "hint", answer.Hint)
 		}
 		if c.caller == nil {
 			answer.Kind = interceptor.Unavailable
 			answer.Error, answer.Hint = "the server cannot answer now", "its log has the cause"
 		}
 	}
-	if rt.page {
-		c.showFailure(answer)
-	} else {
-		_ = reply(c, answer)
-	}
+	return answer
 }
 
 // intParam returns a query parameter from 0 to most, or else preset.

@@ -54,7 +54,7 @@ type load struct {
 
 	uploads, callerAnswers, publicAnswers *transferBudget
 
-	certifying, auditing, proving, verifying, downloading, reading *pool
+	certifying, auditing, proving, verifying, downloading, reading, batching *pool
 }
 
 func newLoad() load {
@@ -68,7 +68,7 @@ func newLoad() load {
 		publicAnswers: newTransferBudget(answerBudget, publicPatience),
 
 		certifying: newPool(4, 64), auditing: newPool(2, 64), proving: newPool(2, 64), verifying: newPool(2, 32),
-		downloading: newPool(4, 256), reading: newPool(8, 256),
+		downloading: newPool(4, 256), reading: newPool(8, 256), batching: newPool(8, 64),
 	}
 }
 

@@ -30,19 +30,17 @@ func getMetrics(c *call) error {
 
 // metrics is what the server tells its operators.
 type metrics struct {
-	server                             *Server
-	handler                            http.Handler
-	requests                           *prometheus.CounterVec
-	strangers                          prometheus.Counter
-	signing                            *prometheus.HistogramVec
-	fsyncs                             prometheus.Histogram
-	restarts                           *prometheus.Desc
-	lag                                *prometheus.Desc
-	witnesses                          *prometheus.Desc
-	unstamped                          *prometheus.Desc
-	broken                             *prometheus.Desc
-	expiries                           *prometheus.Desc
-	callers, waiting, oldest, webhooks *prometheus.Desc
+	server       *Server
+	handler      http.Handler
+	requests     *prometheus.CounterVec
+	strangers    prometheus.Counter
+	signing      *prometheus.HistogramVec
+	fsyncs       prometheus.Histogram
+	reloadFailed prometheus.Gauge
+	backends     *prometheus.GaugeVec
+
+	// Collect gives these.
+	restarts, lag, witnesses, unstamped, broken, expiries, callers, waiting, oldest, webhooks, tls *prometheus.Desc
 	// earlier has the restarts under earlier configurations. Server.mu guards it.
 	earlier map[string]int64
 
@@ -77,6 +75,16 @@ func newMetrics(s *Server) *metrics {
 		fsyncs: with.NewHistogram(prometheus.HistogramOpts{
 			Name: "sealhost_audit_fsync_duration_seconds", Help: "Each fsync of the audit chain.", Buckets: seconds,
 		}),
+		reloadFailed: with.NewGauge(prometheus.GaugeOpts{
+			Name: "sealhost_reload_failed",
+			Help: "1 if the last reload has failed, so that an older configuration runs.",
+		}),
+		backends: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "sealhost_backend_up",
+			Help: "1 if a back end showed a pinned key at the last probe, each 30 seconds.",
+		}, []string{"interceptor"}),
+		tls: prometheus.NewDesc("sealhost_tls_expiry_timestamp_seconds",
+			"When the server's TLS certificate expires.", nil, nil),
 		restarts: prometheus.NewDesc("sealhost_plugin_restarts_total",
 			"Plugin processes that died or were replaced.", []string{"interceptor"}, nil),
 		lag: prometheus.NewDesc("sealhost_mirror_lag_entries",
@@ -131,6 +139,7 @@ func (m *metrics) carryRestarts(old *node.Host) {
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		m.restarts, m.lag, m.witnesses, m.unstamped, m.broken, m.expiries, m.callers, m.waiting, m.oldest, m.webhooks,
+		m.tls,
 	} {
 		out <- desc
 	}
@@ -206,6 +215,9 @@ func (m *metrics) readGauges() {
 		if !c.Expires.At.IsZero() {
 			add(m.callers, c.Expires.At.Unix(), c.Name)
 		}
+	}
+	if g.tls != nil {
+		add(m.tls, g.tls.Certificates[0].Leaf.NotAfter.Unix())
 	}
 	for i, hook := range g.webhooks {
 		add(m.webhooks, hook.Failures(), strconv.Itoa(i+1))

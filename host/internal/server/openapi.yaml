@@ -241,6 +241,40 @@ paths:
         "429": {$ref: "#/components/responses/Later"}
         "502": {$ref: "#/components/responses/Error"}
         "503": {$ref: "#/components/responses/Later"}
+  /v1/sign-batch:
+    post:
+      operationId: signBatch
+      summary: Sign up to 1,024 things
+      description: >-
+        Each item is judged, counted and recorded as a request of /v1/sign is, and has its own status. Send those
+        with 429 or 503 again. The items are signed side by side, so their entries may be in another order.
+      security: [{bearer: []}, {clientCertificate: []}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [items]
+              properties:
+                identity: {type: string, description: That of each item that names none}
+                items: {type: array, minItems: 1, maxItems: 1024, items: {$ref: "#/components/schemas/SignRequest"}}
+      responses:
+        "200":
+          description: An answer for each item, in their order
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [items]
+                properties:
+                  items: {type: array, description: "Each has status, and the members of a Signature or an Error", items: {type: object}}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "413": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
   /v1/psi/seal:
     post:
       operationId: seal

@@ -155,3 +155,14 @@ func (s *Server) Reload(ctx context.Context, cfg *config.Config) error {
 	}
 	return nil
 }
+
+// NoteReload tells the log and the metrics how a reload has ended.
+func (s *Server) NoteReload(err error) {
+	if err != nil {
+		s.metrics.reloadFailed.Set(1)
+		s.log.Error("keeping the old configuration", "error", err, "hint", interceptor.HintOf(err))
+		return
+	}
+	s.metrics.reloadFailed.Set(0)
+	s.log.Info("reloaded the configuration")
+}

@@ -54,6 +54,7 @@ func (s *Server) routes() []route {
 	return []route{
 		{Route: api.Sign, needs: signer, writes: true, handle: sign, about: toSign},
 
+		{Route: api.SignBatch, needs: signer, writes: true, handle: signBatch, about: toSignBatch},
 		{Route: api.ListKeys, needs: known, handle: listKeys, pool: l.reading},
 		{Route: api.ChangeKey, needs: needs(api.ActionAdmin), writes: true, handle: changeKey, about: toChange},
 		{Route: api.GetKeyring, needs: known, handle: getKeyring},

@@ -146,7 +146,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	s.log.Info("listening", "address", listener.Addr().String(), "tls", secure)
-	background := []func(){s.watchRecord(ctx), s.tendCheckpoints(ctx), s.sendWebhooks(ctx), s.watchCallers(ctx)}
+	background := []func(){
+		s.watchRecord(ctx), s.tendCheckpoints(ctx), s.sendWebhooks(ctx), s.watchCallers(ctx), s.probeBackends(ctx),
+	}
 	err = s.keepCheckpoints(ctx, failed)
 	for _, stop := range background {
 		stop()

@@ -18,8 +18,12 @@ func toSign(c *call) (*api.SignRequest, error) {
 	if err != nil {
 		return nil, err
 	}
+	return withDefaults(req), nil
+}
+
+func withDefaults(req *api.SignRequest) *api.SignRequest {
 	req.Identity, req.Purpose = cmp.Or(req.Identity, api.DefaultIdentity), cmp.Or(req.Purpose, interceptor.Blob)
-	return req, nil
+	return req
 }
 
 func sign(c *call) error {
@@ -33,20 +37,28 @@ func sign(c *call) error {
 	if err := c.hold(c.load.enterSigning(c.maxInFlight)); err != nil {
 		return err
 	}
+	sig, err := c.signChecked(req)
+	if err != nil {
+		return err
+	}
+	return reply(c, sig)
+}
+
+func (c *call) signChecked(req *api.SignRequest) (*api.Signature, error) {
 	if req.Purpose == interceptor.Certificate {
 		if err := c.nameRun(req); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	sig, err := c.host.Sign(c.ctx, req)
 	if req.KeyID != "" && errors.Is(err, api.ErrRotated) {
-		return &statusError{http.StatusConflict,
+		return nil, &statusError{http.StatusConflict,
 			invalid("the key %.16s is not the one that signs for %q now", req.KeyID, req.Identity).
 				WithHint("get the identity's public key again, if its rotation is to be trusted")}
 	} else if err != nil {
-		return notTheCallersFault(err)
+		return nil, notTheCallersFault(err)
 	}
-	return reply(c, sig)
+	return sig, nil
 }
 
 // checkRequest finds all that can be wrong with the request itself.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/api"
+	"github.com/sealhost/sealhost/host/internal/record/caller"
 	"github.com/sealhost/sealhost/host/internal/server/webhook"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -85,5 +86,44 @@ func (s *Server) watchCallers(ctx context.Context) (stop func()) {
 				s.log.Warn("a caller's access expires", "caller", c.Name, "expires", c.Expires.At)
 			}
 		}
+	})
+}
+
+const (
+	probeEvery = 30 * time.Second
+	// backendTimeout outlasts a plugin's usual one.
+	backendTimeout = 15 * time.Second
+)
+
+// probeBackends finds a back end that is down before a caller does.
+func (s *Server) probeBackends(ctx context.Context) (stop func()) {
+	var probed *generation
+	var last time.Time
+	var before map[string]error
+	return repeat(ctx, func(ctx context.Context) {
+		g := s.acquire()
+		defer g.release()
+		if g == probed && time.Since(last) < probeEvery {
+			return
+		}
+		probing, cancel := context.WithTimeout(caller.With(ctx, ownCaller), backendTimeout)
+		defer cancel()
+		results, _ := g.host.ProbeBackends(probing) // sealhost_broken_keys tells of a bad registry
+		for name := range before {
+			if _, still := results[name]; !still {
+				s.metrics.backends.DeleteLabelValues(name)
+			}
+		}
+		for name, err := range results {
+			up := 0.0
+			if err == nil {
+				up = 1
+			} else if before[name] == nil && ctx.Err() == nil {
+				s.log.Error("a back end fails its probe",
+					"interceptor", name, "error", err, "hint", interceptor.HintOf(err))
+			}
+			s.metrics.backends.WithLabelValues(name).Set(up)
+		}
+		probed, last, before = g, time.Now(), results
 	})
 }

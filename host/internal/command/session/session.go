@@ -88,8 +88,12 @@ func (f Flags) connect(address string, h *node.Host, notices io.Writer) (*client
 				"SEALHOST_WAIT_FOR_APPROVAL is %.40q, not a time such as 30m", given)
 		}
 	}
+	trusted, err := interceptor.HomePath(cmp.Or(os.Getenv("SEALHOST_CA_CERT"), c.CACert))
+	if err != nil {
+		return nil, err
+	}
 	return client.New(address, client.Options{
-		TokenSource: f.TokenSourceOf(h.Config), CACert: c.CACert, ClientCert: c.ClientCert, ClientKey: c.ClientKey,
+		TokenSource: f.TokenSourceOf(h.Config), CACert: trusted, ClientCert: c.ClientCert, ClientKey: c.ClientKey,
 		WaitForApproval: wait, Waiting: func(notice string) { fmt.Fprintln(notices, "sealhost:", notice) },
 		Trust: h.Keys.Match,
 	})
