@@ -15,8 +15,8 @@ import (
 
 const (
 	batchItems, batchSenders = 256, 4
-	// maxBatchAnswer has room for the longest signatures.
-	maxBatchAnswer = 16 << 20
+	// maxSignedBatch has room for the longest signatures.
+	maxSignedBatch = 16 << 20
 )
 
 // A batcher has the signatures that wait for a request to travel in.
@@ -104,7 +104,7 @@ func (c *Client) sendBatches(ctx context.Context, room int) {
 		for _, it := range items {
 			batch.Items = append(batch.Items, it.body)
 		}
-		req := request{Route: api.SignBatch, maxAnswer: maxBatchAnswer}
+		req := request{Route: api.SignBatch, maxAnswer: maxSignedBatch}
 		req.body, _ = json.Marshal(&batch) // each part is JSON
 		var answer api.BatchAnswer
 		x, body, err := c.do(ctx, req)
