@@ -86,6 +86,7 @@ bench: build
 generate:
 	@.ci/need buf
 	cd interceptor/rpc && buf generate
+	SEALHOST_GENERATE=1 go test -count=1 -run TestReferenceOf ./host/config ./host/internal/command ./host/internal/server
 
 # After make build, sudo make install needs no Go.
 $(BIN)/sealhost-pkcs11: go.mod $(shell find $(SOURCES) -name testdata -prune -o -type f -print)

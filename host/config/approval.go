@@ -21,17 +21,18 @@ const maxRulesSize = 60 << 10
 type Approval struct {
 	// Identities are the patterns of those that sign only after approval.
 	Identities []string `toml:"identities"`
-	// Approvers are the names of callers that have the action approve.
+	// Approvers are the names of callers that have the action `approve`.
 	Approvers []string `toml:"approvers"`
-	// Quorum is how many people must approve. Each subject of an OIDC caller is one. The
-	// default is one for each approver.
+	// Quorum is how many people must approve; by default one for each approver. Each subject of an OIDC caller is a
+	// person.
 	Quorum *int `toml:"quorum"`
-	// Expires is how long a request lasts, approved or not. The default is 24 hours.
+	// Expires is how long a request lasts, approved or not: by default `"24h"`, at most `"720h"`.
 	Expires Duration `toml:"expires"`
 	// Passkey makes an approval count only if it is signed with one.
 	Passkey bool `toml:"passkey"`
-	// MaxCount and MaxWindow allow a window of so many signatures, and so long.
-	MaxCount  int      `toml:"max_count"`
+	// MaxCount allows windows of up to so many signatures.
+	MaxCount int `toml:"max_count"`
+	// MaxWindow is the longest that a window may last, at most `"720h"`.
 	MaxWindow Duration `toml:"max_window"`
 }
 

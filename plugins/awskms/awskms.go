@@ -22,8 +22,10 @@ const maxSignature = 6144
 
 type settings struct {
 	awsclient.Settings
-	Keys   map[string]string `json:"keys"`
-	Verify bool              `json:"verify"`
+	// Keys maps an identity to a key ID, an ARN or `alias/NAME`. The default is `alias/` and the identity.
+	Keys map[string]string `json:"keys"`
+	// Verify has the back end check signatures too, so that verifying needs its credentials.
+	Verify bool `json:"verify"`
 }
 
 // An Interceptor signs with AWS KMS. It must be configured before use.

@@ -20,11 +20,18 @@ var (
 )
 
 type settings struct {
-	URL    string            `json:"url"`
-	Keys   map[string]string `json:"keys"`
-	HSM    bool              `json:"hsm"`
-	Verify bool              `json:"verify"`
-	CACert string            `json:"ca_cert"`
+	// URL is the vault's or the Managed HSM's own address, also behind a private endpoint.
+	URL string `json:"url"`
+	// Keys maps an identity to `NAME`, a key identifier, or `NAME/VERSION` for that version alone. The default is
+	// the identity.
+	Keys map[string]string `json:"keys"`
+	// HSM makes and allows only `EC-HSM` and `RSA-HSM` keys, which need the Premium tier. It is always on for a
+	// Managed HSM.
+	HSM bool `json:"hsm"`
+	// Verify has the back end check signatures too, so that verifying needs its credentials.
+	Verify bool `json:"verify"`
+	// CACert is a PEM file of authorities, in place of the system's.
+	CACert string `json:"ca_cert"`
 }
 
 // A vault is a Key Vault or a Managed HSM, as the settings describe it.

@@ -31,10 +31,15 @@ var (
 )
 
 type settings struct {
-	KeyRing  string            `json:"key_ring"`
-	Keys     map[string]string `json:"keys"`
-	HSM      bool              `json:"hsm"`
-	Endpoint string            `json:"endpoint"`
+	// KeyRing is the resource name of a key ring that exists. It is optional if `keys` has whole names.
+	KeyRing string `json:"key_ring"`
+	// Keys maps an identity to a key's ID or resource name, with `/cryptoKeyVersions/3` for that version alone. The
+	// default is the identity.
+	Keys map[string]string `json:"keys"`
+	// HSM makes and allows only keys in Cloud HSM.
+	HSM bool `json:"hsm"`
+	// Endpoint is the `https` URL of a regional or private endpoint.
+	Endpoint string `json:"endpoint"`
 }
 
 func (s *settings) check() error {

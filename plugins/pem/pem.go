@@ -25,9 +25,12 @@ const (
 )
 
 type settings struct {
-	Dir            string `json:"dir"`
+	// Dir is the folder of keys, by default the registry's.
+	Dir string `json:"dir"`
+	// PasswordSource is the source of their password, by default `SEALHOST_PEM_PASSWORD`.
 	PasswordSource string `json:"password_source"`
-	Verify         bool   `json:"verify"`
+	// Verify has the key's file check signatures too.
+	Verify bool `json:"verify"`
 }
 
 type store struct {

@@ -11,14 +11,23 @@ import (
 )
 
 type settings struct {
-	Module      string            `json:"module"`
-	InitArgs    string            `json:"init_args"`
-	Token       string            `json:"token"`
-	Serial      string            `json:"serial"`
-	PINSource   string            `json:"pin_source"`
-	Keys        map[string]string `json:"keys"`
-	MaxSessions int               `json:"max_sessions"`
-	Verify      bool              `json:"verify"`
+	// Module is the library's absolute path.
+	Module string `json:"module"`
+	// InitArgs is text for `C_Initialize`, in `pReserved`, as NSS needs it.
+	InitArgs string `json:"init_args"`
+	// Token is the token's label. It is optional if `serial`, or every URI in `keys`, names one.
+	Token string `json:"token"`
+	// Serial is the token's serial number.
+	Serial string `json:"serial"`
+	// PINSource is a source, read at each login, or `none` for a token without a login.
+	PINSource string `json:"pin_source"`
+	// Keys maps an identity to a URI. The default is the key whose label is the identity.
+	Keys map[string]string `json:"keys"`
+	// MaxSessions is by default 8, and at least 3. One holds the login and the others sign, so raise it for an HSM
+	// across a network. A token's own lower limit applies.
+	MaxSessions int `json:"max_sessions"`
+	// Verify has the back end check signatures too, so that verifying needs its credentials.
+	Verify bool `json:"verify"`
 }
 
 // Configure checks the settings. It loads no module and reads no PIN.

@@ -21,13 +21,19 @@ import (
 )
 
 type settings struct {
-	URL         string `json:"url"`
+	// URL is the other server's.
+	URL string `json:"url"`
+	// TokenSource is as under `[client]`.
 	TokenSource string `json:"token_source"`
-	CACert      string `json:"ca_cert"`
-	ClientCert  string `json:"client_cert"`
-	ClientKey   string `json:"client_key"`
-	Verify      bool   `json:"verify"`
-	// Wait is also read by the host, which adds it to the timeout of Sign.
+	// CACert is as under `[client]`.
+	CACert string `json:"ca_cert"`
+	// ClientCert is as under `[client]`.
+	ClientCert string `json:"client_cert"`
+	// ClientKey is as under `[client]`.
+	ClientKey string `json:"client_key"`
+	// Verify has the other server's pins check signatures too.
+	Verify bool `json:"verify"`
+	// Wait is as under `[client]`. The host adds it to the timeout of a signature.
 	Wait string `json:"wait_for_approval"`
 }
 

@@ -35,11 +35,17 @@ var (
 
 type settings struct {
 	awsclient.Settings
-	Bucket     string `json:"bucket"`
-	PathStyle  bool   `json:"path_style"`
-	Prefix     string `json:"prefix"`
-	Mode       string `json:"mode"`
-	RetainDays int    `json:"retain_days"`
+	// Bucket is the name of one with Object Lock. It is required.
+	Bucket string `json:"bucket"`
+	// PathStyle puts the bucket in the URL's path, as MinIO usually needs.
+	PathStyle bool `json:"path_style"`
+	// Prefix is a folder in the bucket.
+	Prefix string `json:"prefix"`
+	// Mode is required: `COMPLIANCE`, which nobody can lift, or `GOVERNANCE`, which `s3:BypassGovernanceRetention`
+	// lifts.
+	Mode string `json:"mode"`
+	// RetainDays is how long each object is locked, from 1 to 36,500. It is required.
+	RetainDays int `json:"retain_days"`
 }
 
 // A Sink stores objects in one bucket. It must be configured before use.

@@ -26,13 +26,21 @@ const maxSignature = 4096
 var mountPattern = regexp.MustCompile(`^\w[\w.@-]*(/\w[\w.@-]*)*$`)
 
 type settings struct {
-	Address     string            `json:"address"`
-	TokenSource string            `json:"token_source"`
-	Mount       string            `json:"mount"`
-	Namespace   string            `json:"namespace"`
-	CACert      string            `json:"ca_cert"`
-	Keys        map[string]string `json:"keys"`
-	Verify      bool              `json:"verify"`
+	// Address is the server's URL, or `unix:///path` for an agent. The default is `VAULT_AGENT_ADDR`, then
+	// `VAULT_ADDR`.
+	Address string `json:"address"`
+	// TokenSource is a source, or `none`. The default is `VAULT_TOKEN`, if that is set.
+	TokenSource string `json:"token_source"`
+	// Mount is where Transit is enabled, by default `transit`.
+	Mount string `json:"mount"`
+	// Namespace is by default `VAULT_NAMESPACE`.
+	Namespace string `json:"namespace"`
+	// CACert is a PEM file of authorities, by default `VAULT_CACERT`. `VAULT_SKIP_VERIFY` is ignored.
+	CACert string `json:"ca_cert"`
+	// Keys maps an identity to `NAME`, or `NAME:3` for that version alone. The default is the identity.
+	Keys map[string]string `json:"keys"`
+	// Verify has the back end check signatures too, so that verifying needs its credentials.
+	Verify bool `json:"verify"`
 }
 
 // An Interceptor signs with Transit. It must be configured before use.

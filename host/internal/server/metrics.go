@@ -31,6 +31,7 @@ func getMetrics(c *call) error {
 // metrics is what the server tells its operators.
 type metrics struct {
 	server       *Server
+	registry     *prometheus.Registry
 	handler      http.Handler
 	requests     *prometheus.CounterVec
 	strangers    prometheus.Counter
@@ -60,10 +61,11 @@ func newMetrics(s *Server) *metrics {
 	registry := prometheus.NewRegistry()
 	with, seconds := promauto.With(registry), prometheus.ExponentialBuckets(0.0001, 2.5, 14)
 	m := &metrics{
-		server:  s,
+		server: s, registry: registry,
 		handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}),
 		requests: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "sealhost_http_requests_total", Help: "Requests, by route and status.",
+			Name: "sealhost_http_requests_total",
+			Help: "Requests, by route and status, which is 499 if the caller hung up.",
 		}, []string{"route", "code"}),
 		strangers: with.NewCounter(prometheus.CounterOpts{
 			Name: "sealhost_unknown_callers_total", Help: "Requests refused because they proved no known caller.",

@@ -37,6 +37,7 @@ type response struct {
 
 type document struct {
 	Paths map[string]map[string]struct {
+		Summary    string
 		Parameters []struct{ Name, In string }
 		Security   []map[string][]string
 		Responses  map[string]response

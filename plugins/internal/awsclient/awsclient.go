@@ -27,10 +27,15 @@ var regionPattern = regexp.MustCompile(`^[A-Za-z0-9-]*$`)
 // Settings say where a service is and whose credentials to use. A plugin
 // embeds them in its own.
 type Settings struct {
-	Region     string `json:"region"`
-	Endpoint   string `json:"endpoint"`
-	Profile    string `json:"profile"`
-	Role       string `json:"role"`
+	// Region is by default `AWS_REGION`, or the profile's. A key's ARN outranks it.
+	Region string `json:"region"`
+	// Endpoint is the URL of a VPC endpoint or another server. For STS, set `AWS_ENDPOINT_URL_STS`.
+	Endpoint string `json:"endpoint"`
+	// Profile is one in `~/.aws`, by default `AWS_PROFILE`. It outranks access keys in the environment.
+	Profile string `json:"profile"`
+	// Role is the ARN of one to assume, under the session name `sealhost`.
+	Role string `json:"role"`
+	// ExternalID is that role's.
 	ExternalID string `json:"external_id"`
 }
 

@@ -1,0 +1,49 @@
+package server
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/sealhost/sealhost/testdata/testkit"
+)
+
+func TestReferenceOfRoutes(t *testing.T) {
+	page := "# Routes\n\n[openapi.yaml](../../host/internal/server/openapi.yaml) specifies each. A caller needs one of the actions; " +
+		"`known` is any caller, and `public_runs` anybody for [such runs](settings.md#server).\n\n| Route | Action | Does |\n|---|---|---|\n"
+	for _, rt := range new(Server).routes() {
+		page += fmt.Sprintf("| `%s %s` | %s | %s |\n", rt.Method, rt.Path, strings.Trim(fmt.Sprint(rt.needs), "[]"),
+			spec().Paths[rt.Path][strings.ToLower(rt.Method)].Summary)
+	}
+	testkit.Reference(t, "routes.md", page)
+}
+
+type metric struct{ name, help, labels string }
+
+// ownMetrics returns all that a server can show, but for Go's and the process's.
+func ownMetrics() (all []metric) {
+	descs := make(chan *prometheus.Desc, 1000)
+	newMetrics(new(Server)).registry.Describe(descs)
+	close(descs)
+	parts := regexp.MustCompile(`fqName: "(sealhost_\w+)", help: "(.*?)", .*variableLabels: \{(.*)\}\}`)
+	for desc := range descs {
+		if m := parts.FindStringSubmatch(desc.String()); m != nil {
+			all = append(all, metric{m[1], m[2], m[3]})
+		}
+	}
+	slices.SortFunc(all, func(a, b metric) int { return strings.Compare(a.name, b.name) })
+	return all
+}
+
+func TestReferenceOfMetrics(t *testing.T) {
+	page := "# Metrics\n\n`/metrics` has these, and Go's own. [Alerts and a dashboard](../deploy.md#monitoring) are built on them.\n\n" +
+		"| Metric | Meaning |\n|---|---|\n"
+	for _, m := range ownMetrics() {
+		page += fmt.Sprintf("| `%s` | %s |\n", strings.TrimSuffix(m.name+"{"+m.labels+"}", "{}"), m.help)
+	}
+	testkit.Reference(t, "metrics.md", page)
+}
