@@ -46,7 +46,7 @@ test-race:
 test-peers:
 	@.ci/need softhsm opensc openssl python python-grpc python-jwt cosign docker-registry openssh git vault minio buf postgresql pgbouncer litewitness witnessctl mcp deb-depends
 	@.ci/need jdk apksigner osslsigncode sbsign libp11 pdfsig certutil p11-kit nginx sshd gpg rpm sqv apt-ftparchive debsign
-	@.ci/need chromium browser nss tpm pkcsslotd
+	@.ci/need chromium browser nss tpm pkcsslotd prometheus man
 	go test -race -count=1 -timeout 30m -tags peers,slow -run '^TestPeer' ./...
 
 # The release that .ci/released names, beside this tree's programs.

@@ -4,6 +4,9 @@
 // used, remembers a key for a second, and logs in again when the token drops
 // the connection. It tries a PIN once, and never on a token's final try.
 //
+// crypto11 starts the library and logs in. It does not make keys or sign, because it fixes the
+// templates, frees a mechanism's parameters early, and has no ML-DSA.
+//
 // A call honours its context while it waits, but not while it is inside the
 // vendor's library. That library can also hang or crash, so a Module belongs in
 // a process that can be replaced. The package needs cgo.

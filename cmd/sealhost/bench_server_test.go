@@ -113,14 +113,15 @@ func benchManyAtOnce(b *testing.B, table *results) {
 	ours := s.batchLoad(w, "Bearer "+token, "bench")
 
 	const files = 10_000
-	runner, list := newWorkspace(b).with("SEALHOST_SERVER="+s.url, "SEALHOST_TOKEN="+token), new(strings.Builder)
-	for i := range files {
-		runner.write(fmt.Sprint("files/", i), fmt.Sprintf("%32d", i))
-		fmt.Fprintln(list, fmt.Sprint("files/", i))
-	}
-	runner.write("list", list.String())
 	signFiles := func() float64 {
-		runner.sh("rm -f files/*.sig; sync")
+		// Each turn has new files, since ext4 is slow to give out inodes that were just deleted.
+		runner, list := newWorkspace(b).with("SEALHOST_SERVER="+s.url, "SEALHOST_TOKEN="+token), new(strings.Builder)
+		for i := range files {
+			runner.write(fmt.Sprint("files/", i), fmt.Sprintf("%32d", i))
+			fmt.Fprintln(list, fmt.Sprint("files/", i))
+		}
+		runner.write("list", list.String())
+		runner.sh("sync")
 		ours.answers += files
 		return files * 1000 / runner.timed("sealhost", "sign-blob", "--files-from", "list", "-i", "bench")()
 	}

@@ -106,11 +106,16 @@ func TestReadmeMakeTargets(t *testing.T) {
 	}
 }
 
+func manualPages() []string {
+	docs := filepath.Join(testkit.Root(), "docs")
+	return append(testkit.Must(filepath.Glob(docs+"/*.md")), testkit.Must(filepath.Glob(docs+"/reference/*.md"))...)
+}
+
 func TestReadmeListsEveryPage(t *testing.T) {
 	t.Parallel()
 	_, table, _ := strings.Cut(readDoc(filepath.Join(testkit.Root(), "README.md")), "\n## Manual\n")
-	for _, page := range testkit.Must(filepath.Glob(filepath.Join(testkit.Root(), "docs", "*.md"))) {
-		if name := filepath.Base(page); !strings.Contains(table, "(docs/"+name+")") {
+	for _, page := range manualPages() {
+		if name := testkit.Must(filepath.Rel(testkit.Root(), page)); !strings.Contains(table, "("+name+")") {
 			t.Errorf("the table of pages lacks %s", name)
 		}
 	}
@@ -144,9 +149,8 @@ func hasAnchor(text, anchor string) bool {
 
 func TestDocsAgreeWithTheProgram(t *testing.T) {
 	t.Parallel()
-	pages, _ := filepath.Glob(filepath.Join(testkit.Root(), "docs", "*.md"))
 	hash := strings.Repeat("0", 64)
-	for _, page := range append(pages, filepath.Join(testkit.Root(), "README.md")) {
+	for _, page := range append(manualPages(), filepath.Join(testkit.Root(), "README.md")) {
 		text := readDoc(page)
 		for _, block := range codeBlocks(text, "toml") {
 			block = strings.NewReplacer(`"…"`, `"`+hash+`"`, "<key ID>", hash).Replace(block)

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -25,6 +26,7 @@ func TestPeerInstall(t *testing.T) {
 	}
 	source := newBuildWorkspace(t)
 	source.sh(`git clone -q "file://$CHECKOUT" clone && cd clone && make install dist PREFIX="$PWD/../prefix"
+		mkdir ../context && cp -R $(sed -n 's/^!//p' docs/deploy/Dockerfile.dockerignore) ../context
 		cd dist && sha256sum -c SHA256SUMS`)
 	programs := strings.Fields(source.sh(`cd clone && go list -f '{{if eq .Name "main"}}{{.ImportPath}}{{end}}' ./cmd/...`))
 	for i, program := range programs {
@@ -37,6 +39,12 @@ func TestPeerInstall(t *testing.T) {
 		wantPrograms(t, source.path("prefix/bin"), programs)
 		signThroughCosign(t, source.path("prefix/bin"))
 		signThroughModule(t, source.path("prefix"), source.path("prefix"))
+		followTheReadme(t, source.path("prefix"))
+	})
+	t.Run("the Dockerfile's build", func(t *testing.T) {
+		build := firstGroup(`RUN (make .*)`, readDoc(deployFile("Dockerfile")))
+		source.on(t).sh("cd context; VERSION=v9; " + substitute(t, build, "/out", source.path("out")))
+		wantPrograms(t, source.path("out/usr/local/bin"), programs)
 	})
 	t.Run("archive", func(t *testing.T) {
 		source.on(t).sh(`mkdir archive links && tar -C archive --strip-components 1 -xzf dist/*.tar.gz
@@ -44,12 +52,16 @@ func TestPeerInstall(t *testing.T) {
 		wantPrograms(t, source.path("archive/bin"), programs)
 		signThroughCosign(t, source.path("links"))
 		signThroughModule(t, source.path("archive"), "/usr/local")
+		unpack := firstGroup("`sudo (tar .*?)`", readDoc(filepath.Join(testkit.Root(), "README.md")))
+		source.on(t).sh("mkdir local; cd dist; " + substitute(t, strings.ReplaceAll(unpack, "amd64", runtime.GOARCH), "/usr/local", "../local"))
+		followTheReadme(t, source.path("local"))
 	})
 	t.Run("deb's content", func(t *testing.T) {
 		w := source.on(t)
 		w.sh(`dpkg-deb -x new.deb deb`)
 		wantPrograms(t, w.path("deb/usr/bin"), programs)
 		signThroughModule(t, w.path("deb/usr"), "/usr")
+		followTheReadme(t, w.path("deb/usr"))
 		wantPhrases(t, w.sh(`dpkg-deb -f new.deb Depends`), "adduser", "ca-certificates", "libc6 (>= 2.", "procps")
 		copyright := w.read("deb/usr/share/doc/sealhost/copyright")
 		linked := w.sh(`go version -m deb/usr/bin | awk '$1 == "dep" { print $2, $3 } END { print "std" }' | sort -u`)
@@ -102,6 +114,26 @@ func signThroughCosign(t *testing.T, bin string) {
 	d.env = append(d.env, "PATH="+bin+string(os.PathListSeparator)+os.Getenv("PATH"))
 	d.withCosign()
 	d.sh(readDoc("testdata/install/sign.sh"))
+}
+
+// followTheReadme signs a JAR by its first commands, and reads the man pages, with what is installed under prefix.
+func followTheReadme(t *testing.T, prefix string) {
+	testkit.Tool(t, "jarsigner")
+	w := newWorkspace(t).with("PATH="+prefix+"/bin:"+os.Getenv("PATH"), "MANPATH="+prefix+"/share/man")
+	w.write("app.jar", zipOf("Main.class"))
+	script := readmeScript(t, "One server, one runner")
+	if commands := countMatches(`(?m)^[^#\n]`, script); commands != 5 {
+		t.Errorf("%d commands follow the install", commands)
+	}
+	script = substitute(t, script, "sudo apt install", "dpkg -s >/dev/null")
+	script = substitute(t, script, "8470", strconv.Itoa(testkit.FreeAddress().Port))
+	// A person does not type the next command before the server has started.
+	script = substitute(t, script, " &\n", ` 2>log & trap 'kill $!; wait' EXIT; timeout 30 sh -c 'until grep -q address log; do sleep 0.1; done'`+"\n")
+	wantPhrases(t, w.sh(script+"jarsigner -verify app.jar; sealhost audit log"), "jar verified", "ok release blob")
+	page := w.sh("man --warnings sealhost-key-generate sealhost")
+	if wantPhrases(t, page, "--rsa-bits", "sealhost-init(1)"); strings.Contains(page, "warning") {
+		t.Error(page)
+	}
 }
 
 // signThroughModule uses the module under dir, which p11-kit is to find under prefix.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -80,7 +81,7 @@ func TestTheExamplesListAsHashingToolsWriteIt(t *testing.T) {
 	w.configure(fmt.Sprintf("[[interceptor]]\nname = 'policy'\ncommand = [%q]\nconfig = { allowed = %q }", testkit.Program("digests"), w.path("list")))
 	w.run("key", "generate", "k")
 	w.write("blob", "text")
-	sum, other := hashOf("text"), hashOf("other")
+	sum, other := fmt.Sprintf("%x", sha256.Sum256([]byte("text"))), strings.Repeat("ab", 32)
 	for _, list := range []string{
 		testkit.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("\r\nAlgorithm  Hash  Path\r\n---\r\nSHA256     " + strings.ToUpper(sum) + "   C:\\blob\r\n")),
 		"SHA256 (blob) = " + sum, "SHA2-256(blob)= " + sum, sum + " *blob", "sha256:" + sum,

@@ -74,7 +74,7 @@ func TestProxyPassesBytesAndTheStatus(t *testing.T) {
 	t.Parallel()
 	w := newIssuer(t)
 	s := w.proxy("cat; exit 7")
-	sent := toolCall + "\xff\x00 stray\r\n\n" + `{"id":1,"result":"` + strings.Repeat("x", 1<<20) + `"}` + "\nno newline"
+	sent := toolCall + "\xff\x00 stray\r\n\n" + `{"id":1,"result":{"content":[{"type":"text","text":"` + strings.Repeat("x", 1<<20) + `"}]}}` + "\nno newline"
 	go func() {
 		s.send(sent)
 		s.in.Close()

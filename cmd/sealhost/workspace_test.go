@@ -26,7 +26,7 @@ type workspace struct {
 }
 
 func newWorkspace(t testing.TB) *workspace {
-	return &workspace{t: t, dir: t.TempDir(), bin: binDir, env: []string{"PATH=" + binDir + string(os.PathListSeparator) + os.Getenv("PATH")}}
+	return &workspace{t: t, dir: t.TempDir(), bin: binDir, env: []string{"TMPDIR=" + os.TempDir(), "PATH=" + binDir + string(os.PathListSeparator) + os.Getenv("PATH")}}
 }
 
 func (w *workspace) path(name string) string { return filepath.Join(w.dir, name) }

@@ -40,7 +40,7 @@ type SignRequest struct {
 	SubjectClaimed bool `json:"-"`
 }
 
-var metadataName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,63}$`)
+var metadataName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]*$`)
 
 // CheckWords returns an error if the subject or the metadata would not fit an entry.
 func (r *SignRequest) CheckWords() error {
@@ -49,7 +49,7 @@ func (r *SignRequest) CheckWords() error {
 	}
 	size := 0
 	for name, value := range r.Metadata {
-		if !metadataName.MatchString(name) {
+		if len(name) > 64 || !metadataName.MatchString(name) {
 			return interceptor.Errorf(interceptor.Invalid, "%.80q cannot be a name in the metadata", name).
 				WithHint("use up to 64 letters, digits, '.', '_', '-' and '/'")
 		}

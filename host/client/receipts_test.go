@@ -139,7 +139,7 @@ func TestUnknownAuthority(t *testing.T) {
 	server := httptest.NewTLSServer(http.NotFoundHandler())
 	defer server.Close()
 	_, err := testkit.Must(client.New(server.URL, client.Options{})).TrustAnchor(t.Context())
-	if interceptor.KindOf(err) != interceptor.Invalid || !strings.Contains(interceptor.HintOf(err), "SSL_CERT_FILE") {
+	if interceptor.KindOf(err) != interceptor.Invalid || !strings.Contains(interceptor.HintOf(err), "SEALHOST_CA_CERT") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -5,6 +5,10 @@
 //
 //	conformance.Test(t, myInterceptor, conformance.Options{Identity: "kms-test"})
 //
+// The suite demands signatures that verify, of no data, binary data, a digest, 5 MiB and as
+// much as the key takes, also 16 at once; a key that stays the same; a refusal of one byte too
+// many, another key type and an unknown identity; and right verdicts, if it verifies at all.
+//
 // Apart from one empty message, whatever the suite has signed is, or is the
 // digest of, "sealhost conformance test", a zero byte and filler. That is no
 // certificate, receipt or checkpoint. A [Report] holds no signature.

@@ -1,10 +1,13 @@
 package azurekv
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net/http"
 	"slices"
 	"testing"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 
 	"github.com/sealhost/sealhost/interceptor"
 	"github.com/sealhost/sealhost/plugins/internal/cloudtest"
@@ -119,4 +122,19 @@ func TestAVaultThatIsNotTrusted(t *testing.T) {
 	cloudtest.Fails(t, err, interceptor.Invalid, "ca_cert")
 	_, err = current(t, cloudtest.Configure(t, New(), fmt.Sprintf(`{"url": %q, "ca_cert": %q}`, fake.Endpoint, fake.CACert+".gone")))
 	cloudtest.Fails(t, err, interceptor.Invalid, "reading ca_cert")
+}
+
+// The SDK has that service's address built in, so the answer is made here.
+func TestAPassingFaultOfTheMetadataService(t *testing.T) {
+	for _, status := range []int{http.StatusNotFound, http.StatusGone} {
+		answer := &http.Response{StatusCode: status, Request: &http.Request{Header: http.Header{"Metadata": {"true"}}}}
+		cloudtest.Fails(t, describeTokenError(&azidentity.AuthenticationFailedError{RawResponse: answer}), interceptor.Unavailable, "HTTP 4")
+	}
+}
+
+func TestTheTransportIsAsTheSDKHasIt(t *testing.T) {
+	base := testkit.Must(new(vault).newTransport()).base
+	if base.HTTP2.SendPingTimeout == 0 || base.TLSClientConfig.Renegotiation != tls.RenegotiateFreelyAsClient {
+		t.Error("it sends no pings, or does not renegotiate")
+	}
 }

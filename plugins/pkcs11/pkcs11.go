@@ -1,5 +1,5 @@
 // Package pkcs11 is the interceptor for keys on PKCS#11 tokens: HSMs, smart
-// cards and SoftHSM. Its settings are described in docs/pkcs11.md.
+// cards and SoftHSM. Its settings are in docs/reference/settings.md.
 package pkcs11
 
 import (

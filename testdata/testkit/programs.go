@@ -35,8 +35,11 @@ func Main(m *testing.M, packages ...string) {
 	}
 	code := 1
 	if err == nil {
+		// A program that a test kills cannot remove its temporary folders.
+		temp := Must(os.MkdirTemp("", ""))
+		err = errors.Join(os.Chmod(temp, 0o777|os.ModeSticky), os.Setenv("TMPDIR", temp)) //nolint:gosec // as /tmp is
 		code = m.Run()
-		err = reports.check()
+		err = errors.Join(err, reports.check(), os.RemoveAll(temp))
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sealhost/sealhost/host/internal/command/session"
+	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/host/internal/signer"
 	"github.com/sealhost/sealhost/interceptor"
 )
@@ -25,6 +27,8 @@ const (
 	maxFileList = 64 << 20
 	// maxFailures ends a run that something is wrong with. It is also how many requests for approval may be open.
 	maxFailures = 32
+	// From manyFiles on, a flush of the whole file system, others' writes included, beats one for each.
+	manyFiles = 256
 	// filesAtOnce bounds the open files, and bytesAtOnce their size for each core.
 	filesAtOnce, bytesAtOnce = 512, 16 << 20
 )
@@ -81,6 +85,13 @@ func (a *app) signMany(ctx context.Context, s *session.Session, f *blobFlags, fi
 	var first error
 	update, finish := a.progressOf("signing", false)
 	memory := semaphore.NewWeighted(int64(runtime.NumCPU()) * bytesAtOnce)
+	var flusher disk.Flusher
+	write := func(path string, fill func(io.Writer) error) error {
+		if len(files) < manyFiles {
+			return writeFile(path, nil, fill)
+		}
+		return writeFile(path, &flusher, fill)
+	}
 	sign := func(i int) {
 		var size int64
 		if info, err := os.Stat(files[i]); err == nil {
@@ -93,7 +104,7 @@ func (a *app) signMany(ctx context.Context, s *session.Session, f *blobFlags, fi
 		if failures.Load() >= maxFailures {
 			return
 		}
-		signed, err := a.signFile(ctx, s, f, files[i], writeFile)
+		signed, err := a.signFile(ctx, s, f, files[i], write)
 		mu.Lock()
 		defer mu.Unlock()
 		if result.Signed[i] = signed; err != nil && ctx.Err() == nil {

@@ -92,7 +92,7 @@ func (a *app) certifyCommand() *cobra.Command {
 		"the `policy` evaluated against (default $TRUSTED_POLICY_REF, or NIST-AI-100-1)")
 	flags.Var((*decimalFlag)(&opts.TTL), "ttl", "the certificate's life in `days` ($GOVERNANCE_TTL_DAYS)")
 	flags.StringVar(&opts.Fingerprint, "fingerprint", "", "the behavioural fingerprint's `ID` (default default_v1)")
-	flags.StringVar(&opts.GitHash, "git-hash", "", "the `commit` under test")
+	flags.StringVar(&opts.GitHash, "git-hash", "", "the `commit` under test, 7 to 64 hex digits")
 	flags.StringArrayVar(&metadata, "metadata", nil, "a `KEY=VALUE` to sign (repeatable)")
 	return cmd
 }

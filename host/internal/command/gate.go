@@ -89,7 +89,7 @@ func (a *app) gateCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.Bool("verify-ledger", false, "accepted, as in AgentV; the ledger is always checked")
 	flags.BoolVar(&g.strictLedger, "strict-ledger", true, "fail if the run has a file that the ledger does not list")
-	flags.StringVar(&g.hash, "hash", "", "demand this git `commit`")
+	flags.StringVar(&g.hash, "hash", "", "demand this git `commit`, by 7 or more digits")
 	flags.Float64Var(&g.minScore, "min-score", 0, "demand a score of at least this `number`")
 	flags.BoolVar(&g.requireMetrics, "require-metrics", false, "demand that the score comes from WSM metrics")
 	flags.StringArrayVar(&g.signers, "signer", nil, "count only this `ID[=KEY_ID]` (repeatable)")

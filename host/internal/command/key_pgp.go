@@ -43,9 +43,10 @@ func (a *app) keyPGPCommand() *cobra.Command {
 	cmd := a.serviceCommand("pgp ID", "Make or change the key's OpenPGP certificate", run)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&change.UserIDs, "user-id", nil,
-		"add this `user`, such as 'Acme <rel@acme.example>' (repeatable)")
+		"add this `user`, such as 'Acme <rel@acme.example>' (repeatable; the first is primary)")
 	flags.Var(&expires, "expires", "`when` it ends: a date, a span such as 90d or 2y, or never")
-	flags.Var(&created, "created", "the key's creation `time` in gpg, to keep the fingerprint that it has there")
+	flags.Var(&created, "created",
+		"the key's creation `time` in gpg, to keep its fingerprint (default: an hour before the pin)")
 	flags.BoolVar(&change.Replace, "replace", false, "start over, with only what the other flags give")
 	flags.BoolVar(&revocation, "revocation", false, "print a revocation certificate, and change nothing")
 	for _, change := range []string{"user-id", "expires", "created", "replace"} {

@@ -24,9 +24,9 @@ func shown(cmd *cobra.Command) []*cobra.Command {
 }
 
 // manCommand is for whoever makes a package.
-func (a *app) manCommand() (cmd *cobra.Command) {
-	cmd = a.command("man DIR", "Write the man pages into DIR", func(_ context.Context, args []string) error {
-		for _, page := range shown(cmd.Root()) {
+func (a *app) manCommand() *cobra.Command {
+	cmd := a.command("man DIR", "Write the man pages into DIR", func(_ context.Context, args []string) error {
+		for _, page := range shown(a.rootCommand("")) {
 			path := filepath.Join(args[0], manName(page)+".1")
 			if err := os.WriteFile(path, a.manPage(page), 0o644); err != nil { //nolint:gosec // anybody may read it
 				return err

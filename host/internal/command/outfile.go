@@ -30,11 +30,11 @@ func (a *app) writeOutput(path string, write func(io.Writer) error) error {
 	case leadsTo(path, a.stderr):
 		return write(a.stderr)
 	}
-	return writeFile(path, write)
+	return writeFile(path, nil, write)
 }
 
 // writeFile is writeOutput for a path that is none of the program's own streams.
-func writeFile(path string, write func(io.Writer) error) error {
+func writeFile(path string, flusher *disk.Flusher, write func(io.Writer) error) error {
 	// This also has the system refuse a link that it would not follow, such as
 	// another user's in /tmp.
 	old, err := os.Stat(path)
@@ -48,7 +48,7 @@ func writeFile(path string, write func(io.Writer) error) error {
 	if descriptorFolder.MatchString(filepath.Dir(target)) || (old != nil && !old.Mode().IsRegular()) {
 		return writeInPlace(path, write)
 	}
-	return replaceFile(path, target, old, write)
+	return replaceFile(path, target, old, flusher, write)
 }
 
 // reserveOutput keeps status text out of a result: if path is another name for
@@ -112,12 +112,12 @@ func writeInPlace(path string, write func(io.Writer) error) error {
 
 // replaceFile writes target, which errors call path. It keeps the permissions of
 // the old file, if there is one.
-func replaceFile(path, target string, old fs.FileInfo, write func(io.Writer) error) error {
+func replaceFile(path, target string, old fs.FileInfo, flusher *disk.Flusher, write func(io.Writer) error) error {
 	mode, created := fs.FileMode(0o666), false
 	if old != nil {
 		mode = old.Mode().Perm()
 	}
-	err := disk.Replace(target, mode, func(f *os.File) error {
+	err := disk.Replace(target, mode, flusher, func(f *os.File) error {
 		if created = true; old != nil {
 			_ = f.Chmod(mode) // undoes the umask, where the file system has modes
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 func TestReferenceOfCommands(t *testing.T) {
-	root := new(app).rootCommand()
+	root := new(app).rootCommand("")
 	commands := slices.DeleteFunc(shown(root), (*cobra.Command).HasSubCommands)
 	uses := map[[2]string]int{}
 	for _, cmd := range commands {

@@ -47,7 +47,7 @@ func start(version string, run func(a *app, ctx context.Context, args []string) 
 }
 
 func (a *app) run(ctx context.Context, args []string) int {
-	root := a.rootCommand()
+	root := a.rootCommand(append(args, "")[0])
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.started {

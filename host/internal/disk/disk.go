@@ -23,30 +23,30 @@ func IsTemp(name string) bool { return strings.HasPrefix(name, tempMark) }
 
 // WriteFile replaces the file at path, and returns once the change is durable.
 func WriteFile(path string, data []byte, perm fs.FileMode) error {
-	if err := Replace(path, perm, writing(data)); err != nil {
+	if err := Replace(path, perm, nil, writing(data)); err != nil {
 		return named(path, err)
 	}
 	return SyncDir(filepath.Dir(path))
 }
 
 // Replace has write fill a new file, which gets the name path once it is whole and
-// on disk. [SyncDir] then makes the name durable.
-func Replace(path string, perm fs.FileMode, write func(*os.File) error) error {
+// on disk. [SyncDir] then makes the name durable. The flusher may be nil.
+func Replace(path string, perm fs.FileMode, flusher *Flusher, write func(*os.File) error) error {
 	temp := filepath.Join(filepath.Dir(path), tempMark+rand.Text())
 	defer os.Remove(temp)
-	if err := create(os.OpenFile, temp, perm, write); err != nil {
+	if err := create(os.OpenFile, temp, perm, flusher, write); err != nil {
 		return err
 	}
 	return os.Rename(temp, path)
 }
 
-func create(open Opener, name string, perm fs.FileMode, write func(*os.File) error) error {
+func create(open Opener, name string, perm fs.FileMode, flusher *Flusher, write func(*os.File) error) error {
 	f, err := open(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
 	if err != nil {
 		return err
 	}
 	if err = write(f); err == nil {
-		err = f.Sync()
+		err = flusher.Sync(f)
 	}
 	return cmp.Or(err, f.Close())
 }
@@ -68,7 +68,7 @@ type Staged struct {
 // for want of space or permission. The caller must call Discard.
 func Stage(root *os.Root, name string, data []byte, perm fs.FileMode) (*Staged, error) {
 	s := &Staged{root: root, temp: tempMark + rand.Text(), name: name}
-	if err := create(root.OpenFile, s.temp, perm, writing(data)); err != nil {
+	if err := create(root.OpenFile, s.temp, perm, nil, writing(data)); err != nil {
 		s.Discard()
 		return nil, named(filepath.Join(root.Name(), name), err)
 	}

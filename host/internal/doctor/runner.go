@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -31,7 +32,8 @@ func ExamineRunner(
 		f.add(OK, "server", "", "%s answers, and is ready", server.URL())
 	}
 	if strings.HasPrefix(server.URL(), "https:") {
-		f.add(OK, "tls", "", "its certificate leads to %s", cmp.Or(cfg.CACert, "an authority of this system"))
+		f.add(OK, "tls", "", "its certificate leads to %s",
+			cmp.Or(os.Getenv("SEALHOST_CA_CERT"), cfg.CACert, "an authority of this system"))
 	} else {
 		f.add(OK, "tls", "", "none, as the server is on loopback")
 	}

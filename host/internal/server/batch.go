@@ -53,9 +53,9 @@ func signBatch(c *call) error {
 		}
 		return c.signChecked(req)
 	}
-	// Further places come from the first half only, so that batches leave room for single requests.
+	// The last quarter of the places is left for single requests.
 	enter := func() (func(), bool) {
-		leave, err := c.load.enterSigning(c.maxInFlight / 2)
+		leave, err := c.load.enterSigning(c.maxInFlight * 3 / 4)
 		return leave, err == nil
 	}
 	answers := make([]api.ItemAnswer, len(batch.Items))

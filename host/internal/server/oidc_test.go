@@ -150,9 +150,9 @@ func TestStrangersCannotUseUpTheFetchOfNewKeys(t *testing.T) {
 
 func TestKeysThatCannotBeFetchedAreAnOutage(t *testing.T) {
 	for cause, fault := range map[string]http.HandlerFunc{
-		"answered 429":          answerTooManyRequests,
-		"answered 404":          http.NotFound,
-		"failed to decode keys": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html>") },
+		"answered 429":   answerTooManyRequests,
+		"answered 404":   http.NotFound,
+		"are no JWK Set": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html>") },
 	} {
 		t.Run(cause, func(t *testing.T) {
 			r := newOIDCRig(t)

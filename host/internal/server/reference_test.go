@@ -2,6 +2,8 @@ package server
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -46,4 +48,21 @@ func TestReferenceOfMetrics(t *testing.T) {
 		page += fmt.Sprintf("| `%s` | %s |\n", strings.TrimSuffix(m.name+"{"+m.labels+"}", "{}"), m.help)
 	}
 	testkit.Reference(t, "metrics.md", page)
+}
+
+func TestAlertsAndDashboardUseEachMetricAndNoOther(t *testing.T) {
+	var text, known string
+	for _, name := range []string{"alerts.yaml", "dashboard.json"} {
+		text += string(testkit.Must(os.ReadFile(filepath.Join(testkit.Root(), "docs", "deploy", name))))
+	}
+	for _, m := range ownMetrics() {
+		if known += " " + m.name + " "; !strings.Contains(text, m.name) {
+			t.Errorf("nothing uses %s", m.name)
+		}
+	}
+	for _, used := range regexp.MustCompile(`(sealhost_\w+?)(_count|_bucket)?\b`).FindAllStringSubmatch(text, -1) {
+		if !strings.Contains(known, " "+used[1]+" ") {
+			t.Errorf("there is no %s", used[0])
+		}
+	}
 }

@@ -1,5 +1,6 @@
 // Package mcp stands between an MCP client and a server that speaks over stdio.
 // It passes both streams on unchanged, and records the client's tool calls.
+// A line that is no MCP message becomes a marker named client or server.
 package mcp
 
 import (

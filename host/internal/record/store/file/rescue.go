@@ -132,7 +132,7 @@ func (l *Log) rescue(o *orphan) error {
 
 // writeLines makes a durable file, which has its name only once it is whole.
 func (l *Log) writeLines(path string, lines io.Reader) error {
-	err := disk.Replace(path, 0o600, func(temp *os.File) error {
+	err := disk.Replace(path, 0o600, nil, func(temp *os.File) error {
 		f := l.wrap(temp)
 		if _, err := io.Copy(f, lines); err != nil {
 			return err
