@@ -54,11 +54,14 @@ func TestInitMakesAWorkingServer(t *testing.T) {
 	shows("sealhost_tls_expiry_timestamp_seconds 1.")
 	shows("sealhost_reload_failed 0")
 	doctor := []string{"doctor", "--root", dir, "--config", w.path(dir + "/config.toml")}
-	w.says(0, "the certificate fits its key", doctor...)
+	if found := w.run(doctor...); !strings.Contains(found, "the certificate fits its key") || strings.Contains(found, "warn  conf") {
+		t.Error(found)
+	}
+	w.says(0, "by ci", "audit", "log", "--config", w.path(dir+"/config.toml")) // a forgotten --root starts no second chain
 
 	key := w.read(dir + "/tls.key")
 	w.write(dir+"/tls.key", "damaged")
-	w.says(exitFailed, "tls_key", doctor...)
+	w.says(exitFailed, "tls.key is not the key", doctor...)
 	testkit.OK(t, server.Process.Signal(syscall.SIGHUP))
 	shows("sealhost_reload_failed 1")
 	w.write(dir+"/tls.key", key)

@@ -125,7 +125,7 @@ func followTheReadme(t *testing.T, prefix string) {
 	if commands := countMatches(`(?m)^[^#\n]`, script); commands != 5 {
 		t.Errorf("%d commands follow the install", commands)
 	}
-	script = substitute(t, script, "sudo apt install", "dpkg -s >/dev/null")
+	script = substitute(t, script, "sudo apt install", "apt-cache show >/dev/null")
 	script = substitute(t, script, "8470", strconv.Itoa(testkit.FreeAddress().Port))
 	// A person does not type the next command before the server has started.
 	script = substitute(t, script, " &\n", ` 2>log & trap 'kill $!; wait' EXIT; timeout 30 sh -c 'until grep -q address log; do sleep 0.1; done'`+"\n")

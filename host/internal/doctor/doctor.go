@@ -121,7 +121,9 @@ func (d *Doctor) checkConfiguration(f *findings) {
 	const subject = "configuration"
 	path := d.Config.Path()
 	f.add(OK, subject, "", "%s", cmp.Or(path, "none, so only PEM keys sign"))
-	if abs, err := filepath.Abs(path); err == nil && path != "" && disk.Within(d.Root, abs) {
+	_, err := os.Stat(filepath.Join(d.Root, "runs"))
+	onlyServes := err != nil && len(d.Config.Server.Callers) > 0 // so no code is under test there
+	if abs, err := filepath.Abs(path); err == nil && path != "" && !onlyServes && disk.Within(d.Root, abs) {
 		f.add(Warn, subject, "keep it outside, where the code under test cannot change it",
 			"it is inside the workspace, and it names programs to run")
 	}

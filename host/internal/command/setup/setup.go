@@ -71,6 +71,7 @@ dir = %q
 
 %s
 [audit]
+dir = %q
 identity = %q
 
 [server]
@@ -124,7 +125,7 @@ func (p Plan) Files() (files []File, err error) {
 	if module := findModule(); module != "" {
 		files = append(files, File{"java.cfg", fmt.Sprintf("name = sealhost\nlibrary = %q\n", module)})
 	}
-	text := fmt.Sprintf(configuration, in(".aes/keys"), p.interceptors(), Notary, listen, url,
+	text := fmt.Sprintf(configuration, in(".aes/keys"), p.interceptors(), in(".aes/audit"), Notary, listen, url,
 		cmp.Or(p.TLSCert, in("tls.crt")), cmp.Or(p.TLSKey, in("tls.key")), sums[0], Signer, sums[1])
 	return append(files, File{"config.toml", text}), nil
 }
