@@ -2,6 +2,7 @@ package command
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -31,7 +32,7 @@ func TestReferenceOfCommands(t *testing.T) {
 	for _, cmd := range commands {
 		var rows, also string
 		for _, f := range flagsOf(cmd.LocalFlags()) {
-			name, _, _ := strings.Cut(f[0][strings.Index(f[0], "--"):], " ")
+			name := regexp.MustCompile(`--\S+`).FindString(f[0])
 			// A name has one row among the shared flags.
 			if has := strings.Contains(shared, row(f)); has || (uses[f] > 1 && !strings.Contains(shared, name+" ") && !strings.Contains(shared, name+"`")) {
 				if !has {

@@ -68,7 +68,7 @@ func (h *Host) Recovery(ctx context.Context) *recovery.Recovery {
 	return &recovery.Recovery{
 		Store: h.record, Chain: h.Chain, Keys: h.Keys, Mirror: h.Mirror, Witnesses: h.Notary,
 		LedgerMarks: h.Issuer.Marks, LostRules: h.Desk.LostRules,
-		CheckStamp: func(ctx context.Context, stamp, note []byte) error {
+		CheckStamp: func(stamp, note []byte) error {
 			_, err := timestamp.Check(stamp, note, nil)
 			return err
 		},

@@ -17,11 +17,12 @@ import (
 func TestReferenceOfRoutes(t *testing.T) {
 	page := "# Routes\n\n[openapi.yaml](../../host/internal/server/openapi.yaml) specifies each. A caller needs one of the actions; " +
 		"`known` is any caller, and `public_runs` anybody for [such runs](settings.md#server).\n\n| Route | Action | Does |\n|---|---|---|\n"
+	var rows strings.Builder
 	for _, rt := range new(Server).routes() {
-		page += fmt.Sprintf("| `%s %s` | %s | %s |\n", rt.Method, rt.Path, strings.Trim(fmt.Sprint(rt.needs), "[]"),
+		fmt.Fprintf(&rows, "| `%s %s` | %s | %s |\n", rt.Method, rt.Path, strings.Trim(fmt.Sprint(rt.needs), "[]"),
 			spec().Paths[rt.Path][strings.ToLower(rt.Method)].Summary)
 	}
-	testkit.Reference(t, "routes.md", page)
+	testkit.Reference(t, "routes.md", page+rows.String())
 }
 
 type metric struct{ name, help, labels string }
@@ -44,10 +45,11 @@ func ownMetrics() (all []metric) {
 func TestReferenceOfMetrics(t *testing.T) {
 	page := "# Metrics\n\n`/metrics` has these, and Go's own. [Alerts and a dashboard](../deploy.md#monitoring) are built on them.\n\n" +
 		"| Metric | Meaning |\n|---|---|\n"
+	var rows strings.Builder
 	for _, m := range ownMetrics() {
-		page += fmt.Sprintf("| `%s` | %s |\n", strings.TrimSuffix(m.name+"{"+m.labels+"}", "{}"), m.help)
+		fmt.Fprintf(&rows, "| `%s` | %s |\n", strings.TrimSuffix(m.name+"{"+m.labels+"}", "{}"), m.help)
 	}
-	testkit.Reference(t, "metrics.md", page)
+	testkit.Reference(t, "metrics.md", page+rows.String())
 }
 
 func TestAlertsAndDashboardUseEachMetricAndNoOther(t *testing.T) {

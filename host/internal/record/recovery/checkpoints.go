@@ -90,7 +90,7 @@ func (a *archive) addStamps(ctx context.Context, v *volume) error {
 				return err
 			}
 			if err == nil {
-				err = a.survey.checkStamp(ctx, stamp, note.Text)
+				err = a.survey.checkStamp(stamp, note.Text)
 			}
 			if err != nil {
 				a.warn("a copy of the time stamp %s is not in the archive: %v", store.StampName(name), err)

@@ -90,7 +90,7 @@ type Recovery struct {
 	// LostRules returns any entry for the approval rules that a state lacks.
 	LostRules func(context.Context, *audit.State) *audit.Entry
 	// CheckStamp returns an error unless a time stamp is of the note.
-	CheckStamp func(ctx context.Context, stamp, note []byte) error
+	CheckStamp func(stamp, note []byte) error
 	// Mirror and Witnesses may be nil.
 	Mirror    *mirror.Mirror
 	Witnesses Witnesses

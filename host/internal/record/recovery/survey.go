@@ -22,7 +22,7 @@ type survey struct {
 	copies []*mirror.Copy
 	// witnesses is nil for the ledger.
 	witnesses  Witnesses
-	checkStamp func(ctx context.Context, stamp, note []byte) error
+	checkStamp func(stamp, note []byte) error
 	// whole is true if nothing in the store speaks against the live volume.
 	whole bool
 	// origin is the newest that the log has had, or empty. Closed has every origin
