@@ -9,6 +9,8 @@ import (
 
 	"github.com/eclipse-keypont/pkcs11-go/cryptoki"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/sealhost/sealhost/interceptor"
 )
 
@@ -25,11 +27,17 @@ func (m *Module) Generate(
 	if err := checkAlgorithm(req.Algorithm); err != nil {
 		return nil, err
 	}
-	first := &attempt{GenerateRequest: req}
-	public, err := m.generate(ctx, u, first)
+	for range 2 { // so that a passing fault does not weaken the key
+		strict := &attempt{GenerateRequest: req}
+		public, err := m.generate(ctx, u, strict)
+		if !strict.cannotSign || strict.left != "" || !req.Algorithm.IsRSA() {
+			return public, err
+		}
+	}
 	// A token that pads the message itself may then sign it by decrypting.
-	if first.cannotSign && first.left == "" && req.Algorithm.IsRSA() {
-		return m.generate(ctx, u, &attempt{GenerateRequest: req, mayDecrypt: true})
+	public, err := m.generate(ctx, u, &attempt{GenerateRequest: req, mayDecrypt: true})
+	if err == nil {
+		hclog.Default().Warn("the new key may decrypt too, since the token signs with no other", "label", u.Label)
 	}
 	return public, err
 }

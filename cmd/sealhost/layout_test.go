@@ -114,7 +114,7 @@ func mayImport(name string) string {
 		{`host/cli(/.*)?`, `host/internal/command.*`},
 		{formats, formats},
 		{`host/api`, formats},
-		{`host/(client|config)`, formats + `|host/api`},
+		{`host/(client|config)`, formats + `|host/api|interceptor/keytext`},
 		{`host/psi/.*`, formats + `|host/(api|client|internal/disk)`},
 	}
 	for i, row := range rows {

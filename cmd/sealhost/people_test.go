@@ -60,7 +60,7 @@ func TestNamesTimesAndPathsAsPeopleTypeThem(t *testing.T) {
 	w.run("csr", "-i", "k", "--subject", "CN="+strings.Repeat("é", 64)+",OU=R/D")
 	for _, claims := range []string{`{"exp": "1900000000"}`, `{"exp": 1900000000000}`, `{"exp": 3600}`, `{"nbf": null}`} {
 		w.write("claims", claims)
-		w.says(exitUsage, "no time in seconds", "jwt", "claims", "-i", "k")
+		w.says(exitUsage, "without quotes", "jwt", "claims", "-i", "k")
 	}
 
 	w.write("home/dist/app.tar", "a release")
@@ -122,6 +122,11 @@ func TestAClustersOwnIssuer(t *testing.T) {
 		server.want(status, token, "GET /v1/caller")
 		server.kill()
 	}
+	w.write("hsm/config.toml", "")
+	w.configure(fmt.Sprintf("[[server.caller]]\nname = 'pod'\noidc = { issuer = %q, audience = 'a', claims = { sub = 'b' }, jwks_file = %q }", issuer.URL, w.path("jwks.json")))
+	w.write("jwks.json", w.run("key", "show", "cluster", "--format", "jwk"))
+	w.says(exitUsage, "jwks.json is no JWK Set", "serve", "--listen", "127.0.0.1:0")
+	w.says(exitFailed, "whole answer", "doctor")
 }
 
 func TestPluginCheckSuppliesClaimsAndMetadata(t *testing.T) {

@@ -60,26 +60,57 @@ func (l issuerLink) ask(r *http.Request) (*http.Response, error) {
 func (l issuerLink) keys(r *http.Request) (resp *http.Response, err error) {
 	var data []byte
 	if l.JWKSFile != "" {
-		data, err = os.ReadFile(l.JWKSFile)
+		data, err = l.keysInFile()
 	} else if resp, err = l.ask(r); err != nil || resp.StatusCode != http.StatusOK {
 		return resp, err
 	} else {
 		defer resp.Body.Close()
-		data, err = io.ReadAll(resp.Body)
+		if data, err = io.ReadAll(resp.Body); err == nil {
+			data, _, err = usableKeys(data)
+		}
 	}
-	if err != nil {
-		return nil, err
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(data))}, err
+}
+
+func (l issuerLink) keysInFile() ([]byte, error) {
+	data, err := os.ReadFile(l.JWKSFile)
+	if err == nil {
+		var count int
+		if data, count, _ = usableKeys(data); count > 0 {
+			return data, nil
+		}
+		err = fmt.Errorf("%s is no JWK Set with a usable key", l.JWKSFile)
 	}
+	return nil, interceptor.Errorf(interceptor.Invalid, "jwks_file: %w", err).
+		WithHint(`save the issuer's whole answer, as {"keys": [...]}`)
+}
+
+func usableKeys(data []byte) (usable []byte, count int, err error) {
 	var set struct {
 		Keys []jsontext.Value `json:"keys"`
 	}
 	if json.Unmarshal(interceptor.DecodeText(data), &set) != nil {
-		return nil, errors.New("its keys are no JWK Set")
+		return nil, 0, errors.New("its keys are no JWK Set")
 	}
 	set.Keys = slices.DeleteFunc(set.Keys, func(key jsontext.Value) (isBad bool) {
 		fips140.WithoutEnforcement(func() { isBad = new(jose.JSONWebKey).UnmarshalJSON(key) != nil })
 		return isBad
 	})
-	data, err = json.Marshal(set)
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(data))}, err
+	usable, err = json.Marshal(set)
+	return usable, len(set.Keys), err
+}
+
+// CheckIssuers reads the files through which the callers' issuers are known.
+func CheckIssuers(settings config.Server) (err error) {
+	for _, c := range settings.Callers {
+		if c.OIDC != nil && c.OIDC.JWKSFile != "" {
+			_, err = issuerLink{c.OIDC.IssuerAccess}.keysInFile()
+		} else if c.OIDC != nil && c.OIDC.CACert != "" {
+			_, err = keytext.Authorities(c.OIDC.CACert)
+		}
+		if err != nil {
+			return interceptor.Errorf(interceptor.Invalid, "the caller %q: %w", c.Name, err)
+		}
+	}
+	return nil
 }

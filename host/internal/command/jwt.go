@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
@@ -8,6 +9,7 @@ import (
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/internal/command/session"
 	"github.com/sealhost/sealhost/host/internal/format"
+	"github.com/sealhost/sealhost/interceptor"
 )
 
 const maxClaimsFile = 1 << 20
@@ -22,7 +24,7 @@ func (a *app) jwtCommand() *cobra.Command {
 		claims, what, err := format.ParseClaims(text)
 		if err != nil {
 			return usagef("%s: %w", args[0], err).
-				WithHint(`write one JSON object, such as {"sub": "deploy", "exp": 1900000000}`)
+				WithHint("%s", cmp.Or(interceptor.HintOf(err), `write one JSON object, such as {"sub": "deploy"}`))
 		}
 		signer, err := api.NewSigner(ctx, s, identity, what)
 		if err != nil {

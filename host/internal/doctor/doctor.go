@@ -17,6 +17,7 @@ import (
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/certificate"
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/access"
 	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/internal/notary/auditor"
@@ -149,6 +150,7 @@ func (d *Doctor) checkConfiguration(f *findings) {
 		checkSource(f, "console", "client_secret_source", c.ClientSecretSource)
 	}
 	checkTLS(f, d.Config.Server)
+	f.failed("OIDC", "check ca_cert and jwks_file", access.CheckIssuers(d.Config.Server))
 }
 
 // checkSource checks a setting of the server's, if it names a secret.

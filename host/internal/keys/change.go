@@ -60,7 +60,10 @@ func (k *Keys) Generate(ctx context.Context, identity string, opts Options) (*re
 		return nil, err
 	}
 	if err := c.trySigning(ctx, c.OtherAlgorithms); err != nil { // the plugin has tried the first
-		return nil, fmt.Errorf("%s has made the key, but it is not pinned: %w", c.route.Name, err)
+		return nil, interceptor.Errorf(interceptor.KindOf(err), "%s has made the key, but it is not pinned: %w",
+			c.route.Name, err).
+			WithHint("nothing signs as %s until you finish with: sealhost key %s %[1]s --algorithm %[3]s",
+				identity, c.adoptAction(), c.Algorithm)
 	}
 	if err := c.checkOnly(identity, c.public); err != nil {
 		return nil, interceptor.Errorf(interceptor.Unsupported, "%s has made the key, but it is not pinned: %w",

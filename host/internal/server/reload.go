@@ -68,6 +68,9 @@ func (s *Server) newGeneration(cfg *config.Config, old *generation) (*generation
 	}
 	opts := s.opts.Host
 	opts.Config = cfg
+	if err := access.CheckIssuers(cfg.Server); err != nil {
+		return nil, err
+	}
 	open, before := node.New, (*access.Callers)(nil)
 	if old != nil {
 		open, before = old.host.Reopen, old.callers

@@ -193,7 +193,7 @@ func (o *observer) answer(m object, overlong bool) error {
 
 // settle records the result or the error in m. Only a result of a known shape is a success.
 func (o *observer) settle(c *call, m object, overlong bool) {
-	result, isObject := parseObject(m.members["result"])
+	result := m.object("result")
 	end := outcome{event: "tool_unknown", result: m.members["result"], overlong: overlong}
 	kind, task := result.text("resultType"), result.object("task").text("taskId")
 	if kind == "task" {
@@ -208,9 +208,7 @@ func (o *observer) settle(c *call, m object, overlong bool) {
 		end.event = "tool_task"
 	case kind == "input_required":
 		end.event = "tool_input_required"
-	case !isObject || (result.has("resultType") && kind != "complete"):
-	case result.has("isError") && string(result.members["isError"]) != "false":
-	case result.has("content") || result.has("structuredContent") || result.has("toolResult") || overlong:
+	case isSuccess(result):
 		end.event = "tool_end"
 	}
 	o.record(c, end)
@@ -218,11 +216,26 @@ func (o *observer) settle(c *call, m object, overlong bool) {
 		c.settled = true
 		return
 	}
-	c.task = task
+	c.task, c.settled = task, false // one that was given up has an end to come again
 	o.wait(taskKey(task), c)
 	if kind == "task" { // it may have ended already
 		o.noteTask(task, end.result, overlong)
 	}
+}
+
+// isSuccess reports whether a result has something to show, and no member that could say more.
+func isSuccess(result object) (shows bool) {
+	for name, value := range result.members {
+		switch {
+		case name == "structuredContent", name == "toolResult", name == "content" && value[0] == '[':
+			shows = shows || result.has(name)
+		case name == "_meta", !result.has(name):
+		case name == "isError" && string(value) == "false", name == "resultType" && stringIn(value) == "complete":
+		default:
+			return false
+		}
+	}
+	return shows
 }
 
 // noteTask takes the state of a task, which may end the tool call that became that task.

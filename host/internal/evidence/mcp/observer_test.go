@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,7 +29,7 @@ func observe(t testing.TB, piece int, lines ...string) (records []string) {
 		words := []string{record.text("event"), record.text("name")}
 		for _, name := range []string{"args", "result", "error", "reason", "late", "in_markers"} {
 			if content := record.object(name).members["content"]; content != nil {
-				words = append(words, fmt.Sprintf("%s=%.60s", name, content))
+				words = append(words, fmt.Sprintf("%s=%.60s", name, bytes.TrimSuffix(bytes.TrimPrefix(content, []byte("[")), []byte("]"))))
 			} else if record.has(name) {
 				words = append(words, fmt.Sprintf("%s=%.60s", name, record.members[name]))
 			}
@@ -55,7 +56,7 @@ func callOf(id, tool, args string) string {
 // answerOf makes a result that is no object its content, and observe shows only that.
 func answerOf(id, result string) string {
 	if result[0] != '{' {
-		result = `{"content":` + result + "}"
+		result = `{"content":[` + result + "]}"
 	}
 	return fmt.Sprintf(`{"result":%s,"id":%s}`, result, id)
 }
@@ -73,9 +74,14 @@ func TestWhatIsRecorded(t *testing.T) {
 			[]string{">" + callOf("1", "a", "1"), "<" + answerOf("1", `{"resultType":"input_required"}`),
 				">" + callOf("2", "b", "1"), "<" + answerOf("2", `{"resultType":"later","content":1}`),
 				">" + callOf("3", "c", "1"), `<{"id":3,"result":7}`, ">" + callOf("4", "d", "1"), "<" + answerOf("4", `{"isError":"true","content":1}`),
-				">" + callOf("5", "e", "1"), "<" + answerOf("5", `{"resultType":"complete","content":1}`)},
+				">" + callOf("5", "e", "1"), "<" + answerOf("5", `{"resultType":"complete","content":[1],"_meta":{},"isError":false}`)},
 			[]string{`tool_input_required a args=1 result={"resultType":"input_required"}`, "tool_unknown b args=1 result=1",
 				"tool_unknown c args=1 result=7", "tool_unknown d args=1 result=1", "tool_end e args=1 result=1"}},
+		"nor is one that has more, or the wrong type": {
+			[]string{">" + callOf("1", "a", "1"), "<" + answerOf("1", `{"content":"boom"}`),
+				">" + callOf("2", "b", "1"), "<" + answerOf("2", `{"content":[2],"status":"failed"}`),
+				">" + callOf("3", "c", "1"), "<" + answerOf("3", `{"content":[3],"task":{"taskId":7}}`)},
+			[]string{`tool_unknown a args=1 result="boom"`, "tool_unknown b args=1 result=2", "tool_unknown c args=1 result=3"}},
 		"tasks of 2026-07-28": {
 			[]string{">" + callOf("1", "a", "1"), "<" + answerOf("1", `{"resultType":"task","taskId":"t","content":0}`),
 				">" + callOf("2", "b", "1"), "<" + answerOf("2", `{"resultType":"task","taskId":"u","content":0}`),
@@ -83,7 +89,7 @@ func TestWhatIsRecorded(t *testing.T) {
 				`>{"id":4,"method":"tasks/get","params":{"taskId":"t"}}`, "<" + answerOf("4", `{"resultType":"complete","status":"working"}`),
 				`>{"id":5,"method":"tasks/get","params":{"taskId":"t"}}`, "<" + answerOf("5", `{"status":"completed","result":{"isError":true}}`),
 				`>{"id":6,"method":"tasks/get","params":{"taskId":"u"}}`, "<" + answerOf("6", `{"status":"failed","error":{"code":5}}`),
-				`<{"method":"notifications/tasks","params":{"taskId":"v","status":"completed","result":{"content":9}}}`},
+				`<{"method":"notifications/tasks","params":{"taskId":"v","status":"completed","result":{"content":[9]}}}`},
 			[]string{"tool_task a args=1 result=0", "tool_task b args=1 result=0", "tool_task c args=1 result=0",
 				`tool_error a args=1 result={"isError":true}`, `tool_error b args=1 result={"error":{"code":5},"status":"failed"} error={"code":5}`,
 				"tool_end c args=1 result=9"}},
@@ -115,7 +121,7 @@ func TestWhatIsRecorded(t *testing.T) {
 			[]string{"tool_task a args=1 result=" + task, `tool_error a args=1 result={"status":"failed"}`}},
 		"values that no record can have": {
 			[]string{">" + callOf("1", "a", `["\ud83d",NaN]`), "<" + answerOf("1", "18446744073709551615")},
-			[]string{`marker a {"event":"tool_end","name":"a","args":["\ud83d",NaN],"result":{"content":18446744073709551`}},
+			[]string{`marker a {"event":"tool_end","name":"a","args":["\ud83d",NaN],"result":{"content":[1844674407370955`}},
 		"what is no message, or answers nothing": {
 			[]string{"<[INFO] ready", "< ", "<" + answerOf("4", "8"), `>{"method":"tools/call","method":"ping"}`},
 			[]string{"marker server [INFO] ready", "marker server " + answerOf("4", "8"), `marker client {"method":"tools/call","method":"ping"}`}},
@@ -185,4 +191,25 @@ func FuzzObserver(f *testing.F) {
 		}
 		new(outline).add([]byte(server))
 	})
+}
+
+func TestATaskThatBeginsLateStillGetsItsEnd(t *testing.T) {
+	t.Parallel()
+	got := observe(t, 100, ">"+callOf("1", "a", "1"), `>{"method":"notifications/cancelled","params":{"requestId":1}}`,
+		"<"+answerOf("1", `{"resultType":"task","taskId":"t"}`),
+		`>{"id":2,"method":"tasks/get","params":{"taskId":"t"}}`, "<"+answerOf("2", `{"status":"completed","result":{"content":[7]}}`))
+	if last := got[len(got)-1]; last != "tool_end a args=1 result=7" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestALongResultIsASuccessOnlyByItsShape(t *testing.T) {
+	t.Parallel()
+	long := strings.Repeat("x", 17<<20)
+	for result, want := range map[string]string{`{"content":[{"text":"%s"}]}`: "tool_end", `{"status":"failed","error":"%s"}`: "tool_unknown"} {
+		got := observe(t, 1<<20, ">"+callOf("1", "a", "1"), "<"+answerOf("1", fmt.Sprintf(result, long)))
+		if !slices.ContainsFunc(got, func(record string) bool { return strings.HasPrefix(record, want+" a") }) {
+			t.Errorf("%s: got %q", result, got)
+		}
+	}
 }

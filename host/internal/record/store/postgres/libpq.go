@@ -21,13 +21,16 @@ func takeLibpqSettings(c *pgconn.Config) (address string, err error) {
 		case "keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "tcp_user_timeout",
 			"fallback_application_name", "sslcompression", "load_balance_hosts", "gsslib", "gssdelegation":
 			// Go keeps connections alive itself, and each statement has a time limit.
+		case "client_encoding": // which is always UTF-8 here
+		case "requiressl":
+			isMet = value != "1"
 		case "gssencmode":
 			isMet = value != "require"
 		case "ssl_min_protocol_version":
 			isMet = !strings.EqualFold(value, "TLSv1.3")
 		case "hostaddr":
-			address, isMet = value, net.ParseIP(value) != nil
-		case "sslcrl", "sslcrldir", "requirepeer", "requiressl", "ssl_max_protocol_version", "sslkeylogfile":
+			address, isMet = value, value == "" || net.ParseIP(value) != nil
+		case "sslcrl", "sslcrldir", "requirepeer", "ssl_max_protocol_version", "sslkeylogfile":
 			isMet = value == ""
 		default:
 			continue

@@ -14,7 +14,7 @@ import (
 func TestAURLOfPsqlsWorksOrItsParameterIsNamed(t *testing.T) {
 	url := pgtest.Shared(t).NewDatabase().URL(pgtest.Owner)
 	for more, named := range map[string]string{
-		"gssencmode=disable&keepalives=1&keepalives_idle=30": "", "hostaddr=127.0.0.1&host=db.invalid": "",
+		"gssencmode=disable&keepalives=1&keepalives_idle=30&client_encoding=auto&requiressl=0&hostaddr=": "", "hostaddr=127.0.0.1&host=db.invalid": "",
 		"gssencmode=require": "gssencmode", "sslcrl=/etc/crl": "sslcrl", "colour=red": `"colour"`,
 	} {
 		p, err := newPool(url+"&"+more, time.Minute)
