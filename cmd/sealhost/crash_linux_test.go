@@ -24,7 +24,6 @@ func TestKillWhileSigning(t *testing.T) {
 	w := newWorkspace(t)
 	w.run("key", "generate", "k", "--algorithm", "ECDSA-P256-SHA256") // no two signatures are the same
 	w.write("blob", "text")
-	w.env = append(w.env, "TMPDIR="+t.TempDir())
 	client := newSigningClient("k", w.allowCaller())
 
 	var kills atomic.Int64

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/sealhost/sealhost/softhsm"
 	"github.com/sealhost/sealhost/testdata/testkit"
 )
 
@@ -42,7 +43,9 @@ func TestInitMakesAWorkingServer(t *testing.T) {
 	server.await(`("address")`)
 	w.write("FILE", "a release")
 	wantPhrases(t, w.sh(firstGroup(`(?s)\n +(\. .*?)\nAn admin`, printed)+"\nsealhost doctor"), "wrote FILE.sig", "tls.crt")
-	wantPhrases(t, w.sh(`. ./it*/admin.env; sealhost key generate release-2 --algorithm ED25519; sealhost audit log`), "by ci", "by admin")
+	wantPhrases(t, w.sh(`. ./it*/admin.env; sealhost key generate any; sealhost key generate release-2
+		. ./it*/ci.env; sealhost sign-blob FILE -i release-2; sealhost sign-blob FILE -i release --algorithm RSA-PKCS1-SHA512
+		. ./it*/admin.env; sealhost audit log`), "by ci", "by admin")
 	w.shFails(`. ./it*/ci.env; sealhost key revoke release`, "admin")
 
 	shows := func(text string) {
@@ -69,6 +72,19 @@ func TestInitMakesAWorkingServer(t *testing.T) {
 	testkit.OK(t, server.Process.Signal(syscall.SIGHUP))
 	shows("sealhost_reload_failed 0")
 	shows(`sealhost_backend_up{interceptor="keys"} 0`)
+	shows(`sealhost_record_stopped{log="chain"} 0`)
+	w.write(dir+"/"+chainFile, "")
+	shows(`sealhost_record_stopped{log="chain"} 1`)
+}
+
+func TestWhatInitWritesWorksInAnotherShell(t *testing.T) {
+	t.Parallel()
+	w, token := newWorkspace(t), softhsm.New(t)
+	w.write("pin", readDoc(token.PINFile))
+	w.with(token.Env()...).run("init", "--server", "s", "--backend", "pkcs11", "--address", "LOCALHOST:1",
+		"--set", "module="+token.Module, "--set", "token="+token.Label, "--set", "pin_source=file:pin")
+	wantPhrases(t, w.read("s/config.toml"), `listen = "127.0.0.1:1"`)
+	newWorkspace(t).says(0, "key release: RSA", "doctor", "--config", w.path("s/config.toml"))
 }
 
 func TestInitSaysWhatItLacks(t *testing.T) {
@@ -77,6 +93,7 @@ func TestInitSaysWhatItLacks(t *testing.T) {
 	for flags, cause := range map[string]string{
 		"--address a:1":                     "--backend",
 		"--backend floppy --address a:1":    "must be one of",
+		"--backend pem --address a:0":       "no address",
 		"--backend pem":                     "--address",
 		"--backend pem --address 0.0.0.0:1": "no address",
 		"--backend pkcs11 --address a:1":    "--set module=",
@@ -88,6 +105,7 @@ func TestInitSaysWhatItLacks(t *testing.T) {
 			t.Fatalf("%s left files", flags)
 		}
 	}
+	w.says(exitUsage, "names a folder", "init", "--server", "https://a")
 	w.run("init", "--server", "s", "--backend", "pem", "--address", "https://sign.example.com:443/")
 	if info := testkit.Must(os.Stat(w.path("s/admin.token"))); info.Mode().Perm() != 0o600 {
 		t.Errorf("the token has the mode %v", info.Mode())

@@ -47,6 +47,9 @@ func TestSignManyFiles(t *testing.T) {
 			t.Errorf("%d signatures and %d entries", signed, entries)
 		}
 		wantPhrases(t, d.sh(`find dist -name '* 1?' -print0 | sealhost sign-blob --files-from - -i `+identity), "signed 10 of 10")
+		d.sh("ulimit -n 100; sealhost sign-blob --files-from list -i " + identity)
+		d.write("blank", " \n")
+		d.says(exitUsage, "names no file", "sign-blob", "--files-from", "blank")
 		d.says(exitUsage, "leave the signatures out", "sign-blob", names[0], names[0]+".sig", "-i", identity)
 		d.says(exitUsage, "--output", "sign-blob", names[0], names[1], "-o", "sig", "-i", identity)
 	})
@@ -56,19 +59,16 @@ func TestAnInterruptionLeavesWholeSignatures(t *testing.T) {
 	t.Parallel()
 	d := newRunnerDesk(t)
 	d.env = append(d.env, "TRUST_ROOT="+d.path("pins"))
-	identity, names := d.newKey(interceptor.ECDSAP256), d.manyFiles(600)
-	// Nothing ever writes to this, so the command cannot finish.
-	testkit.OK(t, syscall.Mkfifo(d.path("dist/last"), 0o600))
-	d.write("list", d.read("list")+"dist/last")
-	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+	identity, names := d.newKey(interceptor.ECDSAP256), d.manyFiles(1500)
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP, syscall.SIGKILL} {
 		d.sh("rm -f dist/*.sig")
 		j := d.startJob(d.command("sign-blob", "--files-from", "list", "-i", identity))
-		d.eventually("some signatures", func() bool { return len(testkit.Must(filepath.Glob(d.path("dist/*.sig")))) > 1 })
+		d.eventually("some signatures", func() bool { return len(testkit.Must(filepath.Glob(d.path("dist/*.sig")))) > 130 })
 		testkit.OK(t, j.Process.Signal(signal))
-		if j.Wait() == nil || d.signedFiles(identity, names) == 0 {
-			t.Errorf("%v: it succeeded, or signed nothing", signal)
+		if err := j.Wait(); (d.signedFiles(identity, names) < len(names)) && err == nil {
+			t.Errorf("%v: it says that it has finished", signal)
 		}
-		if left := d.sh("ls -A dist"); signal == syscall.SIGTERM && strings.Contains(left, "-tmp-") {
+		if left := d.sh("ls -A dist"); signal != syscall.SIGKILL && strings.Contains(left, "-tmp-") {
 			t.Errorf("it left temporary files:\n%s", left)
 		}
 	}
@@ -79,10 +79,29 @@ func TestManyFilesCountAgainstAWindow(t *testing.T) {
 		g := startGuarded(t, database, withAdmin)
 		ci := g.machineOf("ci")
 		names := ci.manyFiles(20)
+		ci.says(exitFailed, "ask for a window", "sign-blob", "--files-from", "list", "-i", "k")
+		if open := g.run(g.as("lead", "list")...); countMatches("a b", open) != 1 {
+			t.Errorf("want one request:\n%s", open)
+		}
 		g.approve(firstGroup(`approve (\w+)`, ci.run("approval", "request", "-i", "k", "--count", "7", "--for", "30m")))
 		ci.says(exitFailed, "signed 7 of 20", "sign-blob", "--files-from", "list", "-i", "k")
 		g.wantSignatures("k", ci.signedFiles("k", names))
 	}})
+}
+
+func TestManyFilesWaitForApproversOneByOne(t *testing.T) {
+	g := startGuarded(t, nil)
+	ci := g.machineOf("ci").with("SEALHOST_WAIT_FOR_APPROVAL=1m")
+	ci.manyFiles(3)
+	j := ci.startJob(ci.command("sign-blob", "--files-from", "list", "-i", "k"))
+	for range 3 {
+		id := j.waitsFor()
+		if open := g.run(g.as("lead", "list")...); countMatches("a b", open) != 1 {
+			t.Errorf("want one request:\n%s", open)
+		}
+		g.approve(id)
+	}
+	j.ends(0, "signed 3 of 3")
 }
 
 func TestManyFilesWaitOutARate(t *testing.T) {

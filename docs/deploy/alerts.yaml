@@ -6,6 +6,11 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "Prometheus cannot reach the server. Read its log."}
+      - alert: SealhostRecordStopped
+        expr: sealhost_record_stopped == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The record takes no entry, so nothing is signed. The log says why."}
       - alert: SealhostNotReady
         expr: sum by (instance) (rate(sealhost_http_requests_total{route="/readyz",code="503"}[2m])) > 0
         for: 3m

@@ -37,6 +37,8 @@ tests:
       - {series: 'sealhost_sign_duration_seconds_count{instance="good",outcome="failed"}', values: 0+1x60}
       - {series: 'sealhost_sign_duration_seconds_count{instance="good",outcome="refused"}', values: 0+9x60}
       - {series: 'sealhost_sign_duration_seconds_count{instance="good",outcome="ok"}', values: 0+9x60}
+      - {series: 'sealhost_record_stopped{instance="bad",log="chain"}', values: 1x60}
+      - {series: 'sealhost_record_stopped{instance="good",log="chain"}', values: 0x60}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"}) or vector(0)
         eval_time: 0m
@@ -59,3 +61,4 @@ tests:
           - {labels: '{instance="bad",alertname="SealhostX509Expires"}', value: 1}
           - {labels: '{instance="bad",alertname="SealhostCallerExpires"}', value: 1}
           - {labels: '{instance="bad",alertname="SealhostApprovalWaits"}', value: 1}
+          - {labels: '{instance="bad",alertname="SealhostRecordStopped"}', value: 1}

@@ -186,7 +186,7 @@ func (c *Client) check(ctx context.Context, answered *pb.Error, transport error)
 		c.end() // before the caller can try again
 		return interceptor.Errorf(interceptor.Unavailable, "the plugin ended in the middle of a call (%s)",
 			c.process.describeExit()).
-			WithHint("try again: the host restarts it; --log-level debug shows what it printed")
+			WithHint("try again; if it ends again, check its settings, and its output under --log-level debug")
 	}
 	return interceptor.Errorf(interceptor.Unavailable, "%s", oneLine(s.Message()))
 }

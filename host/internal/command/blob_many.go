@@ -1,7 +1,6 @@
 package command
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -25,23 +24,27 @@ import (
 
 const (
 	maxFileList = 64 << 20
-	// maxFailures ends a run that something is wrong with. It is also how many requests for approval may be open.
+	// maxFailures ends a run that something is wrong with.
 	maxFailures = 32
 	// From manyFiles on, a flush of the whole file system, others' writes included, beats one for each.
-	manyFiles = 256
-	// filesAtOnce bounds the open files, and bytesAtOnce their size for each core.
+	manyFiles = 64
+	// filesAtOnce bounds the files at work, and bytesAtOnce their size for each core.
 	filesAtOnce, bytesAtOnce = 512, 16 << 20
 )
 
 // listedFiles returns the names in a file: one a line, or each with a zero byte after it.
 func (a *app) listedFiles(list string) ([]string, error) {
 	data, err := a.readFile(list, maxFileList)
-	text := interceptor.DecodeText(data)
-	separators := "\r\n"
-	if bytes.Contains(text, []byte{0}) {
+	text, separators := string(interceptor.DecodeText(data)), "\r\n"
+	if strings.Contains(text, "\x00") {
 		separators = "\x00"
 	}
-	return strings.FieldsFunc(string(text), func(r rune) bool { return strings.ContainsRune(separators, r) }), err
+	names := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(separators, r) })
+	names = slices.DeleteFunc(names, func(name string) bool { return strings.TrimSpace(name) == "" })
+	if err == nil && len(names) == 0 {
+		err = usagef("the list %s names no file", list)
+	}
+	return names, err
 }
 
 // distinct returns each file once, or an error for one that is also where a signature would go.
@@ -58,8 +61,8 @@ func (f *blobFlags) distinct(files []string) ([]string, error) {
 				WithHint("leave the signatures out")
 		}
 	}
-	if seen["-"] || len(files) == 0 || f.output != "" {
-		return nil, usagef("for several signatures, name at least one file, and neither - nor --output")
+	if seen["-"] || f.output != "" {
+		return nil, usagef("neither - nor --output goes with several files")
 	}
 	return files, nil
 }
@@ -69,80 +72,107 @@ type failedFile struct {
 	Error string `json:"error"`
 }
 
-// signMany goes on after a file that fails, and returns the first such error.
+// A signingRun is sign-blob at work on several files. It goes on after one that fails.
+type signingRun struct {
+	*app
+	session *session.Session
+	form    *blobFlags
+	files   []string
+	memory  *semaphore.Weighted
+	update  func(done, total int64)
+	stopped atomic.Bool
+
+	mu     sync.Mutex
+	done   int64
+	first  error
+	result struct {
+		Signed []*signedBlob `json:"signed"`
+		Failed []failedFile  `json:"failed"`
+	}
+}
+
+// signMany returns the first error of any file.
 func (a *app) signMany(ctx context.Context, s *session.Session, f *blobFlags, files []string) error {
 	files, err := f.distinct(files)
 	if err != nil {
 		return err
 	}
-	var result struct {
-		Signed []*signedBlob `json:"signed"`
-		Failed []failedFile  `json:"failed"`
-	}
-	result.Signed = make([]*signedBlob, len(files))
-	var mu sync.Mutex
-	var done, failures atomic.Int64
-	var first error
-	update, finish := a.progressOf("signing", false)
-	memory := semaphore.NewWeighted(int64(runtime.NumCPU()) * bytesAtOnce)
-	var flusher disk.Flusher
-	write := func(path string, fill func(io.Writer) error) error {
-		if len(files) < manyFiles {
-			return writeFile(path, nil, fill)
-		}
-		return writeFile(path, &flusher, fill)
-	}
-	sign := func(i int) {
-		var size int64
-		if info, err := os.Stat(files[i]); err == nil {
-			size = min(info.Size(), bytesAtOnce)
-		}
-		if memory.Acquire(ctx, size) != nil {
-			return
-		}
-		defer memory.Release(size)
-		if failures.Load() >= maxFailures {
-			return
-		}
-		signed, err := a.signFile(ctx, s, f, files[i], write)
-		mu.Lock()
-		defer mu.Unlock()
-		if result.Signed[i] = signed; err != nil && ctx.Err() == nil {
-			failures.Add(1)
-			first = cmp.Or(first, fmt.Errorf("%s: %w", files[i], err))
-			result.Failed = append(result.Failed, failedFile{files[i], err.Error()})
-		}
-		if update != nil {
-			update(done.Add(1), int64(len(files)))
-		}
-	}
 	if s.Server != nil {
 		s.Server.UseBatches()
 	}
-	sign(0) // alone, so that only one waits for a window's approvers
-	spread(s, len(files)-1, func(i int) { sign(i + 1) })
+	update, finish := a.progressOf("signing", false)
+	r := &signingRun{
+		app: a, session: s, form: f, files: files, update: update,
+		memory: semaphore.NewWeighted(int64(runtime.NumCPU()) * bytesAtOnce),
+	}
+	r.result.Signed = make([]*signedBlob, len(files))
+	// Rounds double while nobody waits, so a key that needs approval gets few requests for it.
+	for start, size := 0, 1; start < len(files) && !r.stopped.Load(); {
+		var flusher *disk.Flusher
+		n, waits := min(size, len(files)-start), s.Waits.Load()
+		if n >= manyFiles {
+			flusher = new(disk.Flusher)
+		}
+		spread(s, n, func(i int) { r.sign(ctx, start+i, flusher) })
+		if start, size = start+n, 2*size; s.Waits.Load() > waits {
+			size = 1
+		}
+	}
 	finish()
-
-	result.Signed = slices.DeleteFunc(result.Signed, func(signed *signedBlob) bool { return signed == nil })
-	err = report(a, result, func() {
-		for _, failed := range result.Failed[:min(len(result.Failed), maxFailures)] {
+	r.result.Signed = slices.DeleteFunc(r.result.Signed, func(signed *signedBlob) bool { return signed == nil })
+	err = report(a, r.result, func() {
+		for _, failed := range r.result.Failed[:min(len(r.result.Failed), maxFailures)] {
 			a.notef("not signed: %s: %s", failed.File, failed.Error)
 		}
-		a.printf("signed %d of %d files as %s", len(result.Signed), len(files), f.identity)
+		a.printf("signed %d of %d files as %s", len(r.result.Signed), len(files), f.identity)
 	})
-	return errors.Join(err, cmp.Or(ctx.Err(), first))
+	return errors.Join(err, cmp.Or(ctx.Err(), r.first))
+}
+
+func (r *signingRun) sign(ctx context.Context, i int, flusher *disk.Flusher) {
+	var size int64
+	if info, err := os.Stat(r.files[i]); err == nil {
+		size = min(info.Size(), bytesAtOnce)
+	}
+	if r.stopped.Load() || r.memory.Acquire(ctx, size) != nil {
+		return
+	}
+	defer r.memory.Release(size)
+	signed, err := r.signFile(ctx, r.session, r.form, r.files[i], func(path string, fill func(io.Writer) error) error {
+		return writeFile(path, flusher, fill)
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.result.Signed[i] = signed; err != nil && ctx.Err() == nil {
+		r.result.Failed = append(r.result.Failed, failedFile{r.files[i], err.Error()})
+		needsApproval := interceptor.ProofOf(err)[interceptor.ProofApprovalID] != ""
+		if needsApproval {
+			err = interceptor.Errorf(interceptor.KindOf(err), "%w", err).
+				WithHint("%s; for all files, ask for a window: sealhost approval request -i %s --count %d --for 30m",
+					interceptor.HintOf(err), r.form.identity, len(r.files))
+		}
+		if needsApproval || len(r.result.Failed) >= maxFailures {
+			r.stopped.Store(true)
+		}
+		r.first = cmp.Or(r.first, fmt.Errorf("%s: %w", r.files[i], err))
+	}
+	if r.done++; r.update != nil {
+		r.update(r.done, int64(len(r.files)))
+	}
 }
 
 // spread paces a local back end as a server would. A server paces its own.
 func spread(s *session.Session, n int, work func(i int)) {
-	places := semaphore.NewWeighted(filesAtOnce)
+	const reserved = 64 // and each file takes two
+	width := min(filesAtOnce, max((disk.OpenFileLimit()-reserved)/2, 1))
 	if s.Server == nil {
+		places := semaphore.NewWeighted(int64(width))
 		signer.Spread(n, func() (func(), bool) { return func() { places.Release(1) }, places.TryAcquire(1) }, work)
 		return
 	}
 	var next atomic.Int64
 	var all sync.WaitGroup
-	for range min(n, filesAtOnce) {
+	for range min(n, width) {
 		all.Go(func() {
 			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
 				work(int(i))

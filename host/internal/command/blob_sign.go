@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -83,6 +85,11 @@ func (a *app) signFile(
 }
 
 func (a *app) signBlobs(ctx context.Context, s *session.Session, f *blobFlags, files []string) error {
+	if !signal.Ignored(syscall.SIGHUP) { // a terminal that goes away must leave no temporary files
+		var stop func()
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
 	_, isPGP := pgpForms[f.format]
 	switch {
 	case !isPGP && f.format != "raw":

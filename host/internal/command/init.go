@@ -55,6 +55,9 @@ func backendNames() string { return strings.Join(slices.Sorted(maps.Keys(setup.B
 
 // completePlan asks a person for what the flags lack.
 func (a *app) completePlan(p *setup.Plan) (err error) {
+	if strings.Contains(p.Dir, "://") {
+		return usagef("for init, --server names a folder").WithHint("give the URL as --address")
+	}
 	answers := bufio.NewScanner(a.stdin)
 	stdin, isFile := a.stdin.(*os.File)
 	ask := func(given, flag, question string) string {
@@ -82,6 +85,18 @@ func (a *app) completePlan(p *setup.Plan) (err error) {
 		if *path != "" && err == nil {
 			*path, err = filepath.Abs(*path)
 		}
+	}
+	// The server is started from another folder, and another shell.
+	for name, value := range p.Settings {
+		path, isSource := strings.CutPrefix(value, "file:")
+		if (isSource || name == "ca_cert" || name == "dir") && err == nil && !strings.HasPrefix(path, "~") {
+			p.Settings[name], err = filepath.Abs(path)
+			p.Settings[name] = strings.TrimSuffix(value, path) + p.Settings[name]
+		}
+	}
+	if conf := os.Getenv("SOFTHSM2_CONF"); conf != "" && p.Plugin == "pkcs11" && err == nil {
+		conf, err = filepath.Abs(conf)
+		p.Env = []string{"SOFTHSM2_CONF=" + conf}
 	}
 	if p.TLSCert != "" && err == nil {
 		_, err = keytext.KeyPair(p.TLSCert, p.TLSKey)
@@ -116,7 +131,7 @@ func (a *app) initServer(ctx context.Context, p setup.Plan) error {
 			return err
 		}
 	}
-	if err := a.makeFirstKeys(ctx, p.Dir, files[len(files)-1]); err != nil {
+	if err := a.makeFirstKeys(ctx, p, files[len(files)-1]); err != nil {
 		return err
 	}
 	var names []string
@@ -135,12 +150,12 @@ func (a *app) initServer(ctx context.Context, p setup.Plan) error {
 	}{p.Dir, names}, func() { a.printNextSteps(p) })
 }
 
-func (a *app) makeFirstKeys(ctx context.Context, dir string, file setup.File) error {
+func (a *app) makeFirstKeys(ctx context.Context, p setup.Plan, file setup.File) error {
 	opts, err := a.flags.Base(a.stderr)
 	if err != nil {
 		return err
 	}
-	opts.Root = dir
+	opts.Root = p.Dir
 	if opts.Config, err = config.Parse("the new "+file.Name, []byte(file.Text)); err != nil {
 		return err
 	}
@@ -155,8 +170,11 @@ func (a *app) makeFirstKeys(ctx context.Context, dir string, file setup.File) er
 		return err
 	}
 	// Every tool takes this kind of key, and Java only one that has a certificate.
-	key, err := ensureKey(ctx, h, setup.Signer,
-		keys.Options{Algorithm: interceptor.RSAPKCS1, Usage: []interceptor.Purpose{interceptor.Blob}})
+	kind := keys.Options{Algorithm: interceptor.RSAPKCS1, Usage: []interceptor.Purpose{interceptor.Blob}}
+	if p.Plugin != "gcpkms" { // whose keys have one algorithm each; a newer Java picks SHA-384, and OpenSSH SHA-512
+		kind.OtherAlgorithms = []interceptor.Algorithm{interceptor.RSAPKCS1SHA384, interceptor.RSAPKCS1SHA512}
+	}
+	key, err := ensureKey(ctx, h, setup.Signer, kind)
 	if err == nil && len(key.X509) == 0 {
 		const tenYears = 3650
 		_, err = h.ChangeKey(ctx,

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/go-json-experiment/json"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/audit"
@@ -103,4 +104,14 @@ func TestBatchesLeaveRoomForSingleRequests(t *testing.T) {
 		r.want(200, "admin", signBlob)
 	}
 	batches.Wait()
+}
+
+func TestBatchesHoldNoMemoryOfSingleRequests(t *testing.T) {
+	t.Parallel()
+	r, large := newRig(t, ""), `{"identity": "org-blobs", "data": "`+strings.Repeat("A", 100_000)+`"}`
+	for request, others := range map[string]*semaphore.Weighted{signBatchOf(large): r.load.bodies, "POST /v1/sign " + large: r.load.batches} {
+		testkit.OK(t, others.Acquire(t.Context(), bodyBudget))
+		r.want(200, "admin", request)
+		others.Release(bodyBudget)
+	}
 }

@@ -79,7 +79,11 @@ func (c *call) readLargeBody(body *bytes.Buffer, source io.Reader) ([]byte, erro
 	if !errors.Is(err, io.EOF) {
 		return nil, c.describeReadError(err)
 	}
-	if err := c.hold(c.load.reserve(c.ctx, int64(body.Len()))); err != nil {
+	budget := c.load.bodies
+	if c.r.URL.Path == api.SignBatch.Path {
+		budget = c.load.batches
+	}
+	if err := c.hold(reserve(c.ctx, budget, int64(body.Len()))); err != nil {
 		return nil, err
 	}
 	return body.Bytes(), nil

@@ -13,7 +13,8 @@ import (
 
 const (
 	// bodyBudget bounds the request bodies that have arrived and are being worked
-	// on. Each is in memory several times over on its way to a plugin.
+	// on. Each is in memory several times over on its way to a plugin. Batches,
+	// which hold theirs for long, have a budget of their own.
 	bodyBudget = 8 << 20
 	// uploadBudget bounds the bodies that are still arriving.
 	uploadBudget = 32 << 20
@@ -46,11 +47,11 @@ var errBusy = interceptor.Errorf(interceptor.Unavailable, "the server is busy").
 // that no kind can crowd out another, and what anyone may ask for comes last. A
 // place in a queue is never held while the server waits for a client.
 type load struct {
-	inFlight   *atomic.Int64 // requests to sign or to seal
-	lastSigned *atomic.Int64 // Unix nanoseconds
-	draining   *atomic.Bool
-	bodies     *semaphore.Weighted
-	pacing     *sync.Mutex // held while a public answer rests
+	inFlight        *atomic.Int64 // requests to sign or to seal
+	lastSigned      *atomic.Int64 // Unix nanoseconds
+	draining        *atomic.Bool
+	bodies, batches *semaphore.Weighted
+	pacing          *sync.Mutex // held while a public answer rests
 
 	uploads, callerAnswers, publicAnswers *transferBudget
 
@@ -60,7 +61,7 @@ type load struct {
 func newLoad() load {
 	return load{
 		inFlight: new(atomic.Int64), lastSigned: new(atomic.Int64), draining: new(atomic.Bool),
-		bodies: semaphore.NewWeighted(bodyBudget),
+		bodies: semaphore.NewWeighted(bodyBudget), batches: semaphore.NewWeighted(bodyBudget),
 		pacing: new(sync.Mutex),
 
 		uploads:       newTransferBudget(uploadBudget, callerPatience),
@@ -111,17 +112,17 @@ func (l *load) leaveSigning() {
 }
 
 // reserve sets memory aside for a body that has arrived.
-func (l *load) reserve(ctx context.Context, size int64) (release func(), err error) {
+func reserve(ctx context.Context, budget *semaphore.Weighted, size int64) (release func(), err error) {
 	if size <= smallBody {
 		return func() {}, nil
 	}
 	size = min(size, bodyBudget)
 	ctx, cancel := context.WithTimeout(ctx, queueTimeout)
 	defer cancel()
-	if l.bodies.Acquire(ctx, size) != nil {
+	if budget.Acquire(ctx, size) != nil {
 		return nil, errBusy
 	}
-	return func() { l.bodies.Release(size) }, nil
+	return func() { budget.Release(size) }, nil
 }
 
 // giveWay returns a progress callback that makes hashing yield to signing. The

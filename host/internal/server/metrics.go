@@ -30,15 +30,15 @@ func getMetrics(c *call) error {
 
 // metrics is what the server tells its operators.
 type metrics struct {
-	server       *Server
-	registry     *prometheus.Registry
-	handler      http.Handler
-	requests     *prometheus.CounterVec
-	strangers    prometheus.Counter
-	signing      *prometheus.HistogramVec
-	fsyncs       prometheus.Histogram
-	reloadFailed prometheus.Gauge
-	backends     *prometheus.GaugeVec
+	server            *Server
+	registry          *prometheus.Registry
+	handler           http.Handler
+	requests          *prometheus.CounterVec
+	strangers         prometheus.Counter
+	signing           *prometheus.HistogramVec
+	fsyncs            prometheus.Histogram
+	reloadFailed      prometheus.Gauge
+	backends, stopped *prometheus.GaugeVec
 
 	// Collect gives these.
 	restarts, lag, witnesses, unstamped, broken, expiries, callers, waiting, oldest, webhooks, tls *prometheus.Desc
@@ -85,6 +85,9 @@ func newMetrics(s *Server) *metrics {
 			Name: "sealhost_backend_up",
 			Help: "1 if a back end showed a pinned key at the last probe, each 30 seconds.",
 		}, []string{"interceptor"}),
+		stopped: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "sealhost_record_stopped", Help: "1 if the chain or the ledger takes no entry.",
+		}, []string{"log"}),
 		tls: prometheus.NewDesc("sealhost_tls_expiry_timestamp_seconds",
 			"When the server's TLS certificate expires.", nil, nil),
 		restarts: prometheus.NewDesc("sealhost_plugin_restarts_total",

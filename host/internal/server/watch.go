@@ -53,6 +53,7 @@ func (s *Server) watchRecord(ctx context.Context) (stop func()) {
 				s.log.Info("the record takes entries again", "log", name)
 			}
 			stopped[name] = err != nil
+			s.metrics.stopped.WithLabelValues(name).Set(oneIf(err != nil))
 		}
 	})
 }
@@ -115,15 +116,19 @@ func (s *Server) probeBackends(ctx context.Context) (stop func()) {
 			}
 		}
 		for name, err := range results {
-			up := 0.0
-			if err == nil {
-				up = 1
-			} else if before[name] == nil && ctx.Err() == nil {
+			if err != nil && before[name] == nil && ctx.Err() == nil {
 				s.log.Error("a back end fails its probe",
 					"interceptor", name, "error", err, "hint", interceptor.HintOf(err))
 			}
-			s.metrics.backends.WithLabelValues(name).Set(up)
+			s.metrics.backends.WithLabelValues(name).Set(oneIf(err == nil))
 		}
 		probed, last, before = g, time.Now(), results
 	})
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }

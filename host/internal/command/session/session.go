@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/sealhost/sealhost/host/api"
@@ -23,7 +24,9 @@ type Session struct {
 	Host *node.Host
 	// Server is nil if there is none.
 	Server *client.Client
-	words  *words
+	// Waits counts the pauses for that server's approvers.
+	Waits atomic.Int64
+	words *words
 }
 
 // LastEntry returns the seq of the entry of the session's last signature.
@@ -42,7 +45,11 @@ func (f Flags) Open(opts node.Options, notices io.Writer) (_ *Session, err error
 	if address == "" {
 		return s, nil
 	}
-	if s.Server, err = f.connect(address, s.Host, notices); err != nil {
+	waiting := func(notice string) {
+		s.Waits.Add(1)
+		fmt.Fprintln(notices, "sealhost:", notice)
+	}
+	if s.Server, err = f.connect(address, s.Host, waiting); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("%s: %w", namedBy, err)
 	}
@@ -78,7 +85,7 @@ func (f Flags) TokenSourceOf(cfg *config.Config) string {
 	return preset
 }
 
-func (f Flags) connect(address string, h *node.Host, notices io.Writer) (*client.Client, error) {
+func (f Flags) connect(address string, h *node.Host, waiting func(string)) (*client.Client, error) {
 	c := h.Config.Client
 	wait := c.WaitForApproval.Duration
 	if given := os.Getenv("SEALHOST_WAIT_FOR_APPROVAL"); given != "" {
@@ -94,7 +101,6 @@ func (f Flags) connect(address string, h *node.Host, notices io.Writer) (*client
 	}
 	return client.New(address, client.Options{
 		TokenSource: f.TokenSourceOf(h.Config), CACert: trusted, ClientCert: c.ClientCert, ClientKey: c.ClientKey,
-		WaitForApproval: wait, Waiting: func(notice string) { fmt.Fprintln(notices, "sealhost:", notice) },
-		Trust: h.Keys.Match,
+		WaitForApproval: wait, Waiting: waiting, Trust: h.Keys.Match,
 	})
 }

@@ -65,7 +65,7 @@ func NewToken() (token, sum string) {
 // Quote makes one word of a text, for a shell.
 func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
-const configuration = `# Written by sealhost init. Add each new identity to the interceptor and to its callers.
+const configuration = `# Written by sealhost init. Add each new identity to the callers that are to use it.
 [registry]
 dir = %q
 
@@ -88,16 +88,16 @@ token_sha256 = %q
 
 [[server.caller]]
 name = "ci"
-identities = [%q]
+identities = [%q, "%[10]s-*"]
 actions = ["sign", "audit_own"]
 token_sha256 = %q
 `
 
 // Files returns them all, with the configuration last.
 func (p Plan) Files() (files []File, err error) {
-	host, port, err := net.SplitHostPort(p.Address)
-	_, bad := strconv.ParseUint(port, 10, 16)
-	if err != nil || bad != nil || host == "" || net.ParseIP(host).IsUnspecified() {
+	host, port, err := net.SplitHostPort(strings.ToLower(p.Address))
+	number, bad := strconv.ParseUint(port, 10, 16)
+	if err != nil || bad != nil || number == 0 || host == "" || net.ParseIP(host).IsUnspecified() {
 		return nil, interceptor.Errorf(interceptor.Invalid, "%.200q is no address at which runners reach a server",
 			p.Address).WithHint("write it like sign.example.com:8470")
 	}
@@ -134,10 +134,8 @@ func (p Plan) interceptors() string {
 	list := func(items ...string) string { return strings.ReplaceAll(fmt.Sprintf("%q", items), `" "`, `", "`) }
 	const table = "[[interceptor]]\nname = %q\nplugin = %q\nidentities = %s\n"
 	var text strings.Builder
-	identities := list(Notary, Signer, Signer+"-*")
 	if p.NotaryInFile {
 		fmt.Fprintf(&text, table+"\n", "file", "pem", list(Notary))
-		identities = list(Signer, Signer+"-*")
 	}
 	env, settings := p.Env, ""
 	for _, name := range slices.Sorted(maps.Keys(p.Settings)) {
@@ -146,7 +144,7 @@ func (p Plan) interceptors() string {
 			env = append(env, variable)
 		}
 	}
-	fmt.Fprintf(&text, table+"env = %s\n%s", "keys", p.Plugin, identities, list(env...), settings)
+	fmt.Fprintf(&text, table+"env = %s\n%s", "keys", p.Plugin, list("*"), list(env...), settings)
 	return text.String()
 }
 

@@ -38,7 +38,7 @@ var openFiles = sync.OnceValue(func() fileBudget {
 		// Opening a file in a root takes one more, for its folder.
 		perCore = sha3x4.Lanes + 1
 	)
-	cores := (openFileLimit() - reserved) / 2 / perCore
+	cores := (disk.OpenFileLimit() - reserved) / 2 / perCore
 	return fileBudget{turns: make(chan struct{}, max(1, cores)), lanes: cores > 0}
 })
 

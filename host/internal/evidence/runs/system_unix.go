@@ -4,7 +4,6 @@ package runs
 
 import (
 	"errors"
-	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -17,13 +16,4 @@ func tryLock(f *os.File) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// openFileLimit returns how many files the process may have open.
-func openFileLimit() int {
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
-		return 0
-	}
-	return int(min(limit.Cur, math.MaxInt32))
 }

@@ -18,6 +18,3 @@ func tryLock(f *os.File) (bool, error) {
 	}
 	return err == nil, err
 }
-
-// openFileLimit returns how many files the process may have open.
-func openFileLimit() int { return math.MaxInt32 }
