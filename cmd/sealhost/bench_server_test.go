@@ -99,10 +99,6 @@ func (w *workspace) newBatchLoad(url, header, token, body, item string) *load {
 	return l
 }
 
-func (s *serving) batchLoad(w *workspace, token, identity string) *load {
-	return w.newBatchLoad(s.url+"/v1/sign-batch", "Authorization", token, `{"identity": "`+identity+`", "items": [ITEMS]}`, `{"data": "`+message+`"}`)
-}
-
 func benchManyAtOnce(b *testing.B, table *results) {
 	w, vault := newWorkspace(b), peers.StartVault(b)
 	vault.Write(b, "sys/audit/file", fmt.Sprintf(`{"type": "file", "options": {"file_path": %q}}`, w.path("vault-audit.log")))
@@ -110,7 +106,7 @@ func benchManyAtOnce(b *testing.B, table *results) {
 	theirs := w.newBatchLoad(vault.Endpoint+"/v1/transit/sign/bench", "X-Vault-Token", vault.Token, `{"batch_input": [ITEMS]}`, `{"input": "`+message+`"}`)
 	w.run("key", "generate", "bench")
 	token, s := w.allowCaller(), w.serve()
-	ours := s.batchLoad(w, "Bearer "+token, "bench")
+	ours := w.newBatchLoad(s.url+"/v1/sign-batch", "Authorization", "Bearer "+token, `{"identity": "bench", "items": [ITEMS]}`, `{"data": "`+message+`"}`)
 
 	const files = 10_000
 	signFiles := func() float64 {

@@ -110,10 +110,33 @@ func slowToken(b *testing.B, sessions int) (rates, waits []float64) {
 
 	direct := w.openDirectly(b, slow, sessions)
 	s, sign := w.serveToken()
-	batch := s.batchLoad(w, "Bearer "+strings.TrimSpace(w.read("ci.token")), "hsm-bench")
-	rates = medians(loadRounds, sign.rate, direct.rate(64), batch.rate)
+	// A batch takes about a second here, and wrk would not count those that are under way at its end.
+	inBatches := func() float64 {
+		const connections, each, items = 8, 4, 256
+		body := `{"identity": "hsm-bench", "items": [` + strings.Repeat(`,{"data": "`+message+`"}`, items)[1:] + `]}`
+		caller := &site{workspace: w, server: s, client: newSigningClient("", strings.TrimSpace(w.read("ci.token")))}
+		var all sync.WaitGroup
+		start := time.Now()
+		for range connections {
+			all.Go(func() {
+				for range each {
+					if _, answer := caller.ask("/v1/sign-batch", body); strings.Count(answer, `"status":200`) != items {
+						b.Errorf("items failed: %.300s", answer)
+					}
+				}
+			})
+		}
+		all.Wait()
+		sign.answers += connections * each * items
+		return connections * each * items / time.Since(start).Seconds()
+	}
+	measures := []func() float64{sign.rate, direct.rate(64)}
+	if sessions > 4 {
+		measures = append(measures, inBatches)
+	}
+	rates = medians(loadRounds, measures...)
 	waits = medians(3, sign.alone, direct.alone)
-	w.audited(s, sign.answers+batch.answers)
+	w.audited(s, sign.answers)
 	if waits[0] < 5 {
 		b.Fatalf("a signature took %.1f ms, so the server did not use the slow token", waits[0])
 	}

@@ -106,7 +106,7 @@ func (a *app) signMany(ctx context.Context, s *session.Session, f *blobFlags, fi
 		memory: semaphore.NewWeighted(int64(runtime.NumCPU()) * bytesAtOnce),
 	}
 	r.result.Signed = make([]*signedBlob, len(files))
-	// Rounds double while nobody waits, so a key that needs approval gets few requests for it.
+	// The first rounds double while nobody waits, so a key that needs approval gets few requests for it.
 	for start, size := 0, 1; start < len(files) && !r.stopped.Load(); {
 		var flusher *disk.Flusher
 		n, waits := min(size, len(files)-start), s.Waits.Load()
@@ -116,6 +116,8 @@ func (a *app) signMany(ctx context.Context, s *session.Session, f *blobFlags, fi
 		spread(s, n, func(i int) { r.sign(ctx, start+i, flusher) })
 		if start, size = start+n, 2*size; s.Waits.Load() > waits {
 			size = 1
+		} else if size >= manyFiles {
+			size = len(files)
 		}
 	}
 	finish()

@@ -33,11 +33,14 @@ func WriteFile(path string, data []byte, perm fs.FileMode) error {
 // on disk. [SyncDir] then makes the name durable. The flusher may be nil.
 func Replace(path string, perm fs.FileMode, flusher *Flusher, write func(*os.File) error) error {
 	temp := filepath.Join(filepath.Dir(path), tempMark+rand.Text())
-	defer os.Remove(temp)
-	if err := create(os.OpenFile, temp, perm, flusher, write); err != nil {
-		return err
+	err := create(os.OpenFile, temp, perm, flusher, write)
+	if err == nil {
+		err = os.Rename(temp, path)
 	}
-	return os.Rename(temp, path)
+	if err != nil {
+		os.Remove(temp)
+	}
+	return err
 }
 
 func create(open Opener, name string, perm fs.FileMode, flusher *Flusher, write func(*os.File) error) error {
