@@ -20,7 +20,7 @@ func (w *workspace) manyFiles(n int) (names []string) {
 		names = append(names, fmt.Sprintf("dist/a b %d", i))
 		w.write(names[i], names[i])
 	}
-	w.write("list", "\uFEFF"+strings.Join(names, "\r\n")+"\r\n\r\n")
+	w.write("list", "\uFEFF"+strings.Join(names, " \r\n")+"\r\n\r\n")
 	return names
 }
 

@@ -40,7 +40,12 @@ func (a *app) listedFiles(list string) ([]string, error) {
 		separators = "\x00"
 	}
 	names := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(separators, r) })
-	names = slices.DeleteFunc(names, func(name string) bool { return strings.TrimSpace(name) == "" })
+	for i, name := range names {
+		if bare := strings.TrimSpace(name); bare != name && !exists(name) {
+			names[i] = bare
+		}
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "" })
 	if err == nil && len(names) == 0 {
 		err = usagef("the list %s names no file", list)
 	}
@@ -182,4 +187,9 @@ func spread(s *session.Session, n int, work func(i int)) {
 		})
 	}
 	all.Wait()
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
