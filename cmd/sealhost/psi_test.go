@@ -23,10 +23,10 @@ import (
 // came out must then stand in the one ledger, under its own number.
 func TestPSISealSurvivesKills(t *testing.T) {
 	const workers, rounds, records = 3, 8, 100
-	dir, temp := t.TempDir(), t.TempDir()
+	dir := t.TempDir()
 	run := func(ctx context.Context, stdin string, args ...string) error {
 		cmd := exec.CommandContext(ctx, filepath.Join(binDir, "sealhost"), args...)
-		cmd.Dir, cmd.Env, cmd.Stdin = dir, []string{"HOME=" + dir, "TMPDIR=" + temp}, strings.NewReader(stdin)
+		cmd.Dir, cmd.Env, cmd.Stdin = dir, []string{"HOME=" + dir, "TMPDIR=" + os.TempDir()}, strings.NewReader(stdin)
 		return cmd.Run()
 	}
 	testkit.OK(t, run(t.Context(), "", "key", "generate", "system_id"))
