@@ -14,7 +14,8 @@ func (a *app) doctorCommand() *cobra.Command {
 	run := func(ctx context.Context, s *session.Session, _ []string) error {
 		var findings []doctor.Finding
 		if cfg := s.Host.Config; s.Server != nil {
-			findings = doctor.ExamineRunner(ctx, s.Server, cfg.Client, a.flags.TokenSourceOf(cfg), s.Host.Keys)
+			findings = doctor.ExamineRunner(ctx, s.Server, session.CACertOf(cfg),
+				a.flags.TokenSourceOf(cfg), s.Host.Keys)
 		} else {
 			findings = s.Host.Doctor(ctx)
 		}

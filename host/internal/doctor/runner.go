@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/sealhost/sealhost/host/api"
 	"github.com/sealhost/sealhost/host/client"
-	"github.com/sealhost/sealhost/host/config"
 	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/host/internal/keys"
 	"github.com/sealhost/sealhost/host/registry"
@@ -19,7 +17,7 @@ import (
 // ExamineRunner checks a machine that signs through a server: the address, TLS, the
 // token, what that may do, and the server's keys against the pins here.
 func ExamineRunner(
-	ctx context.Context, server *client.Client, cfg config.Client, tokenSource string, pins *keys.Keys,
+	ctx context.Context, server *client.Client, caCert, tokenSource string, pins *keys.Keys,
 ) []Finding {
 	var f findings
 	if path, ok := strings.CutPrefix(tokenSource, "file:"); ok {
@@ -32,8 +30,7 @@ func ExamineRunner(
 		f.add(OK, "server", "", "%s answers, and is ready", server.URL())
 	}
 	if strings.HasPrefix(server.URL(), "https:") {
-		f.add(OK, "tls", "", "its certificate leads to %s",
-			cmp.Or(os.Getenv("SEALHOST_CA_CERT"), cfg.CACert, "an authority of this system"))
+		f.add(OK, "tls", "", "its certificate leads to %s", cmp.Or(caCert, "an authority of this system"))
 	} else {
 		f.add(OK, "tls", "", "none, as the server is on loopback")
 	}

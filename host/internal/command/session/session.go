@@ -85,6 +85,11 @@ func (f Flags) TokenSourceOf(cfg *config.Config) string {
 	return preset
 }
 
+// CACertOf returns the file of the server's authority, or "" for the system's.
+func CACertOf(cfg *config.Config) string {
+	return cmp.Or(os.Getenv("SEALHOST_CA_CERT"), cfg.Client.CACert)
+}
+
 func (f Flags) connect(address string, h *node.Host, waiting func(string)) (*client.Client, error) {
 	c := h.Config.Client
 	wait := c.WaitForApproval.Duration
@@ -95,7 +100,7 @@ func (f Flags) connect(address string, h *node.Host, waiting func(string)) (*cli
 				"SEALHOST_WAIT_FOR_APPROVAL is %.40q, not a time such as 30m", given)
 		}
 	}
-	trusted, err := interceptor.HomePath(cmp.Or(os.Getenv("SEALHOST_CA_CERT"), c.CACert))
+	trusted, err := interceptor.HomePath(CACertOf(h.Config))
 	if err != nil {
 		return nil, err
 	}
