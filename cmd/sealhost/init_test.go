@@ -62,6 +62,9 @@ func TestInitMakesAWorkingServer(t *testing.T) {
 	}
 	w.says(0, "by ci", "audit", "log", "--config", w.path(dir+"/config.toml")) // a forgotten --root starts no second chain
 
+	w.sh("chmod 660 ./it*/tls.key")
+	w.says(exitFailed, "chmod 600", doctor...)
+	w.sh("chmod 600 ./it*/tls.key")
 	key := w.read(dir + "/tls.key")
 	w.write(dir+"/tls.key", "damaged")
 	w.says(exitFailed, "tls.key is not the key", doctor...)

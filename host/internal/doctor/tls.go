@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sealhost/sealhost/host/config"
+	"github.com/sealhost/sealhost/host/internal/disk"
 	"github.com/sealhost/sealhost/interceptor/keytext"
 )
 
@@ -18,6 +19,7 @@ func checkTLS(f *findings, s config.Server) {
 	if s.TLSCert == "" {
 		return
 	}
+	f.mode(subject, s.TLSKey, disk.SecretBits) // which is stricter than the server
 	pair, err := keytext.KeyPair(s.TLSCert, s.TLSKey)
 	if f.failed(subject, "check tls_cert and tls_key under [server]", err) {
 		return
